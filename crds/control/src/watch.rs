@@ -1,0 +1,75 @@
+//! Policy on its way to a sidecar, and the sidecar's account of what it runs.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::Pin;
+
+/// The operator writes a line at least this often. A sidecar that hears nothing for three times as long reconnects.
+pub const HEARTBEAT_SECONDS: u64 = 20;
+/// A sidecar repeats its [`Report`] this often, and sends it at once after each change and each new watch.
+pub const REPORT_SECONDS: u64 = 60;
+
+/// One line of the watch. Each field that is present replaces the earlier value; `{}` is a heartbeat.
+///
+/// A new watch starts with `cluster` and `pins`. `bundle` follows on the same line, or later if the pod's policy
+/// is not ready yet (a module is still being fetched, say).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WatchEvent {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
+    /// Every pin of the pod's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pins: Option<Vec<Pin>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Delivery>,
+    /// Why there is no bundle for this pod yet, for the sidecar's log. A sidecar that has one keeps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+}
+
+/// A compiled policy bundle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Delivery {
+    /// What to give as [`Report::digest`] once this is in force.
+    pub digest: String,
+    /// The policy crate's `Bundle`, left undecoded so that a sidecar that cannot read it can still say so.
+    /// Each WASM guard in it names the digest of its module, which [`route::module`](crate::route::module) serves.
+    pub bundle: Box<RawValue>,
+}
+
+/// What tells the cluster's Services from other private addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Cluster {
+    /// Such as `cluster.local`.
+    pub domain: String,
+    /// The Service and pod ranges, in CIDR notation.
+    pub ranges: Vec<String>,
+}
+
+/// What a sidecar runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    /// When any other field last changed, in Unix milliseconds. Of two reports from a pod, the later one counts.
+    pub changed_at: u64,
+    /// The sidecar's release.
+    pub version: String,
+    /// The [`Delivery::digest`] in force, if any is.
+    pub digest: Option<String>,
+    /// Set while the newest delivery is not in force because the sidecar refused it.
+    pub refused: Option<Refusal>,
+    /// What an operator should know, such as a Secret that is empty or a value too short to guard. Never a value.
+    pub warnings: Vec<String>,
+}
+
+/// A delivery that a sidecar could not put in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Refusal {
+    pub digest: String,
+    pub reason: String,
+}
