@@ -1,0 +1,69 @@
+//! What inspection needs from the world around it: a clock, people who approve, and a place where pins last.
+
+use std::{future::Future, pin::Pin, time::SystemTime};
+
+use crate::DecisionId;
+
+/// The future that a [`Host`] or a [`CustomGuard`](crate::CustomGuard) returns.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// The impure services behind an [`Engine`](crate::Engine).
+pub trait Host: Send + Sync {
+    /// The time, for rate limits and for forgetting old calls.
+    fn now(&self) -> SystemTime;
+
+    /// Waits for a person's answer, or for the timeout. The future is dropped when the client gives up; an approval
+    /// that comes after that must be kept for one retry with the same [`ApprovalRequest::digest`].
+    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval>;
+
+    /// Compares each definition with its pin, and pins those that have none. A pin never moves by itself.
+    /// Answers in the order asked. Called for each MCP `tools/list` reply, so answer known ones from memory.
+    fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>>;
+}
+
+/// A call, or a destination, that an Ask rule holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApprovalRequest {
+    pub decision: DecisionId,
+    pub policy: String,
+    pub rule: String,
+    /// The host, or the name of the stdio server.
+    pub server: String,
+    /// The MCP method; `tools/call` for a call in a model's reply; `connect` or the HTTP method for an egress rule.
+    pub method: String,
+    /// The tool, prompt or resource; `host:port` for an egress rule.
+    pub tool: String,
+    /// The arguments as JSON text for a person to read, with secrets and credentials masked, cut at 16 KiB.
+    pub arguments: String,
+    /// Hex SHA-256 that binds the approval to the server, method, tool and exact arguments.
+    pub digest: String,
+}
+
+/// The answer to an [`ApprovalRequest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Approval {
+    Approved { approver: String },
+    /// Refused by a person (`approver` is set), timed out, or nobody could be asked. The agent reads `reason`.
+    Denied { approver: Option<String>, reason: String },
+}
+
+/// One tool of an MCP server, as it is pinned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolDefinition {
+    pub name: String,
+    /// `sha256:HEX` of the definition, whatever its key order and spacing.
+    pub digest: String,
+    /// The start of the description, with secrets and credentials masked, for the person who accepts a change.
+    pub description: String,
+}
+
+/// How a definition compares with its pin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PinState {
+    /// It equals its pin, or has just been pinned.
+    Matches,
+    /// It differs from its pin, and nobody has accepted the change.
+    Changed,
+    /// The pins can't be read; the guard's `failureMode` decides.
+    Unavailable,
+}

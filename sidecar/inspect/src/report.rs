@@ -1,0 +1,276 @@
+//! What was decided about one exchange or message, for audit, metrics and spans. It never holds matched text.
+
+use std::fmt;
+
+use outrider_policy::Phase;
+use serde::{Serialize, Serializer};
+
+use crate::Destination;
+
+/// Names one decision in denials, audit records and spans. Prints as 16 hex digits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DecisionId(pub u64);
+
+impl fmt::Display for DecisionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl Serialize for DecisionId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// What happened to traffic, from mildest to strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Warn,
+    Rewrite,
+    Block,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "Allow",
+            Self::Warn => "Warn",
+            Self::Rewrite => "Rewrite",
+            Self::Block => "Block",
+        }
+    }
+}
+
+/// The kind of check behind a finding. The set is small, so it suits a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Check {
+    Lockdown,
+    Egress,
+    RateLimit,
+    Credentials,
+    Pii,
+    PromptInjection,
+    Secrets,
+    ToolIntegrity,
+    Wasm,
+    Tools,
+    Brokering,
+    /// A value survived a rewrite, or the message could not be rewritten.
+    Gate,
+    /// A size or nesting limit.
+    Limit,
+    /// A message that the two ends could read differently, or that breaks its protocol.
+    Protocol,
+}
+
+impl Check {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lockdown => "lockdown",
+            Self::Egress => "egress",
+            Self::RateLimit => "rateLimit",
+            Self::Credentials => "credentials",
+            Self::Pii => "pii",
+            Self::PromptInjection => "promptInjection",
+            Self::Secrets => "secrets",
+            Self::ToolIntegrity => "toolIntegrity",
+            Self::Wasm => "wasm",
+            Self::Tools => "tools",
+            Self::Brokering => "brokering",
+            Self::Gate => "gate",
+            Self::Limit => "limit",
+            Self::Protocol => "protocol",
+        }
+    }
+}
+
+/// One thing that a guard or a rule objected to. Repeats of one rule in one message beyond a few are only counted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub check: Check,
+    /// The policy's name; empty for a limit or a protocol error.
+    pub policy: String,
+    /// The guard's name; empty when an egress or tool rule found it.
+    pub guard: String,
+    /// The detector's rule or PII type, or the name of the egress or tool rule.
+    pub rule: String,
+    /// The spec field behind it, such as `spec.guards[2]`, or the sidecar setting for a limit.
+    pub field: String,
+    /// What the policy asks for.
+    pub verdict: Verdict,
+    /// False when the policy is in Audit mode: `verdict` is what would have happened.
+    pub enforced: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// Where it was: `connection`, `dns`, `url`, `header:NAME`, `body`, `stream`, or a JSON path such as
+    /// `body.messages[3].content`.
+    pub location: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// What an exception names to excuse exactly this finding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    /// A sentence for people.
+    pub reason: String,
+    /// How many findings this one stands for.
+    pub count: u32,
+}
+
+impl Finding {
+    /// An enforced Block with no policy behind it; set other fields with struct update syntax.
+    pub fn new(check: Check, rule: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self {
+            check,
+            policy: String::new(),
+            guard: String::new(),
+            rule: rule.into(),
+            field: String::new(),
+            verdict: Verdict::Block,
+            enforced: true,
+            phase: None,
+            location: String::new(),
+            tool: None,
+            fingerprint: None,
+            reason: reason.into(),
+            count: 1,
+        }
+    }
+}
+
+/// Something that passed without the full inspection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Unscanned {
+    /// The connection is `inspect: HostOnly`.
+    HostOnly,
+    /// A body in a format that we don't understand was scanned as bytes only.
+    OpaqueFormat,
+    /// A binary or Range reply had a finding that asks for a rewrite, which such replies never get.
+    NotRewritable,
+    /// A guard failed, and its `failureMode` is `Open`.
+    GuardFailedOpen,
+}
+
+impl Unscanned {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::HostOnly => "hostOnly",
+            Self::OpaqueFormat => "opaqueFormat",
+            Self::NotRewritable => "notRewritable",
+            Self::GuardFailedOpen => "guardFailedOpen",
+        }
+    }
+}
+
+/// What the traffic turned out to be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Protocol {
+    /// A connection in which no request was seen.
+    #[default]
+    Tcp,
+    Dns,
+    Http,
+    Grpc,
+    WebSocket,
+    Mcp,
+    OpenAiChat,
+    OpenAiResponses,
+    Anthropic,
+    Gemini,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Dns => "dns",
+            Self::Http => "http",
+            Self::Grpc => "grpc",
+            Self::WebSocket => "webSocket",
+            Self::Mcp => "mcp",
+            Self::OpenAiChat => "openAiChat",
+            Self::OpenAiResponses => "openAiResponses",
+            Self::Anthropic => "anthropic",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    /// OpenTelemetry's `gen_ai.provider.name` and `gen_ai.operation.name`, for a model API.
+    pub fn gen_ai(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::OpenAiChat | Self::OpenAiResponses => Some(("openai", "chat")),
+            Self::Anthropic => Some(("anthropic", "chat")),
+            Self::Gemini => Some(("gcp.gemini", "generate_content")),
+            _ => None,
+        }
+    }
+}
+
+/// One tool call that was judged: over MCP, or in a model's reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolUse {
+    /// The MCP method; `tools/call` for a call in a model's reply.
+    pub method: String,
+    /// The tool or prompt's name, or the resource's URI.
+    pub name: String,
+    /// The paths among its arguments (a few at most), with anything that a guard found masked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    /// The rule that decided, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    pub allowed: bool,
+    /// Who answered an Ask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+}
+
+/// The record of one exchange, message or DNS query.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub id: DecisionId,
+    /// The strictest verdict among the enforced findings; `Warn` at least if there is any finding.
+    pub verdict: Verdict,
+    pub destination: Destination,
+    pub protocol: Protocol,
+    pub method: Option<http::Method>,
+    /// The URL's path, without the query. Absent when a guard found something in it.
+    pub path: Option<String>,
+    /// The status that the client got.
+    pub status: Option<u16>,
+    /// The digest of the bundle that decided.
+    pub policy_digest: std::sync::Arc<str>,
+    pub findings: Vec<Finding>,
+    pub unscanned: Vec<Unscanned>,
+    pub tools: Vec<ToolUse>,
+    /// Who answered an Ask, for a tool or a destination.
+    pub approver: Option<String>,
+    /// `gen_ai.request.model`.
+    pub model: Option<String>,
+    /// `gen_ai.usage.input_tokens` and `gen_ai.usage.output_tokens`.
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    /// `mcp.method.name`.
+    pub mcp_method: Option<String>,
+    /// `mcp.protocol.version`.
+    pub mcp_version: Option<String>,
+    /// A well-formed W3C `traceparent`, from MCP's `_meta` or else from the header.
+    pub traceparent: Option<String>,
+    /// Decompressed body bytes that were inspected.
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+}
+
+impl Report {
+    /// The finding that best explains the verdict: enforced before audited, then the strictest, then the first.
+    pub fn decisive(&self) -> Option<&Finding> {
+        self.findings.iter().rev().max_by_key(|finding| (finding.enforced, finding.verdict))
+    }
+}
