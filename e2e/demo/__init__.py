@@ -1,0 +1,1 @@
+"""`make demo`: an agent behind Outrider, with what it sent and what got through."""

@@ -1,0 +1,18 @@
+apiVersion: outrider.dev/v1alpha1
+kind: GuardPolicy
+metadata: {name: demo}
+spec:
+  egress:
+    defaultAction: Deny
+    rules:
+      - {name: api, hosts: [api.upstream.svc.cluster.local], action: Allow}
+  guards:
+    - {name: leaked-keys, credentials: {}, action: Block}
+    - {name: customer-data, pii: {}, phases: [Response], action: Mask}
+    - {name: injection, promptInjection: {}, action: Block}
+    - name: codenames
+      wasm:
+        module: builtin://replace-text
+        config: {replace: [{find: Project Falcon, with: "[project]"}]}
+      phases: [Request]
+      action: Mask

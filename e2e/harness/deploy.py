@@ -1,0 +1,42 @@
+"""Puts the programs as last built, the chart and the test upstream into the cluster. `make deploy` runs it."""
+
+import json
+
+from harness import upstream
+from harness.cluster import Cluster, Object
+from harness.images import agent_image, product_images
+from harness.programs import PROFILE
+
+
+def _image(name: str) -> Object:
+    repository, _, tag = name.rpartition(":")
+    return {"repository": repository, "tag": tag}
+
+
+def deploy(cluster: Cluster) -> None:
+    sidecar, operator = product_images()
+    print("Loading the images into the cluster", flush=True)
+    cluster.load_image(agent_image(), sidecar, operator)
+    values: Object = {
+        "operator": {"image": _image(operator)},
+        "sidecar": {"image": _image(sidecar), "upstreamCA": (upstream.certificates(cluster) / "ca.crt").read_text()},
+    }
+    if PROFILE == "dev":  # unoptimised programs need several times the CPU and the room
+        values["sidecar"]["sizes"] = {"medium": {"limits": {"cpu": "2", "memory": "256Mi"}}}
+    with cluster.lock(exclusive=True):
+        print("Starting the test upstream", flush=True)
+        upstream.install(cluster)
+        print("Installing the chart", flush=True)
+        cluster.values.write_text(json.dumps(values))
+        cluster.install_chart()
+
+
+def main() -> None:
+    cluster = Cluster()
+    cluster.up()
+    deploy(cluster)
+    print("Ready. To use the cluster by hand: . e2e/env.sh")
+
+
+if __name__ == "__main__":
+    main()
