@@ -11,6 +11,7 @@ from demo.stages import Stage, in_cluster, standalone
 from harness import fakes
 from harness.cluster import Cluster
 from harness.curl import Response
+from harness.deploy import deploy
 from harness.programs import Unavailable
 from harness.waiting import eventually
 from upstreams.script import Reply
@@ -103,6 +104,7 @@ def main() -> None:
         except Unavailable:
             print("Showing the same cases through `outrider proxy`, the sidecar as a plain HTTP proxy.")
         else:
+            deploy(cluster)
             play(in_cluster(cluster, POLICY))
             return
     with standalone(POLICY) as stage:

@@ -11,7 +11,6 @@ from typing import Any
 
 from harness.cluster import Cluster
 from harness.curl import Response, curl
-from harness.deploy import deploy
 from harness.namespace import INJECT, Namespace
 from harness.programs import GUARDS, binary, run
 from harness.upstream import Upstream, host
@@ -34,7 +33,6 @@ class Stage:
 
 def in_cluster(cluster: Cluster, policy: str) -> Stage:
     """Leaves the pod running, for the user to try."""
-    deploy(cluster)
     namespace = Namespace(cluster, NAMESPACE)
     cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     namespace.kubectl("create", "serviceaccount", "default", check=False)

@@ -14,10 +14,12 @@ from harness.programs import BUILD, CACHE, ROOT, Result, Unavailable, binary, ru
 from harness.waiting import eventually
 
 Object = dict[str, Any]
+Process = subprocess.Popen[str]
 
 RELEASE = "outrider"
 SYSTEM_NAMESPACE = "outrider-system"
 CHART = ROOT / "charts/outrider"
+CONTAINERD = ("ctr", "--namespace", "k8s.io")
 NO_ENGINE = 3  # the exit status of `e2e/cluster` where no cluster can run
 
 
@@ -42,11 +44,17 @@ class Cluster:
     def kubectl(self, *args: str | Path, stdin: str = "", check: bool = True, timeout: float = 300) -> Result:
         return run(tool("kubectl"), *args, stdin=stdin, check=check, env=self.env, timeout=timeout)
 
-    def spawn(self, *args: str) -> "subprocess.Popen[str]":
-        """kubectl in the background, with its three streams on pipes."""
-        pipe = subprocess.PIPE
-        env = {**os.environ, **self.env}
-        return subprocess.Popen([tool("kubectl"), *args], stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=env)
+    @contextmanager
+    def spawn(self, *args: str) -> Iterator[Process]:
+        """kubectl in the background, with its three streams on pipes, until the block ends."""
+        pipe, env = subprocess.PIPE, {**os.environ, **self.env}
+        with subprocess.Popen(
+            [tool("kubectl"), *args], stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=env
+        ) as child:
+            try:
+                yield child
+            finally:
+                child.terminate()
 
     def helm(self, *args: str | Path, check: bool = True) -> Result:
         return run(tool("helm"), *args, check=check, env=self.env, timeout=600)
@@ -72,19 +80,19 @@ class Cluster:
 
     def load_image(self, *images: str) -> None:
         """Copies local images to the node. Tags name their content, so one that is there already is left alone."""
-        there = self.on_node("ctr", "--namespace", "k8s.io", "images", "list", "--quiet").stdout.split()
+        there = self.on_node(*CONTAINERD, "images", "list", "--quiet").stdout.split()
         for image in images:
             if not any(name.endswith(f"/{image}") for name in there):
                 run(tool("kind"), "load", "docker-image", "--name", self.name, image, timeout=900)
 
-    def install_chart(self, *args: str, chart: Path = CHART) -> None:
+    def install_chart(self, *args: str, chart: Path = CHART, values: Path | None = None) -> None:
         """Installs or upgrades the release with the suite's values and any further helm arguments.
 
         Without arguments it undoes what a disruptive test did to the release.
         """
         scope = ["--namespace", SYSTEM_NAMESPACE, "--create-namespace"]
         wait = ["--wait", "--timeout", "5m", "--force-conflicts"]
-        self.helm("upgrade", "--install", RELEASE, chart, *scope, "--values", self.values, *wait, *args)
+        self.helm("upgrade", "--install", RELEASE, chart, *scope, "--values", values or self.values, *wait, *args)
         self.wait_for_operator()
 
     def wait_for_operator(self) -> None:
@@ -104,12 +112,9 @@ class Cluster:
         """Yields a loopback port that leads to `port` of `pod/NAME` or `service/NAME`."""
         with self.spawn("-n", namespace, "port-forward", "--address=127.0.0.1", target, f":{port}") as process:
             assert process.stdout and process.stderr
-            try:
-                found = re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())
-                assert found, f"port-forward failed: {process.stderr.read()}"
-                yield int(found[1])
-            finally:
-                process.terminate()
+            found = re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())
+            assert found, f"port-forward failed: {process.stderr.read()}"
+            yield int(found[1])
 
     @contextmanager
     def lock(self, exclusive: bool) -> Iterator[None]:

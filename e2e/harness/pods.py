@@ -1,11 +1,14 @@
 """An agent's pod as the tests see it: run a client in it, and read what its sidecar recorded."""
 
+import json
+import re
 import textwrap
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from harness.cluster import Cluster, Object
+from harness.cluster import CONTAINERD, Cluster, Object, Process
 from harness.curl import Response, curl
 from harness.programs import Result
 from harness.waiting import eventually
@@ -54,6 +57,10 @@ class Pod:
     def exec(self, *command: str, stdin: str = "", container: str = AGENT, check: bool = True) -> Result:
         return self.cluster.kubectl(*self.exec_args(*command, container=container), stdin=stdin, check=check)
 
+    def start(self, *command: str) -> AbstractContextManager[Process]:
+        """Runs a command in the background."""
+        return self.cluster.spawn(*self.exec_args(*command))
+
     def python(self, script: str, *args: str) -> str:
         """Runs a script in the agent's container, and returns what it printed."""
         return self.exec("python", "-", *args, stdin=textwrap.dedent(script)).stdout.strip()
@@ -63,3 +70,46 @@ class Pod:
 
     def logs(self, container: str = SIDECAR, *options: str) -> str:
         return self.cluster.kubectl("-n", self.namespace, "logs", self.name, "-c", container, *options).stdout
+
+    def audit(self, path: str = "") -> list[Object]:
+        """The audit records in the sidecar's log whose path contains `path`."""
+        lines = [line for line in self.logs().splitlines() if line.startswith('{"audit":') and line.endswith('"}')]
+        return [record for record in map(json.loads, lines) if path in record.get("path", "")]
+
+    def audited(self, **fields: object) -> Object:
+        """Waits for an audit record with these fields."""
+
+        def find() -> Object | None:
+            records = self.audit()
+            found = next((record for record in records if fields.items() <= record.items()), None)
+            assert found, f"the last records are {records[-5:]}"
+            return found
+
+        return eventually(find, f"an audit record with {fields}", timeout=60)
+
+    def sidecar_status(self) -> Object:
+        statuses: list[Object] = self.get()["status"]["initContainerStatuses"]
+        return next(status for status in statuses if status["name"] == SIDECAR)
+
+    def _sidecar_task(self) -> str:
+        return str(self.sidecar_status()["containerID"]).removeprefix("containerd://")
+
+    def kill_sidecar(self) -> None:
+        """Kills the sidecar's process as the kernel would, and waits until the kubelet has a new one running."""
+        restarts = self.sidecar_status()["restartCount"]
+        self.cluster.on_node(*CONTAINERD, "tasks", "kill", "--signal", "SIGKILL", self._sidecar_task())
+
+        def is_back() -> bool:
+            status = self.sidecar_status()
+            return bool(status["restartCount"] > restarts and status["started"])
+
+        eventually(is_back, "the sidecar to restart", timeout=180)
+
+    def sidecar_usage(self) -> dict[str, int]:
+        """From the node's /proc: `VmRSS` and `RssAnon` in KiB, and the number of open `descriptors`."""
+        task = self._sidecar_task()
+        tasks = self.cluster.on_node(*CONTAINERD, "tasks", "list").stdout.splitlines()
+        process = "/proc/" + next(line.split()[1] for line in tasks if line.startswith(task))
+        status = self.cluster.on_node("cat", f"{process}/status").stdout
+        usage = {name: int(size) for name, size in re.findall(r"(VmRSS|RssAnon):\s*(\d+)", status)}
+        return usage | {"descriptors": len(self.cluster.on_node("ls", f"{process}/fd").stdout.split())}
