@@ -1,0 +1,99 @@
+//! The envelope that ties each line to the one before it:
+//! `{"audit":1,"chain":"…","seq":7,FIELDS,"prev":"…","hash":"…"}`, where `hash` is the SHA-256 of the bytes
+//! before `,"hash"`.
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest, Sha256};
+
+/// The format's version, the value of `audit` in every line.
+pub const VERSION: u32 = 1;
+
+/// A SHA-256 in lower-case hex.
+pub(crate) type Hash = [u8; 64];
+
+const MARKER: &[u8] = br#"{"audit":"#;
+const PREV: &[u8] = br#","prev":""#;
+const HASH: &[u8] = br#","hash":""#;
+
+/// The end of a chain. An empty chain's is sequence number 0 with a hash of zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub seq: u64,
+    pub hash: Hash,
+}
+
+impl Head {
+    pub const EMPTY: Self = Self { seq: 0, hash: [b'0'; 64] };
+
+    /// Appends the line for `object`, a serialised record, to `out`.
+    pub fn append(&mut self, chain: &str, object: &[u8], out: &mut Vec<u8>) {
+        self.seq += 1;
+        let start = out.len();
+        let mut number = itoa::Buffer::new();
+        out.extend_from_slice(MARKER);
+        out.extend_from_slice(number.format(VERSION).as_bytes());
+        out.extend_from_slice(br#","chain":""#);
+        out.extend_from_slice(chain.as_bytes());
+        out.extend_from_slice(br#"","seq":"#);
+        out.extend_from_slice(number.format(self.seq).as_bytes());
+        out.push(b',');
+        out.extend_from_slice(&object[1..object.len() - 1]);
+        out.extend_from_slice(PREV);
+        out.extend_from_slice(&self.hash);
+        out.push(b'"');
+        self.hash = hash(&out[start..]);
+        out.extend_from_slice(HASH);
+        out.extend_from_slice(&self.hash);
+        out.extend_from_slice(b"\"}\n");
+    }
+}
+
+/// A line's envelope.
+pub(crate) struct Link<'a> {
+    pub chain: &'a str,
+    pub head: Head,
+    pub prev: Hash,
+    /// Whether the line's bytes give its `hash`.
+    pub intact: bool,
+}
+
+impl<'a> Link<'a> {
+    /// `None` when the envelope is incomplete or of another version.
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let (hashed, stated) = split_hash(line.strip_suffix(b"}")?, HASH)?;
+        let (fields, prev) = split_hash(hashed, PREV)?;
+        if version(fields)? != VERSION {
+            return None;
+        }
+        let mut fields = fields.splitn(4, |&byte| byte == b',').skip(1);
+        let chain = fields.next()?.strip_prefix(br#""chain":""#)?.strip_suffix(b"\"")?;
+        let seq: u64 = str::from_utf8(fields.next()?.strip_prefix(br#""seq":"#)?).ok()?.parse().ok()?;
+        (1..u64::MAX).contains(&seq).then_some(Self {
+            chain: str::from_utf8(chain).ok()?,
+            head: Head { seq, hash: stated },
+            prev,
+            intact: hash(hashed) == stated,
+        })
+    }
+}
+
+/// The record in `line`, less whatever a log collector put before it.
+pub(crate) fn find(line: &[u8]) -> Option<&[u8]> {
+    memchr::memmem::find(line, MARKER).map(|start| line[start..].trim_ascii_end())
+}
+
+pub(crate) fn version(line: &[u8]) -> Option<u32> {
+    let digits = line.strip_prefix(MARKER)?.split(|&byte| byte == b',').next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn split_hash<'a>(bytes: &'a [u8], key: &[u8]) -> Option<(&'a [u8], Hash)> {
+    let (rest, hash) = bytes.strip_suffix(b"\"")?.split_last_chunk::<64>()?;
+    Some((rest.strip_suffix(key)?, *hash))
+}
+
+pub(crate) fn hash(bytes: &[u8]) -> Hash {
+    let mut hex = [0; 64];
+    HEXLOWER.encode_mut(&Sha256::digest(bytes), &mut hex);
+    hex
+}

@@ -1,0 +1,169 @@
+//! What one audit line says. `Record<&str>` is written without copying; `Record` (owned) is what readers get.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// One decision. No field ever holds matched text, a query string or a secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct Record<S = String> {
+    /// The decision id, as in the `Outrider-Decision` header.
+    pub id: S,
+    pub time: Timestamp,
+    pub kind: Kind,
+    pub verdict: Verdict,
+    /// `namespace/name`; absent with no cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<S>,
+    /// The destination: a host, an address, or a stdio server's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// What the traffic turned out to be, such as `http`, `mcp` or `anthropic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<S>,
+    /// The HTTP method.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<S>,
+    /// Without its query; absent when something was found in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<S>,
+    /// The HTTP status that the agent got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_method: Option<S>,
+    /// The tool that the verdict is about, or else the first one called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<S>,
+    /// Every call that was judged.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolCall<S>>,
+    /// The rule behind the verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<S>,
+    /// The digest of the bundle in force.
+    pub policy_digest: S,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<S>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding<S>>,
+    /// What passed without being scanned, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unscanned: Vec<S>,
+    /// Why the exchange failed, or what a `Policy` or `Lost` record reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<S>,
+}
+
+/// What was judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Http,
+    /// A connection judged by its destination alone.
+    Connection,
+    Dns,
+    WebSocket,
+    Stdio,
+    /// The policy in force changed, or a change was refused.
+    Policy,
+    /// Records were lost while the log could not be written.
+    Lost,
+    /// A kind from a later release.
+    #[serde(other)]
+    Other,
+}
+
+/// What happened to the traffic, from mildest to strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Verdict {
+    #[default]
+    Allow,
+    Warn,
+    Rewrite,
+    Block,
+}
+
+/// One rule that fired.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct Finding<S = String> {
+    /// The kind of check, such as `egress`, `tools`, `credentials` or `limit`.
+    pub check: S,
+    /// The policy that holds the rule; empty for a limit or a protocol error.
+    pub policy: S,
+    /// The guard's name; empty when an egress or tool rule fired.
+    pub guard: S,
+    /// The detector's rule, or the egress or tool rule's name.
+    pub rule: S,
+    /// Where in the policy, such as `spec.guards[0]`.
+    pub field: S,
+    /// What the policy asks for.
+    pub verdict: Verdict,
+    /// False when the policy is in Audit mode, so that `verdict` is what would have happened.
+    pub enforced: bool,
+    /// Where it was, such as `url`, `header:NAME` or `body.messages[3].content`.
+    pub location: S,
+    /// How many findings this one stands for.
+    pub count: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<S>,
+    /// Names the matched value in an exception without revealing it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<S>,
+    pub reason: S,
+}
+
+/// One call of a tool, prompt or resource.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct ToolCall<S = String> {
+    /// The MCP method; `tools/call` for a call in a model's reply.
+    pub method: S,
+    pub name: S,
+    /// The paths among its arguments, with findings masked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<S>,
+    pub allowed: bool,
+}
+
+impl Record {
+    /// Reads a line of an audit file or of `kubectl logs`; `None` for any other line. This checks no hash.
+    pub fn from_line(line: &str) -> Option<Self> {
+        serde_json::from_slice(crate::chain::find(line.as_bytes())?).ok()
+    }
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "Http",
+            Self::Connection => "Connection",
+            Self::Dns => "Dns",
+            Self::WebSocket => "WebSocket",
+            Self::Stdio => "Stdio",
+            Self::Policy => "Policy",
+            Self::Lost => "Lost",
+            Self::Other => "Other",
+        }
+    }
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "Allow",
+            Self::Warn => "Warn",
+            Self::Rewrite => "Rewrite",
+            Self::Block => "Block",
+        }
+    }
+}

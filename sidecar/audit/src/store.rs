@@ -1,0 +1,205 @@
+//! A log's files: appending, rotation, checkpoints, and picking the chain up again after a crash.
+//!
+//! `NAME.jsonl` is current, `NAME.jsonl.1` the newest rotated file; `NAME.checkpoints` and `NAME.key` lie beside them.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::chain::{Head, Link};
+use crate::checkpoint::{Checkpoint, Signer};
+
+/// Past this size the checkpoint file starts again; the newest checkpoint vouches for all before it.
+const CHECKPOINT_FILE_LIMIT: u64 = 256 << 10;
+/// How much of a file's end is read to find its last record.
+const TAIL: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("another process is writing the audit log {}; give each its own --state-dir", .0.display())]
+    InUse(PathBuf),
+    #[error("{} is not an audit signing key; move it away to start a new chain", .0.display())]
+    Key(PathBuf),
+    #[error("cannot open the audit log: {}: {error}", path.display())]
+    Io { path: PathBuf, error: io::Error },
+}
+
+/// When to rotate, and how many rotated files to keep.
+#[derive(Clone, Copy, Debug)]
+pub struct Rotation {
+    pub max_bytes: u64,
+    pub keep: u32,
+}
+
+pub(crate) struct Store {
+    path: PathBuf,
+    /// Absent after a failure, so that the next attempt opens whatever is at the path by then.
+    file: Option<File>,
+    size: u64,
+    rotation: Rotation,
+    pub signer: Signer,
+    /// The last record on disk.
+    pub head: Head,
+    first: u64,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open(path: &Path, rotation: Rotation) -> Result<Self, OpenError> {
+        let (lock, signer) = lock_key(&path.with_extension("key"))?;
+        let failed = |error| OpenError::Io { path: path.to_owned(), error };
+        let (file, size) = open_whole_lines(path).map_err(failed)?;
+        let signed = fs::read_to_string(checkpoints_of(path))
+            .unwrap_or_default()
+            .lines()
+            .rev()
+            .filter_map(|line| serde_json::from_str::<Checkpoint>(line).ok())
+            .find(|checkpoint| checkpoint.chain == signer.chain && checkpoint.is_authentic());
+        let written = [path.to_owned(), rotated(path, 1)].iter().find_map(|path| last_head(path, &signer.chain));
+        // Going on from a checkpoint that is ahead of the file keeps a cut tail evident after a restart.
+        let heads = [written, signed.as_ref().and_then(Checkpoint::head)];
+        let head = heads.into_iter().flatten().max_by_key(|head| head.seq).unwrap_or(Head::EMPTY);
+        let first = signed.map_or(1, |checkpoint| checkpoint.first);
+        Ok(Self { path: path.to_owned(), file: Some(file), size, rotation, signer, head, first, _lock: lock })
+    }
+
+    /// Appends whole lines that end at `head`: all of them, or none.
+    pub fn append(&mut self, lines: &[u8], head: Head) -> io::Result<()> {
+        if self.size > 0 && self.size + lines.len() as u64 > self.rotation.max_bytes {
+            self.rotate()?;
+        }
+        let mut file = match self.file.take() {
+            Some(file) => file,
+            None => {
+                let (file, size) = open_whole_lines(&self.path)?;
+                self.size = size;
+                file
+            }
+        };
+        if let Err(error) = file.write_all(lines) {
+            let _ = file.set_len(self.size);
+            return Err(error);
+        }
+        self.file = Some(file);
+        self.size += lines.len() as u64;
+        self.head = head;
+        Ok(())
+    }
+
+    /// Signs the last record on disk, once it would survive a power cut.
+    pub fn sign(&self) -> Checkpoint {
+        if let Some(file) = &self.file {
+            let _ = file.sync_data();
+        }
+        self.signer.sign(self.first, self.head)
+    }
+
+    pub fn keep(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        let path = checkpoints_of(&self.path);
+        let mut line = serde_json::to_vec(checkpoint)?;
+        line.push(b'\n');
+        let (mut file, size) = open_whole_lines(&path)?;
+        if size < CHECKPOINT_FILE_LIMIT {
+            return file.write_all(&line);
+        }
+        let fresh = path.with_extension("checkpoints.new");
+        fs::write(&fresh, line)?;
+        fs::rename(fresh, path)
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        let keep = self.rotation.keep.max(1);
+        let mut files = rotated_set(&self.path);
+        let expired = files.len().saturating_sub(keep as usize);
+        // What is about to be deleted is signed away first, so no crash leaves a head that looks cut off.
+        if expired > 0 {
+            self.first = first_seq(&files[expired], &self.signer.chain).unwrap_or(self.first);
+        }
+        self.keep(&self.sign())?;
+        for old in files.drain(..expired) {
+            fs::remove_file(old)?;
+        }
+        self.file = None;
+        self.size = 0;
+        for (index, file) in files.iter().enumerate() {
+            fs::rename(file, rotated(&self.path, files.len() - index))?;
+        }
+        Ok(())
+    }
+}
+
+/// The rotated files of `path`, oldest first, then `path` itself.
+pub fn rotated_set(path: &Path) -> Vec<PathBuf> {
+    let prefix = format!("{}.", path.file_name().unwrap_or_default().to_string_lossy());
+    let mut numbers: Vec<usize> = siblings(path)
+        .filter_map(|sibling| sibling.file_name()?.to_str()?.strip_prefix(&prefix)?.parse().ok())
+        .collect();
+    numbers.sort_unstable();
+    numbers.into_iter().rev().map(|number| rotated(path, number)).chain([path.to_owned()]).collect()
+}
+
+/// Where the checkpoints of the log at `path` are kept.
+pub fn checkpoints_of(path: &Path) -> PathBuf {
+    path.with_extension("checkpoints")
+}
+
+pub(crate) fn siblings(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn rotated(path: &Path, number: usize) -> PathBuf {
+    path.with_added_extension(number.to_string())
+}
+
+/// The key file doubles as the lock that keeps a chain to one writer.
+fn lock_key(path: &Path) -> Result<(File, Signer), OpenError> {
+    let failed = |error| OpenError::Io { path: path.to_owned(), error };
+    let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path).map_err(failed)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => OpenError::InUse(path.with_extension("jsonl")),
+        TryLockError::Error(error) => failed(error),
+    })?;
+    let mut seed = Vec::new();
+    file.read_to_end(&mut seed).map_err(failed)?;
+    if seed.is_empty() {
+        seed.resize(32, 0);
+        aws_lc_rs::rand::fill(&mut seed).map_err(|_| failed(io::Error::other("no source of randomness")))?;
+        file.write_all(&seed).and_then(|()| file.sync_data()).map_err(failed)?;
+    }
+    Ok((file, Signer::from_seed(&seed).ok_or_else(|| OpenError::Key(path.to_owned()))?))
+}
+
+/// Opens for appending, less a last line that a crash left unfinished.
+fn open_whole_lines(path: &Path) -> io::Result<(File, u64)> {
+    let file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+    let mut size = file.metadata()?.len();
+    let mut last = [b'\n'];
+    if size > 0 {
+        file.read_exact_at(&mut last, size - 1)?;
+    }
+    if last != [b'\n'] {
+        let tail = tail(&file)?;
+        size -= (tail.len() - memchr::memrchr(b'\n', &tail).map_or(0, |end| end + 1)) as u64;
+        file.set_len(size)?;
+    }
+    Ok((file, size))
+}
+
+fn tail(file: &File) -> io::Result<Vec<u8>> {
+    let size = file.metadata()?.len();
+    let mut tail = vec![0; size.min(TAIL) as usize];
+    file.read_exact_at(&mut tail, size.saturating_sub(TAIL))?;
+    Ok(tail)
+}
+
+fn last_head(path: &Path, chain: &str) -> Option<Head> {
+    let tail = tail(&File::open(path).ok()?).ok()?;
+    tail.rsplit(|&byte| byte == b'\n').filter_map(Link::parse).find(|link| link.chain == chain).map(|link| link.head)
+}
+
+fn first_seq(path: &Path, chain: &str) -> Option<u64> {
+    let mut lines = BufReader::new(File::open(path).ok()?).split(b'\n').map_while(Result::ok);
+    lines.find_map(|line| Link::parse(&line).filter(|link| link.chain == chain).map(|link| link.head.seq))
+}

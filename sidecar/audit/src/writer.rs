@@ -1,0 +1,188 @@
+//! The log's thread: chains what was queued, writes it in batches, and signs checkpoints.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::chain::Head;
+use crate::checkpoint::Signer;
+use crate::console::Console;
+use crate::log::{BACKLOG_LIMIT, Config, Observer, Shared, recycle};
+use crate::record::{Kind, Record, Verdict};
+use crate::store::{OpenError, Store};
+
+/// After a write, records gather for this long. It is also the most that a kill can lose.
+const LINGER: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_millis(250);
+
+pub(crate) struct Writer {
+    shared: Arc<Shared>,
+    store: Option<Store>,
+    console: Option<Arc<Console>>,
+    print_required: bool,
+    observer: Option<Box<dyn Observer>>,
+    chain: String,
+    head: Head,
+    /// Chained, and not yet in the file.
+    unwritten: Vec<u8>,
+    reported_lost: u64,
+    checkpoint_interval: Duration,
+    signed: (u64, Instant),
+}
+
+impl Writer {
+    pub fn new(config: Config, shared: Arc<Shared>) -> Result<Self, OpenError> {
+        let failed = |error| OpenError::Io { path: config.file.clone().unwrap_or_default(), error };
+        let store = config.file.as_deref().map(|path| Store::open(path, config.rotation)).transpose()?;
+        let (chain, head) = match &store {
+            Some(store) => (store.signer.chain.clone(), store.head),
+            None => (random_chain().ok_or_else(|| failed(io::Error::other("no source of randomness")))?, Head::EMPTY),
+        };
+        let mut writer = Self {
+            shared,
+            store,
+            console: config.print.map(Console::start).transpose().map_err(failed)?,
+            print_required: config.print_required,
+            observer: config.observer,
+            chain,
+            head,
+            unwritten: Vec::new(),
+            reported_lost: 0,
+            checkpoint_interval: config.checkpoint_interval,
+            signed: (head.seq, Instant::now()),
+        };
+        writer.checkpoint();
+        Ok(writer)
+    }
+
+    pub fn run(mut self) {
+        let mut batch = Vec::new();
+        let mut busy = false;
+        loop {
+            let closed = self.take(&mut batch, busy);
+            busy = !batch.is_empty();
+            self.write(&batch);
+            recycle(&mut batch);
+            if self.unsigned() && (closed || self.signed.1.elapsed() >= self.checkpoint_interval) {
+                self.checkpoint();
+            }
+            if closed {
+                break;
+            }
+        }
+        if let Some(console) = &self.console {
+            console.close(Duration::from_secs(1));
+        }
+    }
+
+    /// Waits for the next batch, and says whether it is the last.
+    fn take(&self, batch: &mut Vec<u8>, busy: bool) -> bool {
+        let failing = self.shared.failing.load(Relaxed);
+        let mut queue = self.shared.queue.lock();
+        if failing {
+            // Every request is being refused and recorded; that must not become a retry per request.
+            queue.urgent = true;
+            self.shared.wake.wait_while_for(&mut queue, |queue| !queue.closed, RETRY);
+        } else if !queue.urgent && !queue.closed {
+            queue.idle = !busy && queue.records.is_empty();
+            if !queue.idle {
+                self.shared.wake.wait_for(&mut queue, LINGER);
+            } else if self.unsigned() {
+                self.shared.wake.wait_until(&mut queue, self.signed.1 + self.checkpoint_interval);
+            } else {
+                self.shared.wake.wait(&mut queue);
+            }
+        }
+        (queue.idle, queue.urgent) = (false, false);
+        std::mem::swap(batch, &mut queue.records);
+        self.shared.congested.store(false, Relaxed);
+        queue.closed
+    }
+
+    fn write(&mut self, batch: &[u8]) {
+        let printing = self.console.as_ref().is_none_or(|console| console.keeps_up());
+        let stuck = self.print_required && !printing;
+        let start = self.unwritten.len();
+        // Records are dropped before they are chained, so the chain stays whole and says itself what it lacks.
+        if stuck || start >= BACKLOG_LIMIT {
+            self.shared.lost.fetch_add(memchr::memchr_iter(b'\n', batch).count() as u64, Relaxed);
+        } else {
+            self.report_loss();
+            let mut from = 0;
+            for end in memchr::memchr_iter(b'\n', batch) {
+                self.link(&batch[from + 1..end], batch[from] != 0);
+                from = end + 1;
+            }
+        }
+        let stored = match &mut self.store {
+            Some(store) if !self.unwritten.is_empty() => store.append(&self.unwritten, self.head),
+            _ => Ok(()),
+        };
+        if let Some(console) = self.console.as_ref().filter(|_| printing && start < self.unwritten.len()) {
+            console.print(&self.unwritten[start..]);
+        }
+        if stored.is_ok() {
+            recycle(&mut self.unwritten);
+            if !stuck && self.shared.lost.load(Relaxed) > self.reported_lost {
+                self.write(&[]);
+            }
+        }
+        let outcome = if stuck { Err(io::Error::other("nothing is reading standard output")) } else { stored };
+        match (self.shared.failing.swap(outcome.is_err(), Relaxed), outcome) {
+            (false, Err(error)) => tracing::error!(%error, "audit records cannot be written"),
+            (true, Ok(())) => tracing::info!("audit records are being written again"),
+            _ => {}
+        }
+    }
+
+    fn link(&mut self, object: &[u8], finding: bool) {
+        let start = self.unwritten.len();
+        self.head.append(&self.chain, object, &mut self.unwritten);
+        if finding && let Some(observer) = &self.observer {
+            observer.finding(&self.unwritten[start..self.unwritten.len() - 1]);
+        }
+    }
+
+    fn report_loss(&mut self) {
+        let lost = self.shared.lost.load(Relaxed);
+        let count = lost - std::mem::replace(&mut self.reported_lost, lost);
+        if count == 0 {
+            return;
+        }
+        let record = Record {
+            id: format!("{}-{}", self.chain, self.head.seq + 1),
+            time: jiff::Timestamp::now(),
+            kind: Kind::Lost,
+            verdict: Verdict::Warn,
+            message: Some(format!("{count} records were lost while the log could not be written")),
+            ..Record::default()
+        };
+        if let Ok(object) = serde_json::to_vec(&record) {
+            self.link(&object, true);
+        }
+    }
+
+    fn unsigned(&self) -> bool {
+        self.store.as_ref().is_some_and(|store| store.head.seq != self.signed.0)
+    }
+
+    fn checkpoint(&mut self) {
+        let Some(store) = &self.store else { return };
+        let checkpoint = store.sign();
+        self.signed.1 = Instant::now();
+        match store.keep(&checkpoint) {
+            Ok(()) => self.signed.0 = checkpoint.seq,
+            Err(error) => tracing::warn!(%error, "cannot write an audit checkpoint"),
+        }
+        if let Some(observer) = &self.observer {
+            observer.checkpoint(&checkpoint);
+        }
+    }
+}
+
+fn random_chain() -> Option<String> {
+    let mut seed = [0; 32];
+    aws_lc_rs::rand::fill(&mut seed).ok()?;
+    Some(Signer::from_seed(&seed)?.chain)
+}

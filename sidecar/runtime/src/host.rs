@@ -1,0 +1,119 @@
+//! Gives the engine its clock, its approvals and its pins.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Instant, SystemTime};
+
+use outrider_inspect::{Approval, ApprovalRequest, BoxFuture, DecisionId, Host, PinState, ToolDefinition};
+use parking_lot::Mutex;
+
+use crate::operator::Approvals;
+use crate::pins::{OperatorPins, PinFile};
+
+const NO_OPERATOR: &str = "it needs a person's approval, and with no Outrider operator there is nobody to ask; \
+                           make the rule Allow, or run in a cluster";
+
+thread_local! {
+    /// Set while a poll is inside a wait for a person.
+    static HELD: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) enum Services {
+    /// Nothing is kept: every definition counts as first seen.
+    Offline,
+    Standalone(PinFile),
+    Pod {
+        approvals: Box<Approvals>,
+        pins: Arc<OperatorPins>,
+        waits: Waits,
+    },
+}
+
+impl Host for Services {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
+        Box::pin(async move {
+            let Self::Pod { approvals, waits, .. } = self else {
+                return Approval::Denied { approver: None, reason: NO_OPERATOR.into() };
+            };
+            HELD.set(true);
+            let _wait = Wait { waits, decision: request.decision, since: Instant::now() };
+            approvals.ask(request).await
+        })
+    }
+
+    fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>> {
+        Box::pin(async move {
+            match self {
+                Self::Offline => vec![PinState::Matches; tools.len()],
+                Self::Standalone(file) => file.check(server, tools),
+                Self::Pod { pins, .. } => pins.check(server, tools).await,
+            }
+        })
+    }
+}
+
+impl Services {
+    /// From the first to the last moment that a decision waited for a person.
+    pub fn take_wait(&self, decision: DecisionId) -> Option<Range<Instant>> {
+        let Self::Pod { waits, .. } = self else { return None };
+        let mut whole: Option<Range<Instant>> = None;
+        waits.0.lock().retain(|(id, wait)| {
+            if *id == decision {
+                whole = Some(whole.take().map_or(wait.start, |whole| whole.start.min(wait.start))..wait.end);
+            }
+            *id != decision
+        });
+        whole
+    }
+
+    pub fn follow(&self, plan: &outrider_policy::Plan) {
+        if let Self::Pod { approvals, .. } = self {
+            approvals.set_timeout(plan.tools.approval_timeout());
+        }
+    }
+
+    pub fn pending_approvals(&self) -> usize {
+        if let Self::Pod { approvals, .. } = self { approvals.pending() } else { 0 }
+    }
+}
+
+/// Waits that have ended, until their decisions are recorded.
+#[derive(Default)]
+pub(crate) struct Waits(Mutex<VecDeque<(DecisionId, Range<Instant>)>>);
+
+struct Wait<'a> {
+    waits: &'a Waits,
+    decision: DecisionId,
+    since: Instant,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        let mut waits = self.waits.0.lock();
+        if waits.len() >= 64 {
+            waits.pop_front();
+        }
+        waits.push_back((self.decision, self.since..Instant::now()));
+    }
+}
+
+/// Drives a judgement until it is done, or (`None`) until it starts to wait for a person. So a caller can keep
+/// messages in order, and still let them overtake one that is held.
+pub async fn unless_held<F: Future + ?Sized>(mut judgement: Pin<&mut F>) -> Option<F::Output> {
+    std::future::poll_fn(|context| {
+        HELD.set(false);
+        match judgement.as_mut().poll(context) {
+            Poll::Pending if HELD.take() => Poll::Ready(None),
+            poll => poll.map(Some),
+        }
+    })
+    .await
+}

@@ -1,0 +1,15 @@
+//! The sidecar's side of the control path.
+
+mod approvals;
+mod follower;
+mod link;
+mod modules;
+mod outbox;
+mod watch;
+
+pub(crate) use approvals::Approvals;
+pub(crate) use follower::Follower;
+pub(crate) use link::Link;
+pub(crate) use modules::ModuleStore;
+pub(crate) use outbox::Outbox;
+pub(crate) use watch::Watcher;

@@ -1,0 +1,219 @@
+//! Turns the report of one decision into an audit record, metrics, spans and an event.
+
+mod record;
+mod spans;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use outrider_audit::{self as audit, Checkpoint, Kind, Log, OpenError, Record, Rotation, Stream};
+use outrider_inspect::{DecisionId, Protocol, Report, Verdict};
+use outrider_telemetry::{Metrics, TraceContext, Tracer, attribute, random_id};
+use tokio::task::JoinSet;
+
+use crate::operator::Outbox;
+use crate::sinks::Sinks;
+use crate::{Args, Role, StartError};
+
+/// How many processes can share a state folder, each with a log of its own.
+const MAX_LOGS: usize = 256;
+
+/// When an exchange began and where its time went. It ends when it is recorded.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub started: Instant,
+    /// The time spent in the engine, with any wait for approval.
+    pub inspecting: Option<Duration>,
+    /// From sending the request to the end of the reply.
+    pub upstream: Option<Range<Instant>>,
+    /// Why the exchange failed, if not by policy.
+    pub error: Option<String>,
+}
+
+impl Timing {
+    pub fn start() -> Self {
+        Self { started: Instant::now(), inspecting: None, upstream: None, error: None }
+    }
+}
+
+pub(crate) struct Recorder {
+    log: Log,
+    /// `namespace/name`
+    pod: Option<String>,
+    sinks: Arc<Sinks>,
+    tracer: Option<Tracer>,
+    outbox: Option<Arc<Outbox>>,
+    pub metrics: Arc<Metrics>,
+}
+
+struct Tap {
+    sinks: Arc<Sinks>,
+    outbox: Option<Arc<Outbox>>,
+}
+
+impl audit::Observer for Tap {
+    fn finding(&self, line: &[u8]) {
+        self.sinks.offer(line);
+    }
+
+    fn checkpoint(&self, checkpoint: &Checkpoint) {
+        if let Some(outbox) = &self.outbox {
+            outbox.checkpoint(checkpoint);
+        }
+    }
+}
+
+impl Recorder {
+    pub fn start(
+        args: &Args,
+        role: Role,
+        outbox: Option<Arc<Outbox>>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Self, StartError> {
+        let (name, namespace) = (args.pod.pod_name.as_deref(), args.pod.pod_namespace.as_deref());
+        let resource = [(attribute::POD_NAME, name), (attribute::POD_NAMESPACE, namespace)];
+        let resource: Vec<_> = resource.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        // These variables are often inherited from a host that set them for another program's exporter.
+        let tracer = Tracer::from_env(attribute::SIDECAR_SERVICE, &resource).unwrap_or_else(|error| {
+            tracing::error!(%error, "traces are not exported");
+            None
+        });
+        let sinks = Arc::new(Sinks::start(&args.audit, name, tasks)?);
+        let config = |file| audit::Config {
+            file: Some(file),
+            rotation: Rotation { max_bytes: args.audit.audit_max_bytes as u64, keep: args.audit.audit_keep },
+            print: Some(if role == Role::Stdio { Stream::Stderr } else { Stream::Stdout }),
+            // A pod's files go with the pod, so there the printed copy is the one that lasts.
+            print_required: role == Role::Sidecar,
+            observer: Some(Box::new(Tap { sinks: sinks.clone(), outbox: outbox.clone() })),
+            ..audit::Config::default()
+        };
+        let log = open_free_log(&args.state_dir(role), config)?;
+        let pod = name.zip(namespace).map(|(name, namespace)| format!("{namespace}/{name}"));
+        Ok(Self { log, pod, sinks, tracer, outbox, metrics: Arc::default() })
+    }
+
+    pub fn healthy(&self) -> bool {
+        self.log.healthy()
+    }
+
+    pub fn record(&self, report: &Report, timing: &Timing, approval: Option<Range<Instant>>) {
+        let kind = kind_of(report);
+        let waited = approval.as_ref().map_or(Duration::ZERO, |wait| wait.end - wait.start);
+        let added = timing.inspecting.map(|time| time.saturating_sub(waited));
+        self.count(report, kind, added);
+        if timing.error.is_some() {
+            self.metrics.exchange_errors.inc();
+        }
+        if is_routine(report, kind) && timing.error.is_none() {
+            return;
+        }
+
+        let parent = report.traceparent.as_deref().and_then(TraceContext::parse);
+        let blocked = report.verdict == Verdict::Block;
+        let sampled = self.tracer.as_ref().and_then(|tracer| Some((tracer, tracer.sample(parent, blocked)?)));
+        let trace_id = sampled.map(|(_, context)| context).or(parent).map(|context| context.trace_id);
+        record::write(&self.log, report, kind, self.pod.as_deref(), trace_id, timing.error.as_deref());
+        if let Some((tracer, context)) = sampled {
+            let exchange = spans::Exchange { report, kind, timing, added, approval };
+            tracer.export(exchange.spans(context, parent));
+        }
+        if let (true, Some(outbox), Some(finding)) = (blocked, &self.outbox, report.decisive()) {
+            outbox.denial(outrider_control::Denial {
+                decision: report.id.to_string(),
+                policy: finding.policy.clone(),
+                rule: finding.rule.clone(),
+                destination: report.destination.host.clone(),
+                tool: finding.tool.clone().unwrap_or_default(),
+                repeats: 0,
+            });
+        }
+    }
+
+    /// Records that the policy in force changed, or (`refused`) that it was meant to and did not.
+    pub fn policy_change(&self, digest: &str, refused: bool, message: &str) {
+        self.log.record(&Record {
+            id: DecisionId(random_id()).to_string().as_str(),
+            time: jiff::Timestamp::now(),
+            kind: Kind::Policy,
+            verdict: if refused { audit::Verdict::Warn } else { audit::Verdict::Allow },
+            pod: self.pod.as_deref(),
+            policy_digest: digest,
+            message: Some(message),
+            ..Record::default()
+        });
+    }
+
+    pub fn render_metrics(&self) -> String {
+        self.metrics.audit_healthy.set(self.log.healthy().into());
+        self.metrics.dropped("audit", self.log.lost());
+        self.metrics.dropped("sink", self.sinks.dropped());
+        self.metrics.dropped("trace", self.tracer.as_ref().map_or(0, Tracer::dropped));
+        self.metrics.render()
+    }
+
+    pub async fn close(self: Arc<Self>) {
+        let recorder = self.clone();
+        let closed = tokio::task::spawn_blocking(move || recorder.log.close());
+        let _ = tokio::time::timeout(Duration::from_secs(5), closed).await;
+        tokio::join!(
+            self.sinks.flush(),
+            async {
+                if let Some(tracer) = &self.tracer {
+                    tracer.flush().await;
+                }
+            },
+            async {
+                if let Some(outbox) = &self.outbox {
+                    outbox.flush().await;
+                }
+            },
+        );
+    }
+
+    fn count(&self, report: &Report, kind: Kind, added: Option<Duration>) {
+        self.metrics.decision(kind.as_str(), report.verdict.as_str(), added);
+        for finding in &report.findings {
+            let guard = if finding.guard.is_empty() { finding.check.as_str() } else { &finding.guard };
+            self.metrics.finding(&finding.policy, guard, &finding.rule, finding.verdict.as_str(), finding.enforced);
+        }
+        for what in &report.unscanned {
+            self.metrics.unscanned(what.as_str());
+        }
+    }
+}
+
+/// Opens `audit.jsonl`, or `audit-2.jsonl` and so on while other processes hold those.
+fn open_free_log(folder: &Path, config: impl Fn(std::path::PathBuf) -> audit::Config) -> Result<Log, OpenError> {
+    let mut opened = Log::open(config(folder.join("audit.jsonl")));
+    for number in 2..=MAX_LOGS {
+        if !matches!(opened, Err(OpenError::InUse(_))) {
+            break;
+        }
+        let file = folder.join(format!("audit-{number}.jsonl"));
+        opened = Log::open(config(file.clone()));
+        if opened.is_ok() {
+            tracing::info!(file = %file.display(), "another process has audit.jsonl, so this one has its own log");
+        }
+    }
+    opened
+}
+
+fn kind_of(report: &Report) -> Kind {
+    match report.protocol {
+        Protocol::Dns => Kind::Dns,
+        _ if report.destination.port == 0 => Kind::Stdio,
+        _ if report.method.is_some() => Kind::Http,
+        Protocol::Tcp => Kind::Connection,
+        Protocol::Http => Kind::Http,
+        _ => Kind::WebSocket,
+    }
+}
+
+/// An allowed lookup, or a message that calls nothing and shows nothing: the connection or the call has the record.
+fn is_routine(report: &Report, kind: Kind) -> bool {
+    let quiet = report.verdict == Verdict::Allow && report.tools.is_empty() && report.unscanned.is_empty();
+    quiet && (kind == Kind::Dns || (matches!(kind, Kind::WebSocket | Kind::Stdio) && report.mcp_method.is_none()))
+}

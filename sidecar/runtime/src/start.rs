@@ -1,0 +1,105 @@
+//! Puts the runtime's parts together, for a pod or for no cluster.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use outrider_inspect::Memory;
+use outrider_wasm::{Compiler, WasmHost};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::builder::Builder;
+use crate::files::PolicyFiles;
+use crate::host::{Services, Waits};
+use crate::loader::{Current, Loader};
+use crate::operator::{Approvals, Follower, Link, ModuleStore, Outbox, Watcher};
+use crate::pins::{OperatorPins, PinFile};
+use crate::recorder::Recorder;
+use crate::secrets::SecretFolders;
+use crate::{Args, LoadError, Role, StartError};
+
+/// A running runtime. Dropping it ends its tasks.
+pub(crate) struct Parts {
+    pub current: Arc<Current>,
+    pub recorder: Arc<Recorder>,
+    pub builder: Arc<Builder>,
+    pub state_dir: PathBuf,
+    _tasks: JoinSet<()>,
+}
+
+struct Setup {
+    args: Args,
+    role: Role,
+    compiler: Compiler,
+    state_dir: PathBuf,
+    placeholder_key: [u8; 32],
+    tasks: JoinSet<()>,
+}
+
+pub(crate) async fn start(args: Args, role: Role, compiler: Compiler) -> Result<Parts, StartError> {
+    let state_dir = args.state_dir(role);
+    // Others may need to reach ca.pem in a folder that was given; the default one is nobody else's business.
+    let mode = if args.state_dir.is_some() { 0o755 } else { 0o700 };
+    let created = std::fs::DirBuilder::new().recursive(true).mode(mode).create(&state_dir);
+    let placeholder_key = created
+        .and_then(|()| crate::state::placeholder_key(&state_dir))
+        .map_err(|error| StartError::State { path: state_dir.clone(), error })?;
+    let setup = Setup { args, role, compiler, state_dir, placeholder_key, tasks: JoinSet::new() };
+    match role {
+        Role::Sidecar => setup.in_pod().await,
+        Role::Proxy | Role::Stdio => setup.standalone().await,
+    }
+}
+
+impl Setup {
+    async fn standalone(mut self) -> Result<Parts, StartError> {
+        let folders = SecretFolders::local(self.args.secrets_dir.as_deref())?;
+        let recorder = Arc::new(Recorder::start(&self.args, self.role, None, &mut self.tasks)?);
+        let services = Services::Standalone(PinFile::new(&self.state_dir));
+        let mut loader = Loader::new(self.builder(services), recorder.clone(), folders)?;
+        let mut files = PolicyFiles::new(&self.args.policies);
+        let bundle = files.reload(&mut loader).await?;
+        let current = loader.current.clone().ok_or_else(|| LoadError::Internal("no policy is in force".into()))?;
+        let builder = loader.builder.clone();
+        self.tasks.spawn(files.follow(loader, bundle));
+        Ok(Parts { current, recorder, builder, state_dir: self.state_dir, _tasks: self.tasks })
+    }
+
+    async fn in_pod(mut self) -> Result<Parts, StartError> {
+        if !self.args.policies.is_empty() {
+            let problem = "has no effect in a pod, where policy comes from the operator".into();
+            return Err(StartError::Setting { name: "--policy", problem });
+        }
+        let link = Arc::new(Link::new(&self.args.pod)?);
+        let outbox = Arc::new(Outbox::new(link.clone()));
+        let recorder = Arc::new(Recorder::start(&self.args, self.role, Some(outbox.clone()), &mut self.tasks)?);
+        let metrics = recorder.metrics.clone();
+        let pins = Arc::new(OperatorPins::new(link.clone(), &self.state_dir));
+        let approvals = Box::new(Approvals::new(link.clone(), metrics.clone(), &self.args.pod));
+        let services = Services::Pod { approvals, pins: pins.clone(), waits: Waits::default() };
+        let of_pod = Some(self.args.pod.pod_secrets.clone());
+        let folders = SecretFolders { root: self.args.secrets_dir.clone(), of_pod };
+        let loader = Loader::new(self.builder(services), recorder.clone(), folders)?;
+        let builder = loader.builder.clone();
+
+        let (wanted, deliveries) = watch::channel(None);
+        let modules = ModuleStore::new(link.clone(), &self.state_dir, self.args.wasm.max_module_bytes);
+        let mut follower = Follower::new(loader, outbox.clone(), modules, deliveries, &self.state_dir);
+        self.tasks.spawn(Watcher { link, outbox: outbox.clone(), pins, metrics, wanted }.run());
+        self.tasks.spawn(outbox.run());
+        let current = follower.first().await;
+        self.tasks.spawn(follower.run());
+        Ok(Parts { current, recorder, builder, state_dir: self.state_dir, _tasks: self.tasks })
+    }
+
+    fn builder(&self, services: Services) -> Builder {
+        Builder {
+            limits: self.args.limits(),
+            placeholder_key: self.placeholder_key,
+            memory: Arc::new(Memory::new(outrider_telemetry::random_id())),
+            services: services.into(),
+            wasm: WasmHost::new(self.args.wasm.clone(), self.compiler.clone()),
+        }
+    }
+}

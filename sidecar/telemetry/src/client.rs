@@ -1,0 +1,111 @@
+//! The HTTP client for the process's own calls: to the operator, a collector or a webhook.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::net::TcpStream;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("the CA is not a list of PEM certificates")]
+    Roots,
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    /// With all of its causes, since the outermost says little.
+    #[error("{0}")]
+    Request(String),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClientOptions<'a> {
+    /// Trust the public web's roots.
+    pub public_roots: bool,
+    /// More roots, as PEM text.
+    pub extra_roots: &'a str,
+    /// Speak HTTP/2 without negotiating it, as gRPC needs.
+    pub http2_only: bool,
+}
+
+/// Pools its connections, and opens them with [`dial`](crate::dial). Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Client(hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>);
+
+impl Client {
+    pub fn new(options: ClientOptions<'_>) -> Result<Self, ClientError> {
+        Self::through(None, options)
+    }
+
+    /// Tunnels each connection through `proxy`, with CONNECT.
+    pub fn through(proxy: Option<Uri>, options: ClientOptions<'_>) -> Result<Self, ClientError> {
+        let mut roots = rustls::RootCertStore::empty();
+        let extra = CertificateDer::pem_slice_iter(options.extra_roots.as_bytes()).flatten();
+        if roots.add_parsable_certificates(extra).0 == 0 && !options.extra_roots.trim().is_empty() {
+            return Err(ClientError::Roots);
+        }
+        if options.public_roots {
+            roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+        }
+        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
+        let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_only(options.http2_only)
+            // A peer whose node died sends nothing, and would keep its place in the pool.
+            .http2_keep_alive_interval(Duration::from_secs(30))
+            .http2_keep_alive_timeout(Duration::from_secs(15))
+            .build(connector.wrap_connector(Dialer { proxy }));
+        Ok(Self(client))
+    }
+
+    /// Has no deadline of its own.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, ClientError> {
+        self.0.request(request.map(Full::new)).await.map_err(|error| ClientError::Request(causes(&error)))
+    }
+}
+
+/// An error and each of its sources, on one line.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[derive(Clone, Debug)]
+struct Dialer {
+    proxy: Option<Uri>,
+}
+
+impl tower_service::Service<Uri> for Dialer {
+    type Response = TokioIo<TcpStream>;
+    type Error = std::io::Error;
+    type Future = Pin<Box<dyn Future<Output = std::io::Result<Self::Response>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<std::io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        let proxy = self.proxy.clone();
+        Box::pin(async move {
+            let host = uri.host().unwrap_or_default();
+            let Some(proxy) = proxy else { return crate::dial(host, port).await.map(TokioIo::new) };
+            let target = format!("{host}:{port}").parse().map_err(std::io::Error::other)?;
+            Tunnel::new(proxy, Self { proxy: None }).call(target).await.map_err(std::io::Error::other)
+        })
+    }
+}
