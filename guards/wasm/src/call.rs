@@ -1,0 +1,119 @@
+//! One call in a fresh instance, under limits on time, memory, the answer and the log.
+
+use std::time::Duration;
+
+use outrider_component::one_line;
+use outrider_inspect::{Destination, GuardInput, GuardOutput};
+use rustix::time::{ClockId, clock_gettime};
+use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
+
+use crate::bindings::{self, log};
+use crate::describe;
+use crate::engine::Linked;
+
+const MAX_LOG_LINES: usize = 16;
+const MAX_LOG_LINE_BYTES: usize = 1024;
+/// The first tick may come at once, so two give at least one whole interval.
+const SLICE_TICKS: u64 = 2;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Question<'a> {
+    /// Only instantiate.
+    Start,
+    Connection(&'a Destination),
+    Message(GuardInput<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    /// The thread's CPU time, which stands still while a container is throttled. `None`: a slice of a few ticks.
+    pub cpu: Option<Duration>,
+    pub memory: usize,
+    pub answer: usize,
+}
+
+pub(crate) enum Fault {
+    Time,
+    Memory,
+    Answer,
+    Trap(String),
+}
+
+pub(crate) struct Outcome {
+    pub result: Result<GuardOutput, Fault>,
+    /// Kept until the call counts, so that one that is run again logs once.
+    pub log: Vec<(log::Level, String)>,
+}
+
+pub(crate) struct State {
+    max_memory: usize,
+    out_of_memory: bool,
+    log: Vec<(log::Level, String)>,
+}
+
+pub(crate) fn run(linked: &Linked, config: &str, question: Question, budget: Budget) -> Outcome {
+    let state = State { max_memory: budget.memory, out_of_memory: false, log: Vec::new() };
+    let mut store = Store::new(&linked.runtime.engine, state);
+    store.limiter(|state| state);
+    store.set_hostcall_fuel(budget.answer);
+    store.set_epoch_deadline(if budget.cpu.is_some() { 1 } else { SLICE_TICKS });
+    if let Some(cpu) = budget.cpu {
+        let deadline = thread_cpu_time().saturating_add(cpu);
+        store.epoch_deadline_callback(move |_| {
+            Ok(if thread_cpu_time() < deadline { UpdateDeadline::Continue(1) } else { UpdateDeadline::Interrupt })
+        });
+    }
+
+    let ticking = linked.runtime.ticker.enter();
+    let result = linked.pre.instantiate(&mut store).and_then(|instance| {
+        let judge = instance.outrider_guard_judge();
+        let verdict = match question {
+            Question::Start => return Ok(GuardOutput::Allow),
+            Question::Connection(destination) => {
+                judge.call_connect(&mut store, config, bindings::destination(destination))
+            }
+            Question::Message(input) => judge.call_inspect(&mut store, config, bindings::message(&input)),
+        };
+        verdict.map(bindings::output)
+    });
+    drop(ticking);
+
+    let state = store.data_mut();
+    let result = result.map_err(|error| match error.downcast_ref::<Trap>() {
+        _ if state.out_of_memory => Fault::Memory,
+        Some(Trap::Interrupt) => Fault::Time,
+        Some(trap) => Fault::Trap(trap.to_string()),
+        // wasmtime keeps this error's type to itself.
+        None if error.root_cause().to_string().contains("fuel") => Fault::Answer,
+        None => Fault::Trap(describe(&error)),
+    });
+    Outcome { result, log: std::mem::take(&mut state.log) }
+}
+
+fn thread_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
+impl log::Host for State {
+    fn write(&mut self, level: log::Level, message: String) {
+        if self.log.len() < MAX_LOG_LINES {
+            self.log.push((level, one_line(&message, MAX_LOG_LINE_BYTES)));
+        }
+    }
+}
+
+impl ResourceLimiter for State {
+    /// Traps rather than refuses: a guard that carried on without the memory might allow what it never read.
+    fn memory_growing(&mut self, _current: usize, desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
+        if desired > self.max_memory {
+            self.out_of_memory = true;
+            wasmtime::bail!("out of memory");
+        }
+        Ok(true)
+    }
+
+    /// The pool bounds tables.
+    fn table_growing(&mut self, _current: usize, _desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,174 @@
+//! Pulls and pushes in the CNCF Wasm OCI artifact layout: one config and one `application/wasm` layer.
+
+use std::error::Error as _;
+use std::future::Future;
+use std::time::Duration;
+
+use futures_util::TryStreamExt as _;
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol, Config, ImageLayer};
+use oci_client::errors::{DigestError, OciDistributionError, OciErrorCode};
+use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest, OciManifest, WASM_LAYER_MEDIA_TYPE};
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference};
+use outrider_component::{JUDGE, LOG, Module, ModuleError, digest, one_line};
+
+use crate::{Credentials, FetchError, Pulled, Settings, reference};
+
+const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+const LAYER_TYPE: &str = "application/wasm";
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Repository {
+    client: Client,
+    reference: Reference,
+    auth: RegistryAuth,
+    max_bytes: usize,
+}
+
+impl Repository {
+    /// A client of its own each time, since a client remembers the first login that it was given.
+    pub(crate) fn open(settings: &Settings, reference: &str, credentials: &Credentials) -> Result<Self, FetchError> {
+        let reference = reference::parse(reference, &settings.allowed_registries)?;
+        let plain = settings.plain_http_registries.iter().map(|host| host.trim().to_ascii_lowercase());
+        let mut config = ClientConfig {
+            protocol: ClientProtocol::HttpsExcept(plain.collect()),
+            connect_timeout: Some(Duration::from_secs(10)),
+            use_monolithic_push: true,
+            user_agent: concat!("outrider/", env!("CARGO_PKG_VERSION")),
+            ..ClientConfig::default()
+        };
+        if let Some(path) = &settings.registry_ca {
+            let bad = |cause: String| FetchError::BadCa { path: path.clone(), cause };
+            let pem = std::fs::read_to_string(path).map_err(|error| bad(error.to_string()))?;
+            config.extra_root_certificates = pem
+                .split_inclusive("-----END CERTIFICATE-----")
+                .filter(|block| block.contains("-----BEGIN CERTIFICATE-----"))
+                .map(|block| Certificate { encoding: CertificateEncoding::Pem, data: block.into() })
+                .collect();
+            if config.extra_root_certificates.is_empty() {
+                return Err(bad("it holds no PEM certificate".to_owned()));
+            }
+        }
+        let client = Client::try_from(config).map_err(|error| explain(&reference, error))?;
+        let auth = credentials.for_repository(reference.registry(), reference.repository());
+        Ok(Self { client, reference, auth, max_bytes: settings.max_module_bytes })
+    }
+
+    pub(crate) async fn pull(&self) -> Result<Pulled, FetchError> {
+        let (manifest, manifest_digest) = self.ask(self.client.pull_manifest(&self.reference, &self.auth)).await?;
+        let OciManifest::Image(manifest) = manifest else {
+            return Err(FetchError::NotWasm("it is an index of images".to_owned()));
+        };
+        let layer = match manifest.layers.as_slice() {
+            [layer] if [LAYER_TYPE, WASM_LAYER_MEDIA_TYPE].contains(&layer.media_type.as_str()) => layer,
+            layers => {
+                let types: Vec<_> = layers.iter().map(|layer| layer.media_type.as_str()).collect();
+                let found = one_line(&types.join(", "), 200);
+                return Err(FetchError::NotWasm(format!("it needs one layer of type {LAYER_TYPE}, and has [{found}]")));
+            }
+        };
+        if usize::try_from(layer.size).map_or(true, |size| size > self.max_bytes) {
+            return Err(ModuleError::TooLarge { limit: self.max_bytes }.into());
+        }
+        let bytes = self.ask(self.download(&layer.digest)).await?;
+        let module = Module::with_digest(&bytes, &one_line(&layer.digest, 200), self.max_bytes)?;
+        Ok(Pulled { module, pinned: self.pinned(&manifest_digest) })
+    }
+
+    /// Asks by digest alone, so that a layer's `urls` lead nowhere. Stops past the limit, whatever size was declared.
+    async fn download(&self, digest: &str) -> Result<Vec<u8>, OciDistributionError> {
+        let mut stream = self.client.pull_blob_stream(&self.reference, digest).await?.stream;
+        let mut bytes = Vec::new();
+        while bytes.len() <= self.max_bytes {
+            match stream.try_next().await {
+                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
+                Ok(None) => break,
+                // The caller compares digests, and says so in the same words for every source.
+                Err(error) if error.get_ref().is_some_and(|cause| cause.is::<DigestError>()) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) async fn push(&self, module: &Module) -> Result<String, FetchError> {
+        // With no time of creation, the same module always gets the same digest.
+        let config = serde_json::json!({
+            "architecture": "wasm",
+            "os": "wasip2",
+            "created": "1970-01-01T00:00:00Z",
+            "layerDigests": [module.digest()],
+            "component": {"exports": [JUDGE], "imports": [LOG]},
+        });
+        let config = Config::new(config.to_string().into_bytes(), CONFIG_TYPE.to_owned(), None);
+        let layers = [ImageLayer::new(module.bytes().to_vec(), LAYER_TYPE.to_owned(), None)];
+        let mut manifest = OciImageManifest::build(&layers, &config, None);
+        manifest.media_type = Some(OCI_IMAGE_MEDIA_TYPE.to_owned());
+
+        // The manifest is sent as bytes, so that its digest is known without asking what the tag now points to.
+        self.ask(async {
+            self.client.store_auth_if_needed(self.reference.resolve_registry(), &self.auth).await;
+            self.client.push_blob(&self.reference, layers[0].data.clone(), module.digest()).await?;
+            self.client.push_blob(&self.reference, config.data.clone(), &manifest.config.digest).await?;
+            let body = serde_json::to_vec(&manifest)?;
+            let pinned = self.pinned(&digest(&body));
+            let content_type = http::HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
+            self.client.push_manifest_raw(&self.reference, body, content_type).await?;
+            Ok(pinned)
+        })
+        .await
+    }
+
+    fn pinned(&self, digest: &str) -> String {
+        format!("oci://{}/{}@{digest}", self.reference.registry(), self.reference.repository())
+    }
+
+    async fn ask<T>(&self, request: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T, FetchError> {
+        let late = || std::io::Error::other(format!("no answer in {} s", DEADLINE.as_secs())).into();
+        let result = tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(late()));
+        result.map_err(|error| explain(&self.reference, error))
+    }
+}
+
+/// Never repeats a reply's body: a policy's author picks the host, and reads the status.
+fn explain(reference: &Reference, error: OciDistributionError) -> FetchError {
+    use OciDistributionError as E;
+    let registry = reference.registry().to_owned();
+    let cause = match error {
+        E::AuthenticationFailure(_) | E::UnauthorizedError { .. } | E::ServerError { code: 401 | 403, .. } => {
+            return FetchError::Unauthorized { registry };
+        }
+        E::ImageManifestNotFoundError(_) | E::ServerError { code: 404, .. } => return not_found(reference),
+        E::RegistryError { envelope, .. } => match envelope.errors.first().map(|error| &error.code) {
+            Some(OciErrorCode::Unauthorized | OciErrorCode::Denied) => return FetchError::Unauthorized { registry },
+            Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound) => {
+                return not_found(reference);
+            }
+            Some(OciErrorCode::Other(_)) | None => "it answered with an error".to_owned(),
+            Some(code) => format!("it answered {code:?}"),
+        },
+        E::DigestError(DigestError::VerificationError { expected, actual }) => {
+            return ModuleError::WrongDigest { expected: one_line(&expected, 200), actual: one_line(&actual, 200) }
+                .into();
+        }
+        E::ServerError { code, .. } => format!("it answered with status {code}"),
+        E::RequestError(error) => {
+            let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+            let cause = root.map_or_else(|| error.to_string(), ToString::to_string);
+            if cause.contains("corrupt message") {
+                "it does not speak TLS; if that is meant, list it in OUTRIDER_PLAIN_HTTP_REGISTRIES (to push, \
+                 pass --plain-http)"
+                    .to_owned()
+            } else {
+                cause
+            }
+        }
+        E::IoError(error) => error.to_string(),
+        _ => "its answer is not that of an OCI registry".to_owned(),
+    };
+    FetchError::Registry { registry, cause: one_line(&cause, 300) }
+}
+
+fn not_found(reference: &Reference) -> FetchError {
+    FetchError::NotFound { reference: format!("oci://{}", reference.whole()) }
+}
