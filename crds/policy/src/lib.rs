@@ -1,1 +1,35 @@
-//! outrider-policy
+//! What a policy says and what it means.
+//!
+//! [`Policy::parse`] validates one object, [`compile`] puts a pod's policies into a [`Bundle`], and
+//! [`Bundle::plan`] turns that into the [`Plan`] that the sidecar runs. Nothing here touches a socket, a file or a clock.
+
+mod bundle;
+mod decision;
+mod diagnostic;
+mod egress;
+mod glob;
+mod guards;
+mod host;
+mod load;
+mod meter;
+mod network;
+mod plan;
+mod policy;
+pub mod spec;
+mod tools;
+mod units;
+
+pub use bundle::{BUNDLE_FORMAT, Bundle, BundleError, FEATURES, compile};
+pub use decision::{Decision, Effect, Origin, Ruling};
+pub use diagnostic::{Diagnostic, Diagnostics};
+pub use egress::{Admission, Destination, Egress, RequestLine};
+pub use guards::{GuardKind, Phases, PlannedGuard, PlannedSecret, PlannedWasm, fingerprint};
+pub use host::{Host, HostPattern, HostSet, InvalidHost};
+pub use load::{API_VERSION, FileError, FileErrors, Loaded, load};
+pub use meter::Meters;
+pub use network::{AddressKind, Cluster, classify};
+pub use plan::{Brokered, Plan, brokered_placeholder};
+pub use policy::{MAX_POLICY_BYTES, Override, Policy, Scope, Target};
+pub use spec::*;
+pub use tools::{ToolCall, ToolNames, ToolRules, bare_tool_name, is_discovery};
+pub use units::{Quantity, parse_duration, parse_size, parse_time};

@@ -1,0 +1,332 @@
+//! Where a pod may connect, decided at each step: the DNS query, the connection, the request, and the address dialled.
+
+mod rule;
+mod target;
+mod url;
+
+use std::cell::OnceCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub(crate) use self::rule::EgressSection;
+use self::rule::{DEFAULT_MAX_URL_LENGTH, Rule};
+use self::target::Target;
+use crate::decision::{Decision, Effect, Origin, Ruling};
+use crate::host::Host;
+use crate::meter::Meters;
+use crate::network::{AddressKind, Cluster, classify};
+use crate::spec::Access;
+
+const DENIED: &str = "an egress rule denies this";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+/// What rules see of a request.
+#[derive(Clone, Copy, Debug)]
+pub struct RequestLine<'a> {
+    pub scheme: &'a str,
+    pub method: &'a str,
+    /// The path and query, as sent.
+    pub target: &'a str,
+}
+
+/// The verdict on a new connection, and how to treat it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Admission {
+    pub decision: Decision,
+    /// The rule under which the connection's bytes pass unscanned.
+    pub host_only: Option<Origin>,
+    /// Whether a protocol other than HTTP may pass, scanned as bytes.
+    pub plain_tcp: bool,
+    /// Set when a short name is allowed only as a Service: resolve this name in its place, and nothing else.
+    pub resolve_as: Option<String>,
+}
+
+/// The egress sections of all of a pod's policies.
+#[derive(Debug)]
+pub struct Egress {
+    sections: Vec<EgressSection>,
+    /// The cluster policies that scan traffic, each of which must permit HostOnly.
+    scanning: Vec<Arc<str>>,
+    cluster: Option<Cluster>,
+    lockdown: Option<Ruling>,
+    /// False under an Audit override.
+    enforce_built_in: bool,
+}
+
+impl Egress {
+    pub(crate) fn new(
+        sections: Vec<EgressSection>,
+        scanning: Vec<Arc<str>>,
+        cluster: Option<Cluster>,
+        lockdown: Option<Ruling>,
+        enforce_built_in: bool,
+    ) -> Self {
+        Self { sections, scanning, cluster, lockdown, enforce_built_in }
+    }
+
+    /// The cluster that the pod runs in, if any.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref()
+    }
+
+    /// Whether a DNS query for exactly this name may leave the pod.
+    pub fn resolve(&self, host: &Host) -> Decision {
+        self.judge_host(&Target::new(host, None, self.cluster()))
+    }
+
+    /// Judges a connection before any DNS query.
+    pub fn connect(&self, destination: &Destination) -> Admission {
+        let target = self.target(destination);
+        let decision = self.judge_host(&target);
+        if decision.denial().is_some() {
+            return Admission { decision, ..Admission::default() };
+        }
+        let only_as_service = target.unsure && self.judge_host(&target.as_public()).denial().is_some();
+        let opaque = !self.needs_requests(&target);
+        let names_port = self.granting(&target).any(|(_, rule)| !rule.ports.is_empty());
+        Admission {
+            decision,
+            host_only: opaque.then(|| self.host_only(&target)).flatten(),
+            plain_tcp: opaque && (names_port || target.service.is_some() && !target.unsure),
+            resolve_as: target.service.clone().filter(|_| only_as_service),
+        }
+    }
+
+    /// Judges one request, before any DNS query. This includes all that [`Self::connect`] would say, and counts
+    /// the request and its URL against rate limits and data budgets.
+    pub fn request(&self, destination: &Destination, line: RequestLine, meters: &Meters, now: SystemTime) -> Decision {
+        let target = self.target(destination);
+        let mut decision = self.judge_host(&target);
+        if let Some((rule, reason)) = url::malformation(line.scheme, line.target) {
+            decision.rulings.push(self.built_in(rule, "spec.egress").rules(Effect::Deny, reason));
+        }
+        if line.target.len() > DEFAULT_MAX_URL_LENGTH && !self.has_own_defaults() {
+            let origin = self.built_in("url-length", "spec.egress.maxUrlLength");
+            decision.rulings.push(origin.rules(Effect::Deny, "the URL is longer than egress.maxUrlLength"));
+        }
+        if url::path_looks_encoded(line.target) {
+            self.object_to_entropy(&mut decision, "a segment of the URL's path looks like encoded data");
+        }
+        let paths = OnceCell::new();
+        let matches =
+            |rule: &&Rule| rule.matches_request(line.method, || paths.get_or_init(|| url::path_forms(line.target)));
+        for section in &self.sections {
+            if line.target.len() > section.too_long.0 {
+                decision.rulings.push(section.too_long.1.clone());
+            }
+            let ruling = match section.covering(&target).filter(matches).max_by_key(|rule| rule.action) {
+                Some(rule) if rule.action == Access::Deny => Some(rule.origin.rules(Effect::Deny, DENIED)),
+                Some(rule) if rule.action == Access::Ask => Some(rule.origin.rules(Effect::Ask, "this needs approval")),
+                Some(_) => None,
+                None => section.default_deny.clone(),
+            };
+            decision.rulings.extend(ruling.filter(|ruling| !decision.rulings.contains(ruling)));
+        }
+        if decision.denial().is_none() {
+            self.meter(&target, line, (1, line.target.len() as u64), meters, now, &mut decision);
+        }
+        decision
+    }
+
+    /// Counts `bytes` of a request's body, or of a message on its connection, against data budgets.
+    pub fn spend(
+        &self,
+        destination: &Destination,
+        line: RequestLine,
+        bytes: u64,
+        meters: &Meters,
+        now: SystemTime,
+    ) -> Decision {
+        let mut decision = Decision::default();
+        if self.sections.iter().flat_map(|section| &section.rules).any(|rule| rule.data_budget.is_some()) {
+            self.meter(&self.target(destination), line, (0, bytes), meters, now, &mut decision);
+        }
+        decision
+    }
+
+    /// Judges an address that the destination resolved to, before it is dialled. `answered` is the full name that
+    /// the resolver found, after search domains and before any CNAME, where that is known.
+    pub fn address(&self, destination: &Destination, address: IpAddr, answered: Option<&str>) -> Decision {
+        if let Some(lockdown) = &self.lockdown {
+            return lockdown.clone().into();
+        }
+        let address = address.to_canonical();
+        let before = self.target(destination);
+        let target = before.resolved(address, answered);
+        let mut decision = Decision::default();
+        for section in &self.sections {
+            // Requests were judged without the rules that only the address brings in, so those can't be met.
+            let unseen =
+                section.rules.iter().filter(|rule| rule.restricts() && rule.covers_port(&target)).find(|rule| {
+                    let covered = rule.covers_host(&before) || rule.in_range(before.host.address());
+                    !covered && (rule.in_range(Some(address)) || rule.covers_host(&target))
+                });
+            if let Some(rule) = unseen {
+                let reason = match rule.judges_requests() {
+                    true => {
+                        "the name leads to where a rule judges requests; use the address or full name that the rule gives"
+                    }
+                    false => "an egress rule denies the address that this name resolves to",
+                };
+                decision.rulings.push(rule.origin.rules(Effect::Deny, reason));
+            } else if before.unsure && section.lets_in(&before) && !section.lets_in(&target) {
+                decision.rulings.extend(section.default_deny.clone());
+            }
+        }
+        decision.rulings.extend(self.judge_address(&target, address));
+        decision
+    }
+
+    fn target<'a>(&'a self, destination: &'a Destination) -> Target<'a> {
+        Target::new(&destination.host, Some(destination.port), self.cluster())
+    }
+
+    fn built_in(&self, rule: &str, field: &str) -> Origin {
+        Origin::built_in(rule, field, self.enforce_built_in)
+    }
+
+    fn has_own_defaults(&self) -> bool {
+        self.sections.iter().any(|section| section.grants)
+    }
+
+    /// The rules that can open this destination.
+    fn granting<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = (&'a EgressSection, &'a Rule)> {
+        let sections = self.sections.iter().filter(|section| section.grants);
+        let rules = sections.flat_map(move |section| section.covering(target).map(move |rule| (section, rule)));
+        rules.filter(|(_, rule)| rule.action != Access::Deny)
+    }
+
+    fn judge_host(&self, target: &Target) -> Decision {
+        if let Some(lockdown) = &self.lockdown {
+            return lockdown.clone().into();
+        }
+        let mut decision = Decision::default();
+        for section in &self.sections {
+            let denies = |rule: &&Rule| {
+                rule.action == Access::Deny
+                    && !rule.is_conditional()
+                    && (target.port.is_some() || rule.ports.is_empty())
+            };
+            match section.covering(target).find(denies) {
+                Some(rule) => decision.rulings.push(rule.origin.rules(Effect::Deny, DENIED)),
+                None if section.lets_in(target) => {}
+                None => decision.rulings.extend(section.default_deny.clone()),
+            }
+        }
+        match target.host {
+            Host::Address(address) => decision.rulings.extend(self.judge_address(target, address.to_canonical())),
+            Host::Name(name) if url::subdomain_looks_encoded(name) => {
+                if !self.granting(target).any(|(_, rule)| rule.names(target)) {
+                    self.object_to_entropy(&mut decision, "a subdomain looks like encoded data");
+                }
+            }
+            Host::Name(_) => {}
+        }
+        decision
+    }
+
+    fn object_to_entropy(&self, decision: &mut Decision, reason: &'static str) {
+        if !self.has_own_defaults() {
+            decision.rulings.push(self.built_in("url-entropy", "spec.egress.entropy").rules(Effect::Warn, reason));
+        }
+        let settings = self.sections.iter().filter_map(|section| section.entropy.as_ref());
+        decision.rulings.extend(settings.map(|(origin, effect)| origin.rules(*effect, reason)));
+    }
+
+    /// These two denials hold even under an Audit override: no policy made them.
+    fn judge_address(&self, target: &Target, address: IpAddr) -> Option<Ruling> {
+        let kind = classify(address);
+        let mut allows = self.sections.iter().filter(|section| section.grants).flat_map(|section| {
+            let rules = section.rules.iter().filter(|rule| rule.action != Access::Deny && rule.covers_port(target));
+            rules.map(move |rule| (section, rule))
+        });
+        let (granted, rule, reason) = match kind {
+            AddressKind::Public => return None,
+            AddressKind::Metadata => (
+                allows.any(|(section, rule)| section.grants_metadata && rule.names_address(address)),
+                "metadata-address",
+                "a link-local or metadata address needs an Allow for exactly that address in a cluster policy",
+            ),
+            AddressKind::Private | AddressKind::Loopback => {
+                let in_cluster = kind == AddressKind::Private && target.service.is_some();
+                let by_wildcard = kind == AddressKind::Private && target.has_cluster_name();
+                let granted = in_cluster
+                    || allows.any(|(_, rule)| {
+                        // A range's methods and paths were checked only if the request was for an address.
+                        let by_range = !rule.judges_requests() || target.host.address().is_some();
+                        rule.names(target)
+                            || by_range && rule.in_range(Some(address))
+                            || by_wildcard && rule.covers_host(target)
+                    });
+                (
+                    granted,
+                    "private-address",
+                    "a private or loopback address needs an Allow that names its host or range",
+                )
+            }
+        };
+        (!granted).then(|| Origin::built_in(rule, "spec.egress.rules", true).rules(Effect::Deny, reason))
+    }
+
+    /// Whether some enforced rule could be evaded if this destination's requests went unseen.
+    fn needs_requests(&self, target: &Target) -> bool {
+        self.sections.iter().any(|section| {
+            let mut enforced = section.covering(target).filter(|rule| rule.origin.enforced);
+            let closed = section.default_deny.as_ref().is_some_and(|ruling| ruling.origin.enforced);
+            enforced.any(|rule| rule.restricts())
+                || closed && section.covering(target).all(|rule| rule.action != Access::Allow || rule.is_conditional())
+        })
+    }
+
+    fn host_only(&self, target: &Target) -> Option<Origin> {
+        if target.is_api() {
+            return Some(self.built_in("kubernetes-api", "spec.egress"));
+        }
+        let passing = || self.granting(target).map(|(_, rule)| rule).filter(|rule| rule.host_only);
+        let permitted = self.scanning.iter().all(|policy| passing().any(|rule| rule.origin.policy == *policy));
+        passing().next().filter(|_| permitted).map(|rule| rule.origin.clone())
+    }
+
+    fn meter(
+        &self,
+        target: &Target,
+        line: RequestLine,
+        (requests, bytes): (u64, u64),
+        meters: &Meters,
+        now: SystemTime,
+        decision: &mut Decision,
+    ) {
+        let paths = OnceCell::new();
+        for rule in self.sections.iter().flat_map(|section| section.covering(target)).filter(|rule| rule.restricts()) {
+            if !rule.matches_request(line.method, || paths.get_or_init(|| url::path_forms(line.target))) {
+                continue;
+            }
+            for (allowance, cost, reason) in [
+                (&rule.rate_limit, requests, "the rule's rateLimit is used up"),
+                (&rule.data_budget, bytes, "the rule's dataBudget is used up"),
+            ] {
+                let refused =
+                    allowance.as_ref().filter(|allowance| cost > 0 && !meters.spend(allowance, "", cost, now));
+                decision.rulings.extend(refused.map(|allowance| allowance.origin.rules(Effect::Deny, reason)));
+            }
+        }
+    }
+}
+
+impl EgressSection {
+    /// Whether some request to this destination could get past the default action.
+    fn lets_in(&self, target: &Target) -> bool {
+        // The Kubernetes API opens only by its own name or address, never as part of a wildcard or range.
+        self.default_deny.is_none()
+            || self.covering(target).any(|rule| {
+                let named = || rule.names(target) || target.host.address().is_some_and(|it| rule.names_address(it));
+                rule.action != Access::Deny && (!target.is_api() || named())
+            })
+    }
+}

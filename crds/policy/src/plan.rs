@@ -1,0 +1,214 @@
+//! A bundle with its modes, defaults, overrides and expiry times resolved, so that nothing else interprets a spec.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::bundle::{Bundle, BundleError};
+use crate::decision::{Effect, Origin, Ruling};
+use crate::diagnostic::{Diagnostics, Problems};
+use crate::egress::{Egress, EgressSection};
+use crate::guards::{PlannedGuard, check_secret_name, default_guards};
+use crate::host::{HostPattern, HostSet};
+use crate::network::Cluster;
+use crate::policy::{Policy, Scope, check_selectors};
+use crate::spec::{FailureMode, Mode, OverrideMode, SecretKeyRef};
+use crate::tools::{ToolRules, ToolsSection};
+use crate::units::parse_time;
+
+/// Everything that is in force for one pod at one time.
+#[derive(Debug)]
+pub struct Plan {
+    /// The bundle's digest.
+    pub digest: Arc<str>,
+    /// Set in Lockdown. `egress` and `tools` already deny everything with it.
+    pub lockdown: Option<Ruling>,
+    /// The overrides in force, each as its id, mode and reason, for the audit trail.
+    pub overrides: Vec<String>,
+    pub egress: Egress,
+    /// The guards of all policies, or the default ones, in the order in which they run.
+    pub guards: Vec<PlannedGuard>,
+    pub tools: ToolRules,
+    pub brokered: Vec<Brokered>,
+    /// What happens to traffic while audit records can't be written.
+    pub audit_failure_mode: FailureMode,
+    /// When an override, rule or exception expires. Plan again then.
+    pub valid_until: Option<SystemTime>,
+}
+
+/// A credential that the sidecar puts into requests.
+#[derive(Clone, Debug)]
+pub struct Brokered {
+    pub origin: Origin,
+    pub env: String,
+    pub secret: SecretKeyRef,
+    pub hosts: HostSet,
+}
+
+/// What the agent's variable holds in place of a brokered credential.
+pub fn brokered_placeholder(env: &str) -> String {
+    format!("outrider-brokered-{env}-placeholder")
+}
+
+/// What building any section needs.
+pub(crate) struct Context<'a> {
+    pub cluster: Option<&'a Cluster>,
+    pub problems: Problems,
+    policy: Arc<str>,
+    enforced: bool,
+    now: SystemTime,
+    valid_until: Option<SystemTime>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(cluster: Option<&'a Cluster>, now: SystemTime) -> Self {
+        let policy = Origin::DEFAULT_POLICY.into();
+        Self { cluster, problems: Problems::default(), policy, enforced: true, now, valid_until: None }
+    }
+
+    pub fn origin(&self, rule: &str, field: &str) -> Origin {
+        Origin { policy: self.policy.clone(), rule: rule.into(), field: field.into(), enforced: self.enforced }
+    }
+
+    /// A `hosts` list in which a Service matches by any of its names.
+    pub fn hosts(&mut self, parent: &str, name: &str, patterns: &[String]) -> HostSet {
+        let hosts = HostSet(self.problems.each(parent, name, patterns, HostPattern::parse));
+        match self.cluster {
+            Some(cluster) => cluster.with_aliases(hosts),
+            None => hosts,
+        }
+    }
+
+    /// Whether the item at `parent` has yet to expire.
+    pub fn is_live(&mut self, parent: &str, expires_at: Option<&str>) -> bool {
+        let expiry = expires_at.and_then(|text| self.problems.take(parent, "expiresAt", parse_time(text)));
+        expiry.is_none_or(|expiry| self.lasts_until(expiry))
+    }
+
+    fn lasts_until(&mut self, expiry: SystemTime) -> bool {
+        if expiry > self.now {
+            self.valid_until = Some(self.valid_until.map_or(expiry, |earlier| earlier.min(expiry)));
+        }
+        expiry > self.now
+    }
+}
+
+/// One policy, built. Building is validating: what can't be enforced is a diagnostic.
+pub(crate) struct Sections {
+    egress: Option<EgressSection>,
+    guards: Vec<PlannedGuard>,
+    tools: Option<ToolsSection>,
+    brokered: Vec<Brokered>,
+}
+
+impl Sections {
+    pub fn new(policy: &Policy, context: &mut Context, enforced: bool) -> Result<Self, Diagnostics> {
+        let (spec, is_cluster) = (&policy.spec, policy.scope == Scope::Cluster);
+        (context.policy, context.enforced) = (policy.id().into(), enforced);
+        check_selectors(policy.scope, &spec.namespace_selector, &spec.pod_selector, &mut context.problems);
+        let misplaced = spec.audit.is_some() && !is_cluster && context.cluster.is_some();
+        context.problems.refuse(misplaced, "spec", "audit", "only a ClusterGuardPolicy can set this");
+        let sections = Self {
+            egress: spec.egress.as_ref().map(|egress| EgressSection::new(egress, policy, context)),
+            guards: PlannedGuard::all_of(policy, context),
+            tools: spec.tools.as_ref().map(|tools| ToolsSection::new(tools, context)),
+            brokered: brokered(policy, context),
+        };
+        std::mem::take(&mut context.problems).finish(sections)
+    }
+}
+
+fn brokered(policy: &Policy, context: &mut Context) -> Vec<Brokered> {
+    let mut variables = HashSet::new();
+    let credentials = policy.spec.brokered_credentials.iter().enumerate();
+    let built = credentials.map(|(at, spec)| {
+        let field = format!("spec.brokeredCredentials[{at}]");
+        let hosts = context.hosts(&field, "hosts", &spec.hosts);
+        let problems = &mut context.problems;
+        let is_variable = !spec.env.is_empty() && spec.env.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        problems.refuse(!is_variable, &field, "env", "a variable's name has only letters, digits and '_'");
+        problems.refuse(!variables.insert(&spec.env), &field, "env", "an earlier credential uses this variable");
+        let open = spec.hosts.is_empty() || hosts.0.contains(&HostPattern::Any);
+        problems.refuse(open, &field, "hosts", "name the hosts that may get the credential");
+        let is_cluster = policy.scope == Scope::Cluster;
+        problems.refuse(
+            is_cluster,
+            &field,
+            "secretKeyRef",
+            "a ClusterGuardPolicy can't name Secrets; use a GuardPolicy",
+        );
+        problems.take(&field, "secretKeyRef.name", check_secret_name(&spec.secret_key_ref.name));
+        problems.take(&field, "secretKeyRef.key", check_secret_name(&spec.secret_key_ref.key));
+        let origin = context.origin(&spec.env, &field);
+        Brokered { origin, env: spec.env.clone(), secret: spec.secret_key_ref.clone(), hosts }
+    });
+    built.collect()
+}
+
+fn lockdown(object: String) -> Ruling {
+    let origin = Origin { policy: object.into(), rule: "lockdown".into(), field: "spec.mode".into(), enforced: true };
+    origin.rules(Effect::Deny, "the pod is in Lockdown")
+}
+
+impl Plan {
+    pub(crate) fn new(bundle: &Bundle, now: SystemTime) -> Result<Self, BundleError> {
+        let mut context = Context::new(bundle.cluster.as_ref(), now);
+        let (mut locked, mut overrides) = (None, Vec::new());
+        // The widest Audit override. It suspends verdicts, while grants and sections stay as they are.
+        let mut relaxed: Option<Scope> = None;
+        for item in &bundle.overrides {
+            let expiry =
+                item.expiry().map_err(|diagnostics| BundleError::Invalid { object: item.id(), diagnostics })?;
+            if context.lasts_until(expiry) {
+                overrides.push(format!("{} ({:?}): {}", item.id(), item.spec.mode, item.spec.reason));
+                match item.spec.mode {
+                    OverrideMode::Lockdown => locked = locked.or_else(|| Some(lockdown(item.id()))),
+                    OverrideMode::Audit => relaxed = Some(relaxed.map_or(item.scope, |scope| scope.min(item.scope))),
+                }
+            }
+        }
+
+        let (mut egress, mut guards, mut tools, mut brokered) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for policy in &bundle.policies {
+            let mode = policy.spec.mode;
+            let suspended = relaxed.is_some_and(|scope| scope <= policy.scope);
+            let mut sections = Sections::new(policy, &mut context, mode != Mode::Audit && !suspended)
+                .map_err(|diagnostics| BundleError::Invalid { object: policy.id(), diagnostics })?;
+            if mode == Mode::Lockdown {
+                locked = locked.or_else(|| Some(lockdown(policy.id())));
+            }
+            for guard in &mut sections.guards {
+                guard.origin.enforced |= mode != Mode::Audit && guard.outlasts_override();
+            }
+            egress.extend(sections.egress);
+            guards.extend(sections.guards);
+            tools.extend(sections.tools);
+            brokered.extend(sections.brokered);
+        }
+
+        let enforcing = || bundle.policies.iter().filter(|policy| policy.spec.mode != Mode::Audit);
+        if enforcing().all(|policy| policy.spec.guards.is_none()) {
+            guards.extend(default_guards(relaxed.is_none()));
+        }
+        guards.sort_by_key(|guard| guard.priority);
+        let mut audit_modes =
+            enforcing().filter_map(|policy| Some(policy.spec.audit.as_ref()?.failure_mode)).peekable();
+        let audit_open = audit_modes.peek().is_some() && audit_modes.all(|mode| mode == FailureMode::Open);
+        let scanning = enforcing().filter(|policy| {
+            let Policy { scope, spec, .. } = policy;
+            *scope == Scope::Cluster && (spec.guards.iter().flatten().next().is_some() || spec.tools.is_some())
+        });
+        let scanning = scanning.map(|policy| policy.id().into()).collect();
+        Ok(Self {
+            digest: bundle.digest.as_str().into(),
+            egress: Egress::new(egress, scanning, bundle.cluster.clone(), locked.clone(), relaxed.is_none()),
+            tools: ToolRules::new(tools, locked.clone()),
+            lockdown: locked,
+            overrides,
+            guards,
+            brokered,
+            audit_failure_mode: if audit_open { FailureMode::Open } else { FailureMode::Closed },
+            valid_until: context.valid_until,
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds the paths in a call's arguments, and reads each as a server might.
+
+use serde_json::Value;
+
+use crate::glob::{PathForm, readings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Other,
+    Source,
+    Destination,
+}
+
+#[derive(Debug)]
+pub(super) struct FoundPath {
+    pub role: Role,
+    pub forms: Vec<PathForm>,
+    /// False for a relative path with nothing to resolve it against, which matches no Allow.
+    pub resolved: bool,
+    /// A word of a shell command. It can set off a Deny or an Ask, but an Allow neither needs nor uses it.
+    pub in_command: bool,
+}
+
+const PATH_WORDS: &[&str] = &["path", "file", "filename", "dir", "directory", "directories", "folder", "cwd", "root"];
+const SOURCE_WORDS: &[&str] = &["source", "src", "from", "old", "input"];
+const DESTINATION_WORDS: &[&str] = &["destination", "dest", "dst", "target", "to", "new", "output", "out"];
+const COMMAND_WORDS: &[&str] = &["command", "cmd", "script", "args", "argv"];
+
+/// What an argument's name says about its value.
+#[derive(Clone, Copy)]
+struct Key {
+    role: Role,
+    is_path: bool,
+    is_command: bool,
+}
+
+impl Key {
+    fn new(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        let singular = name.strip_suffix('s').unwrap_or(&name);
+        let starts = |words: &[&str]| words.iter().any(|word| name.starts_with(word));
+        let role = match () {
+            () if starts(SOURCE_WORDS) => Role::Source,
+            () if starts(DESTINATION_WORDS) => Role::Destination,
+            () => Role::Other,
+        };
+        let ends_like_path = PATH_WORDS.iter().any(|word| singular.ends_with(word) || name.ends_with(word));
+        let is_path = ends_like_path && !singular.ends_with("profile") && !singular.ends_with("xpath")
+            || ["source", "src", "destination", "dest", "dst", "file_name", "uri"].contains(&singular);
+        Self { role, is_path, is_command: COMMAND_WORDS.contains(&name.as_str()) }
+    }
+}
+
+fn is_absolute(path: &str) -> bool {
+    matches!(path.as_bytes(), [b'/', ..] | [b'A'..=b'Z' | b'a'..=b'z', b':', b'/' | b'\\', ..]) || path.contains("://")
+}
+
+/// What follows the host of a `file:` URL.
+fn file_url_path(text: &str) -> Option<&str> {
+    let rest = text.get(5..).filter(|_| text[..5].eq_ignore_ascii_case("file:"))?;
+    Some(rest.strip_prefix("//").map_or(rest, |rest| rest.find('/').map_or("/", |at| &rest[at..])))
+}
+
+fn is_shaped_like_path(text: &str) -> bool {
+    let text = text.trim_start();
+    let starts = ["/", "~/", "./", "../", "..\\"].iter().any(|start| text.starts_with(start));
+    let encoded = text.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("%2f"));
+    let is_comment = text.starts_with("/* ") || text.starts_with("// ");
+    (starts || encoded || file_url_path(text).is_some() || is_absolute(text) && !text.contains("://"))
+        && !is_comment
+        && !text.trim_end().contains('\n')
+}
+
+pub(super) struct Finder<'a> {
+    pub working_directory: Option<&'a str>,
+    /// If not empty, only these arguments hold paths.
+    pub only: &'a [String],
+}
+
+impl Finder<'_> {
+    pub fn find(&self, arguments: &Value) -> Vec<FoundPath> {
+        let mut found = Vec::new();
+        self.walk(arguments, Key { role: Role::Other, is_path: false, is_command: false }, &mut found);
+        found
+    }
+
+    fn walk(&self, value: &Value, key: Key, found: &mut Vec<FoundPath>) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.walk(item, key, found)),
+            Value::Object(fields) => {
+                for (name, value) in fields {
+                    let mut inner = Key::new(name);
+                    if inner.role == Role::Other {
+                        inner.role = key.role;
+                    }
+                    if !self.only.is_empty() {
+                        inner.is_path = self.only.iter().any(|listed| {
+                            listed.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case(name))
+                        });
+                    } else if is_shaped_like_path(name) {
+                        found.push(self.read(name, key.role, false));
+                    }
+                    self.walk(value, inner, found);
+                }
+            }
+            Value::String(text) if key.is_path && !text.is_empty() => found.push(self.read(text, key.role, false)),
+            Value::String(text) if self.only.is_empty() => {
+                if is_shaped_like_path(text) {
+                    found.push(self.read(text, key.role, false));
+                }
+                if key.is_command {
+                    let words = text.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=@".contains(c));
+                    let words = words.filter(|word| word.contains(['/', '.']));
+                    found.extend(words.map(|word| self.read(word, Role::Other, true)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn read(&self, text: &str, role: Role, in_command: bool) -> FoundPath {
+        let (mut forms, mut resolved) = (Vec::new(), true);
+        for reading in readings(text.trim()) {
+            let path = match file_url_path(&reading) {
+                Some(path) => {
+                    forms.extend(path.split_once(['?', '#']).map(|(path, _)| PathForm::new(path)));
+                    path
+                }
+                None => &reading,
+            };
+            match self.working_directory {
+                _ if is_absolute(path) => forms.push(PathForm::new(path)),
+                Some(base) if !path.starts_with('~') => forms.push(PathForm::new(&format!("{base}/{path}"))),
+                _ => {
+                    // It may lie anywhere, so a Deny sees it as it stands and as if it began at the root.
+                    resolved = false;
+                    forms.extend([PathForm::new(path), PathForm::new(&format!("/{path}"))]);
+                }
+            }
+        }
+        FoundPath { role, forms, resolved, in_command }
+    }
+}
