@@ -15,26 +15,44 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, Tru
 
 
 def write_certificates(folder: Path, names: Iterable[str]) -> None:
-    """Writes a new CA's `ca.crt`, and `tls.crt` and `tls.key` for the names: the files of a Kubernetes TLS Secret."""
-    ca_key = ec.generate_private_key(ec.SECP256R1())
+    """Writes a new CA's `ca.crt` and `ca.key`, and a server's `tls.crt` and `tls.key` for the names."""
     key = ec.generate_private_key(ec.SECP256R1())
     ca = (
-        _certificate(_CA_NAME, ca_key, ca_key)
+        _certificate(_CA_NAME, key, key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
     )
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in _files("ca", ca, key, key).items():
+        (folder / name).write_bytes(content)
+    for name, content in issue(folder, names).items():
+        (folder / name).write_bytes(content)
+
+
+def issue(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """`tls.crt` and `tls.key` for one more server, from the CA in the folder."""
+    ca_key = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), None)
+    assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
+    key = ec.generate_private_key(ec.SECP256R1())
     leaf = (
         _certificate("upstream", key, ca_key)
         .add_extension(x509.SubjectAlternativeName([_general_name(name) for name in names]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
+    return _files("tls", leaf, key, ca_key)
+
+
+def _files(
+    stem: str,
+    certificate: x509.CertificateBuilder,
+    key: ec.EllipticCurvePrivateKey,
+    issuer_key: ec.EllipticCurvePrivateKey,
+) -> dict[str, bytes]:
     pem = serialization.Encoding.PEM
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "ca.crt").write_bytes(ca.sign(ca_key, hashes.SHA256()).public_bytes(pem))
-    (folder / "tls.crt").write_bytes(leaf.sign(ca_key, hashes.SHA256()).public_bytes(pem))
-    (folder / "tls.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    return {
+        f"{stem}.crt": certificate.sign(issuer_key, hashes.SHA256()).public_bytes(pem),
+        f"{stem}.key": key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    }
 
 
 def _certificate(

@@ -39,7 +39,7 @@ class McpOverHttp:
         if session or not reply:
             await exchange.send(b"", None, 202)
             return
-        opening = isinstance(message, dict) and message["method"] == "initialize"
+        opening = isinstance(message, dict) and message.get("method") == "initialize"
         headers = {"mcp-session-id": str(uuid.uuid4())} if opening else {}
         if script.sse:
             await exchange.stream(_once(sse(reply, "message")), "text/event-stream", headers=headers)

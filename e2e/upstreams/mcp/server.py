@@ -49,7 +49,7 @@ def answer(script: McpScript, message: Any) -> Json | list[Any] | None:
 
 
 def _result(script: McpScript, method: str, params: Json) -> Json:
-    about = {"capabilities": _CAPABILITIES, "serverInfo": _INFO}
+    about: Json = {"capabilities": _CAPABILITIES, "serverInfo": _INFO}
     if script.instructions:
         about["instructions"] = script.instructions
     name = params.get("name")
