@@ -15,8 +15,8 @@ pub const SYSTEM_TRUST_ANNOTATION: &str = "outrider.dev/system-trust";
 
 /// The sidecar's name among the pod's init containers.
 pub const CONTAINER: &str = "outrider";
-/// The sidecar's command line. Everything else arrives in [`env`] variables.
-pub const COMMAND: [&str; 2] = ["/outrider", "sidecar"];
+/// The arguments to the image's entry point, `outrider`. Everything else arrives in [`env`](mod@env) variables.
+pub const ARGS: [&str; 1] = ["sidecar"];
 /// The audience of the token that identifies a sidecar to the operator.
 pub const TOKEN_AUDIENCE: &str = "outrider.dev/operator";
 /// The user of the sidecar in [`Capture::Proxy`] mode.
@@ -146,8 +146,6 @@ pub mod path {
 
 /// The pod's volumes that belong to the sidecar.
 pub mod volume {
-    /// Each of them starts with this, and no volume of the user's may.
-    pub const PREFIX: &str = "outrider-";
     pub const TOKEN: &str = "outrider-token";
     pub const STATE: &str = "outrider-state";
     pub const SHARED: &str = "outrider-shared";

@@ -12,13 +12,11 @@ pub const REPORT_SECONDS: u64 = 60;
 
 /// One line of the watch. Each field that is present replaces the earlier value; `{}` is a heartbeat.
 ///
-/// A new watch starts with `cluster` and `pins`. `bundle` follows on the same line, or later if the pod's policy
+/// A new watch starts with `pins`. `bundle` follows at once, or later if the pod's policy
 /// is not ready yet (a module is still being fetched, say).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WatchEvent {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Cluster>,
     /// Every pin of the pod's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pins: Option<Vec<Pin>>,
@@ -38,16 +36,6 @@ pub struct Delivery {
     /// The policy crate's `Bundle`, left undecoded so that a sidecar that cannot read it can still say so.
     /// Each WASM guard in it names the digest of its module, which [`route::module`](crate::route::module) serves.
     pub bundle: Box<RawValue>,
-}
-
-/// What tells the cluster's Services from other private addresses.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Cluster {
-    /// Such as `cluster.local`.
-    pub domain: String,
-    /// The Service and pod ranges, in CIDR notation.
-    pub ranges: Vec<String>,
 }
 
 /// What a sidecar runs.

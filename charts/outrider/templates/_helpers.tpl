@@ -1,0 +1,71 @@
+{{/* Objects have fixed names: a cluster has one Outrider, and running pods hold the Service's name. */}}
+
+{{- define "outrider.selectorLabels" -}}
+app.kubernetes.io/name: outrider
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{- define "outrider.labels" -}}
+app.kubernetes.io/name: outrider
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes (list $ image). A tag may be a digest. */}}
+{{- define "outrider.image" -}}
+{{- $image := index . 1 }}
+{{- $tag := $image.tag | default (index . 0).Chart.AppVersion | toString }}
+{{- $image.repository }}{{ ternary "@" ":" (hasPrefix "sha256:" $tag) }}{{ $tag }}
+{{- end }}
+
+{{/* A map's values as strings. Helm reads numbers as floats, and would print large ones with an exponent. */}}
+{{- define "outrider.strings" -}}
+{{- $strings := dict }}
+{{- range $name, $value := . }}
+{{- $_ := set $strings $name (ternary $value (toJson $value) (kindIs "string" $value)) }}
+{{- end }}
+{{- toJson $strings }}
+{{- end }}
+
+{{- define "outrider.podSecurityContext" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "outrider.securityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The operator's --settings. */}}
+{{- define "outrider.settings" -}}
+{{- $sidecar := .Values.sidecar }}
+{{- if not (hasKey $sidecar.sizes $sidecar.size) }}
+{{- fail (printf "sidecar.size is %q, but sidecar.sizes has only: %s" $sidecar.size (keys $sidecar.sizes | sortAlpha | join ", ")) }}
+{{- end }}
+{{- $env := include "outrider.strings" $sidecar.settings | fromJson }}
+{{- with .Values.otlp.endpoint }}{{ $env = merge $env (dict "OTEL_EXPORTER_OTLP_ENDPOINT" .) }}{{ end }}
+{{- $_ := set $env "OUTRIDER_MAX_MODULE_BYTES" (toJson .Values.wasm.maxModuleBytes) }}
+{{- $env = merge $env (dict "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod)) }}
+{{- dict
+  "sidecar" (dict
+    "image" (include "outrider.image" (list . $sidecar.image))
+    "pullPolicy" $sidecar.image.pullPolicy
+    "imagePullSecrets" $sidecar.imagePullSecrets
+    "size" $sidecar.size
+    "sizes" $sidecar.sizes
+    "upstreamCa" $sidecar.upstreamCA
+    "env" $env)
+  "cluster" .Values.cluster
+  "allowedHostPaths" .Values.admission.allowedHostPaths
+  "approvalTtlSeconds" .Values.approvals.ttlSeconds
+  "maxPendingApprovals" .Values.approvals.maxPendingPerPod
+  "maxPins" .Values.pins.maxPerNamespace
+  "checkpointRetentionHours" .Values.audit.checkpointRetentionHours
+  "certificateRotationSeconds" .Values.operator.certificateRotationSeconds
+  | toJson }}
+{{- end }}

@@ -1,0 +1,62 @@
+//! Gathers what the pure pod functions need to know.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+
+use super::{Admitted, Request, Verdict};
+use crate::Operator;
+use crate::observe::within;
+use crate::pod::{self, Context, Labels, Needs, Refusal};
+use crate::settings::{OPERATOR, SIDECAR_PORT};
+
+pub async fn mutate(operator: &Operator, request: &Request) -> Verdict {
+    let injected = with_context(operator, request, |context| match request.operation.as_str() {
+        "CREATE" => pod::inject(&request.object, context),
+        _ => Ok(pod::inject_ephemeral(&request.object, &request.old_object, context.needs)),
+    });
+    injected.await.map(|injected| Admitted { changed: Some(injected.pod), warnings: injected.warnings })
+}
+
+pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
+    let checked = with_context(operator, request, |context| match request.operation.as_str() {
+        "CREATE" => pod::check_new(&request.object, context),
+        _ => pod::check_update(&request.object, &request.old_object, request.user(), context),
+    });
+    checked.await.map(|()| Admitted::default())
+}
+
+async fn with_context<T>(
+    operator: &Operator,
+    request: &Request,
+    decide: impl FnOnce(&Context) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let namespace_labels = namespace_labels(operator, &request.namespace).await?;
+    // From the store, not the desired state: a pod often follows its policy by milliseconds.
+    let (policies, desired) = (operator.stores.policies.snapshot(), operator.desired.borrow().clone());
+    let specs = within(&policies, &request.namespace).filter_map(|object| match &object.parsed {
+        Ok(policy) => Some(&policy.spec),
+        Err(_) => Some(&desired.policies.get(&object.id.uid)?.in_force.as_ref()?.spec),
+    });
+    let pod_labels = pod::labels(&request.object);
+    let settings = &operator.args.settings;
+    decide(&Context {
+        sidecar: &settings.sidecar,
+        allowed_host_paths: &settings.allowed_host_paths,
+        operator_url: &format!("https://{OPERATOR}.{}.svc:{SIDECAR_PORT}", operator.args.namespace),
+        operator_ca: &operator.authority.root_pem,
+        seal_key: &operator.authority.seal_key,
+        namespace_labels: &namespace_labels,
+        needs: &Needs::of(specs.filter(|spec| spec.selects(&namespace_labels, &pod_labels))),
+    })
+}
+
+async fn namespace_labels(operator: &Operator, name: &str) -> Result<Arc<Labels>, Refusal> {
+    if let Some(labels) = operator.stores.namespaces.get("", name) {
+        return Ok(labels);
+    }
+    let found = Api::<Namespace>::all(operator.client.clone()).get_metadata(name).await;
+    let found = found.map_err(|error| Refusal(format!("cannot read the namespace {name}: {error}")))?;
+    Ok(Arc::new(found.metadata.labels.unwrap_or_default()))
+}

@@ -1,0 +1,163 @@
+//! Admission of Outrider's own kinds.
+//!
+//! The checks of content run in the mutating phase as well, since that comes before the schema's, whose complaints
+//! offer no fix. They run again in the validating phase, after every other webhook has had its turn.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::Api;
+use outrider_api::{AUTHOR_ANNOTATION, ApprovalPhase, MAX_APPROVAL_SECONDS, ToolApproval, ToolApprovalSpec};
+use outrider_policy::{OverrideMode, Policy, Scope, Target};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Admitted, Request, Verdict, is_agent};
+use crate::Operator;
+use crate::desired::status::whole_seconds;
+use crate::observe::parse_override;
+use crate::pod::Refusal;
+
+/// Records who did it.
+pub fn mutate(request: &Request, now: Timestamp) -> Verdict {
+    let (mut object, old, user) = (request.object.clone(), &request.old_object, json!(request.user()));
+    let spec_changed = object["spec"] != old["spec"];
+    check_content(request, now)?;
+    match request.kind.kind.as_str() {
+        "GuardOverride" | "ClusterGuardOverride" => {
+            let author = if spec_changed { &user } else { &old["metadata"]["annotations"][AUTHOR_ANNOTATION] };
+            if author.is_string() && object["metadata"].is_object() {
+                object["metadata"]["annotations"][AUTHOR_ANNOTATION] = author.clone();
+            }
+        }
+        "ToolApproval" if spec_changed && object["spec"]["answer"].is_object() => {
+            object["spec"]["answer"]["by"] = user;
+            object["spec"]["answer"]["at"] = json!(whole_seconds(now));
+        }
+        "ToolPin" if spec_changed && object["spec"].is_object() => object["spec"]["acceptedBy"] = user,
+        _ => {}
+    }
+    Ok(Admitted { changed: Some(object), warnings: Vec::new() })
+}
+
+/// The operator's own writes never come here.
+pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
+    let (kind, user) = (request.kind.kind.as_str(), request.user());
+    let own = format!("system:serviceaccount:{}:", request.namespace);
+    let asked = user.strip_prefix(&own).is_some_and(|name| request.old_object["spec"]["pod"]["serviceAccount"] == name);
+    if asked || is_agent(operator, user) {
+        return Err(Refusal(format!("{user} is the account of a guarded pod, and may not change a {kind}")));
+    }
+    if request.operation == "DELETE" {
+        return Ok(Admitted::default());
+    }
+    let spec_changed = request.object["spec"] != request.old_object["spec"];
+    match (kind, request.sub_resource.as_str()) {
+        ("GuardPolicy" | "ClusterGuardPolicy", "status") => return Ok(Admitted::default()),
+        (_, "status") => return Err(Refusal(format!("only the operator writes the status of a {kind}"))),
+        ("GuardReport" | "AuditCheckpoint", _) if spec_changed => {
+            return Err(Refusal(format!("only the operator writes a {kind}")));
+        }
+        _ => {}
+    }
+    let warnings = check_content(request, Timestamp::now())?;
+    if kind == "GuardPolicy" && spec_changed {
+        // Whoever can edit the policy chooses where its Secrets may go, so each edit needs the right to read them.
+        for secret in policy(request)?.spec.secret_names() {
+            may_read(operator, request, secret).await?;
+        }
+    }
+    Ok(Admitted { changed: None, warnings })
+}
+
+/// Returns warnings. A spec that has not changed passes, so that a stored object can always be relabelled or deleted.
+fn check_content(request: &Request, now: Timestamp) -> Result<Vec<String>, Refusal> {
+    let (object, old) = (&request.object, &request.old_object);
+    for field in object.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
+        if !["apiVersion", "kind", "metadata", "spec", "status"].contains(&field) && old[field].is_null() {
+            let spelt_like_spec = field.to_lowercase().starts_with("sp");
+            let fix = if spelt_like_spec { "did you mean \"spec\"?" } else { "should it be indented under spec?" };
+            return Err(Refusal(format!("{field}: unknown field {field:?}; {fix}")));
+        }
+    }
+    match request.kind.kind.as_str() {
+        _ if !old.is_null() && object["spec"] == old["spec"] => {}
+        "GuardPolicy" | "ClusterGuardPolicy" => drop(policy(request)?),
+        "GuardOverride" | "ClusterGuardOverride" => return check_override(request, now),
+        "ToolApproval" => check_answer(object, old, now)?,
+        "ToolPin" if !old.is_null() && ["server", "tool"].iter().any(|key| object["spec"][key] != old["spec"][key]) => {
+            return Err(Refusal("spec.server and spec.tool cannot change; delete the pin instead".into()));
+        }
+        _ => {}
+    }
+    Ok(Vec::new())
+}
+
+fn scope(request: &Request) -> (Scope, Option<&str>) {
+    match request.kind.kind.starts_with("Cluster") {
+        true => (Scope::Cluster, None),
+        false => (Scope::Namespaced, Some(&request.namespace)),
+    }
+}
+
+fn policy(request: &Request) -> Result<Policy, Refusal> {
+    let (scope, namespace) = scope(request);
+    Policy::parse(scope, namespace, &request.name, &request.object["spec"], Target::Cluster)
+        .map_err(|problems| Refusal(problems.to_string()))
+}
+
+fn check_override(request: &Request, now: Timestamp) -> Result<Vec<String>, Refusal> {
+    let (scope, namespace) = scope(request);
+    let (parsed, end) = parse_override(scope, namespace, &request.name, &request.object["spec"]).map_err(Refusal)?;
+    if end <= now && request.old_object.is_null() {
+        return Err(Refusal(format!("spec.expiresAt: {end} has passed; it is now {}", whole_seconds(now).0)));
+    }
+    let long = parsed.spec.mode == OverrideMode::Audit && now.duration_until(end) > SignedDuration::from_hours(24);
+    Ok(Vec::from_iter(long.then(|| format!("this override stops enforcement until {end}, more than a day from now"))))
+}
+
+fn check_answer(object: &Value, old: &Value, now: Timestamp) -> Result<(), Refusal> {
+    let Ok(old) = ToolApproval::deserialize(old) else {
+        return Err(Refusal("only the operator creates a ToolApproval".into()));
+    };
+    let mut spec = ToolApprovalSpec::deserialize(&object["spec"]).map_err(|error| Refusal(format!("spec: {error}")))?;
+    let answer = std::mem::replace(&mut spec.answer, old.spec.answer.clone());
+    let problem = match (&old.spec.answer, answer) {
+        _ if spec != old.spec => "only spec.answer can change".to_owned(),
+        (Some(given), _) => format!("it was already answered by {}", given.by.as_deref().unwrap_or("someone")),
+        (None, None) => return Ok(()),
+        _ if old.phase(now) != ApprovalPhase::Pending => format!("it expired at {}", old.ends_at()),
+        (None, Some(answer)) => match answer.for_seconds {
+            Some(seconds) if !(1..=MAX_APPROVAL_SECONDS).contains(&seconds) => {
+                format!("spec.answer.forSeconds: must be from 1 to {MAX_APPROVAL_SECONDS}")
+            }
+            None if answer.any_arguments => "spec.answer.anyArguments: needs forSeconds".to_owned(),
+            _ => return Ok(()),
+        },
+    };
+    Err(Refusal(problem))
+}
+
+async fn may_read(operator: &Operator, request: &Request, secret: &str) -> Result<(), Refusal> {
+    let user = request.user_info.clone();
+    let attributes = ResourceAttributes {
+        namespace: Some(request.namespace.clone()),
+        verb: Some("get".into()),
+        resource: Some("secrets".into()),
+        name: Some(secret.into()),
+        ..Default::default()
+    };
+    let spec = SubjectAccessReviewSpec {
+        user: user.username,
+        uid: user.uid,
+        groups: user.groups,
+        extra: user.extra,
+        resource_attributes: Some(attributes),
+        ..Default::default()
+    };
+    let review = SubjectAccessReview { spec, ..Default::default() };
+    match Api::all(operator.client.clone()).create(&Default::default(), &review).await {
+        Ok(review) if review.status.as_ref().is_some_and(|status| status.allowed) => Ok(()),
+        Ok(_) => Err(Refusal(format!("the policy names the Secret {secret}, which {} may not read", request.user()))),
+        Err(error) => Err(Refusal(format!("cannot check who may read the Secret {secret}: {error}"))),
+    }
+}

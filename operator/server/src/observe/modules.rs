@@ -1,0 +1,124 @@
+//! Fetches the WASM modules that policies name, each on its own so that a slow registry delays no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Api;
+use outrider_modules::{Credentials, Fetcher, Module};
+use outrider_telemetry::Backoff;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Operator;
+
+const CONFIGMAP_POLL: Duration = Duration::from_secs(2);
+
+/// Where a module comes from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub reference: String,
+    /// Of a ConfigMap. `None`: the operator's.
+    pub namespace: Option<String>,
+    pub pull_secret: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    pub module: Module,
+    /// For `oci://`: the reference by digest.
+    pub pinned: Option<String>,
+}
+
+/// The latest outcome for each source. One that is absent is still on its way.
+#[derive(Clone, Debug, Default)]
+pub struct Modules(pub BTreeMap<Source, Result<Fetched, String>>);
+
+impl Modules {
+    /// A module that was pulled by its tag also answers to its pin.
+    pub fn get(&self, source: &Source) -> Option<&Result<Fetched, String>> {
+        let by_pin = |(other, outcome): &(&Source, &Result<Fetched, String>)| {
+            let pinned = outcome.as_ref().ok().and_then(|fetched| fetched.pinned.as_ref());
+            pinned == Some(&source.reference) && other.pull_secret == source.pull_secret
+        };
+        self.0.get(source).or_else(|| self.0.iter().find(by_pin).map(|(_, outcome)| outcome))
+    }
+}
+
+/// Keeps a task for each source that the desired state wants, and forgets the rest.
+pub async fn follow(operator: Arc<Operator>) {
+    let mut desired = operator.desired.subscribe();
+    let mut tasks = BTreeMap::new();
+    while desired.changed().await.is_ok() {
+        let wanted: BTreeSet<Source> = desired.borrow_and_update().sources().cloned().collect();
+        tasks.retain(|source, _| wanted.contains(source));
+        let mut modules = operator.modules.lock();
+        let kept = wanted.iter().filter_map(|source| Some((source.clone(), modules.get(source)?.clone())));
+        *modules = Modules(kept.collect());
+        for source in wanted {
+            let known = modules.0.contains_key(&source);
+            let start = || AbortOnDropHandle::new(tokio::spawn(keep(operator.clone(), source.clone(), known)));
+            tasks.entry(source.clone()).or_insert_with(start);
+        }
+    }
+}
+
+async fn keep(operator: Arc<Operator>, source: Source, known: bool) {
+    let fetcher = Fetcher::new(operator.args.modules.clone());
+    let record = |outcome: Result<Fetched, String>| {
+        match &outcome {
+            Ok(fetched) => tracing::info!(source.reference, digest = fetched.module.digest(), "a module is ready"),
+            Err(error) => tracing::warn!(source.reference, error, "a module cannot be used"),
+        }
+        operator.modules.lock().0.insert(source.clone(), outcome);
+        operator.stores.reconcile.notify_one();
+    };
+    let unpinned = |module| Fetched { module, pinned: None };
+    if let Some(name) = source.reference.strip_prefix("builtin://") {
+        record(fetcher.builtin(name).map(unpinned).map_err(|error| error.to_string()));
+    } else if let Some((name, key)) = source.reference.strip_prefix("configmap://").and_then(|at| at.split_once('/')) {
+        let namespace = source.namespace.as_ref().unwrap_or(&operator.args.namespace);
+        let api = Api::<ConfigMap>::namespaced(operator.client.clone(), namespace);
+        // Polling the version needs only `get`; a watch would need the right to list every ConfigMap.
+        let mut seen = None;
+        loop {
+            if let Ok(found) = api.get_metadata_opt(name).await
+                && let version = Some(found.map(|found| found.metadata.resource_version))
+                && version != seen
+                && let Ok(found) = api.get_opt(name).await
+            {
+                seen = version;
+                record(match found.map(|found| found.binary_data.unwrap_or_default().remove(key)) {
+                    None => Err(format!("there is no ConfigMap {name} in {namespace}")),
+                    Some(None) => Err(format!("ConfigMap {name} has no key {key} in its binaryData")),
+                    Some(Some(bytes)) => fetcher.check(&bytes.0).map(unpinned).map_err(|error| error.to_string()),
+                });
+            }
+            tokio::time::sleep(CONFIGMAP_POLL).await;
+        }
+    } else if !known {
+        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+        loop {
+            match pull(&operator, &fetcher, &source).await {
+                Ok(fetched) => return record(Ok(fetched)),
+                Err(error) => record(Err(error)),
+            }
+            tokio::time::sleep(backoff.pause()).await;
+        }
+    }
+}
+
+async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result<Fetched, String> {
+    let mut credentials = Credentials::default();
+    if let Some(name) = &source.pull_secret {
+        let namespace = &operator.args.namespace;
+        let problem = |cause: String| format!("the pull Secret {name} in {namespace}: {cause}");
+        let secret = Api::<Secret>::namespaced(operator.client.clone(), namespace).get_opt(name).await;
+        let secret = secret.map_err(|error| problem(error.to_string()))?.ok_or_else(|| problem("not found".into()))?;
+        let config = secret.data.unwrap_or_default().remove(".dockerconfigjson");
+        let config = config.ok_or_else(|| problem("it is not of type kubernetes.io/dockerconfigjson".into()))?;
+        credentials.add_docker_config(&config.0).map_err(|error| problem(error.to_string()))?;
+    }
+    let pulled = fetcher.pull(&source.reference, &credentials).await.map_err(|error| error.to_string())?;
+    Ok(Fetched { module: pulled.module, pinned: Some(pulled.pinned) })
+}

@@ -1,0 +1,212 @@
+//! What the operator's tasks share, how they start and stop, and the loop that keeps the desired state current.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use kube_lease_manager::LeaseManagerBuilder;
+use outrider_policy::Cluster;
+use outrider_telemetry::{Span, SpanKind, Tracer};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::certificates::{self, Authority, CertificateError};
+use crate::desired::{Desired, Observed, reconcile};
+use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::observe::modules::Modules;
+use crate::observe::{self, Stores};
+use crate::settings::{Args, METRICS_PORT, OPERATOR, SIDECAR_PORT, WEBHOOK_PORT};
+use crate::sidecars::{self, Chat, Sidecars};
+use crate::{admission, metrics, publish, serve};
+
+/// How long a stopping replica goes on serving, while the Service's endpoints learn that it is gone.
+const LAME_DUCK: Duration = Duration::from_secs(5);
+/// The least time between two runs of the reconciler, which batches a burst of changes.
+const RECONCILE_PAUSE: Duration = Duration::from_millis(25);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot reach the Kubernetes API: {0}")]
+    Kube(#[from] kube::Error),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error("cannot take part in the leader election: {0}")]
+    Lease(#[from] kube_lease_manager::LeaseManagerError),
+    #[error("cannot listen: {0}")]
+    Listen(#[from] std::io::Error),
+    #[error("{0}")]
+    Setting(String),
+    #[error("a task that must run for ever has ended")]
+    TaskEnded,
+}
+
+pub struct Operator {
+    pub args: Args,
+    pub client: kube::Client,
+    pub authority: Authority,
+    pub stores: Stores,
+    pub cluster: watch::Sender<Option<Cluster>>,
+    pub modules: Mutex<Modules>,
+    pub desired: watch::Sender<Arc<Desired>>,
+    pub sidecars: Sidecars,
+    pub events: Events,
+    pub chat: Option<Chat>,
+    pub metrics: Metrics,
+    pub tracer: Option<Tracer>,
+    pub leader: AtomicBool,
+    pub ready: AtomicBool,
+    pub stopping: CancellationToken,
+}
+
+/// Serves until `stop` completes.
+pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+    let client = kube::Client::try_default().await?;
+    let resource = [("k8s.pod.name", args.name.as_str()), ("k8s.namespace.name", args.namespace.as_str())];
+    let operator = Arc::new(Operator {
+        authority: Authority::load(&client, &args.namespace).await?,
+        tracer: Tracer::from_env(OPERATOR, &resource).map_err(|error| RunError::Setting(error.to_string()))?,
+        chat: args.approval_webhook.as_deref().map(Chat::new).transpose().map_err(RunError::Setting)?,
+        args,
+        client,
+        stores: Stores::default(),
+        cluster: watch::Sender::default(),
+        modules: Mutex::default(),
+        desired: watch::Sender::default(),
+        sidecars: Sidecars::default(),
+        events: Events::default(),
+        metrics: Metrics::default(),
+        leader: AtomicBool::new(false),
+        ready: AtomicBool::new(false),
+        stopping: CancellationToken::new(),
+    });
+    let (mut tasks, connections) = (JoinSet::new(), TaskTracker::new());
+    let mut stop = std::pin::pin!(stop);
+    let lease = tokio::select! {
+        lease = start(&operator, &mut tasks, &connections) => lease?,
+        () = &mut stop => return Ok(()),
+    };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
+    tokio::select! {
+        _ = tasks.join_next() => return Err(RunError::TaskEnded),
+        () = stop => {}
+    }
+    tokio::time::sleep(LAME_DUCK).await;
+    operator.stopping.cancel();
+    connections.close();
+    // With its last receiver gone, the lease is released, and another replica leads at once.
+    tasks.shutdown().await;
+    let _ = tokio::time::timeout(Duration::from_secs(10), async { tokio::join!(connections.wait(), lease) }).await;
+    if let Some(tracer) = &operator.tracer {
+        tracer.flush().await;
+    }
+    Ok(())
+}
+
+/// Starts every task. The future that it returns completes once the lease is released.
+async fn start(
+    operator: &Arc<Operator>,
+    tasks: &mut JoinSet<()>,
+    connections: &TaskTracker,
+) -> Result<impl Future + use<>, RunError> {
+    macro_rules! spawn {
+        ($name:ident => $task:expr) => {{
+            let $name = operator.clone();
+            tasks.spawn(async move { $task.await });
+        }};
+    }
+    let server = serve::Server { stopping: operator.stopping.clone(), connections: connections.clone() };
+    tasks.spawn(server.listen(METRICS_PORT, None, metrics::routes(operator.clone())).await?);
+    spawn!(o => o.stores.follow(o.client.clone()));
+    spawn!(o => observe::ranges::follow(&o));
+    spawn!(o => observe::modules::follow(o));
+    spawn!(o => o.events.send(&o));
+    operator.stores.synced().await;
+    let _ = operator.cluster.subscribe().wait_for(Option::is_some).await;
+    let mut desired = operator.desired.subscribe();
+    spawn!(o => keep_desired(o));
+    let _ = desired.changed().await;
+
+    let tls = operator.authority.acceptor(&operator.args)?;
+    tasks.spawn(server.listen(WEBHOOK_PORT, Some(tls.clone()), admission::routes(operator.clone())).await?);
+    tasks.spawn(server.listen(SIDECAR_PORT, Some(tls), sidecars::routes(operator.clone())).await?);
+    spawn!(o => certificates::maintain(&o));
+    spawn!(o => publish::run(&o));
+
+    let election = LeaseManagerBuilder::new(operator.client.clone(), OPERATOR)
+        .with_namespace(&operator.args.namespace)
+        .with_identity(&operator.args.name)
+        .with_duration(15)
+        .with_grace(5);
+    let (mut leading, released) = election.build().await?.watch().await;
+    spawn!(o => async {
+        while leading.changed().await.is_ok() {
+            let leader = *leading.borrow_and_update();
+            tracing::info!(leader, "the election was decided");
+            o.leader.store(leader, Ordering::Relaxed);
+            o.stores.publish.notify_one();
+        }
+    });
+    Ok(released)
+}
+
+async fn keep_desired(operator: Arc<Operator>) {
+    let stores = &operator.stores;
+    loop {
+        let started = SystemTime::now();
+        let observed = Observed {
+            cluster: operator.cluster.borrow().clone().unwrap_or_default(),
+            namespaces: stores.namespaces.snapshot(),
+            pods: stores.pods.snapshot(),
+            policies: both(&stores.policies, &stores.cluster_policies),
+            overrides: both(&stores.overrides, &stores.cluster_overrides),
+            pins: stores.pins.snapshot(),
+            modules: operator.modules.lock().clone(),
+        };
+        let previous = operator.desired.borrow().clone();
+        let compiled = tokio::task::spawn_blocking(move || reconcile(&observed, &previous, Timestamp::now())).await;
+        let Ok(desired) = compiled.map(Arc::new) else { return };
+        // Published first, so that a sidecar which gets a bundle can fetch its modules.
+        operator.desired.send_replace(desired.clone());
+        let updated = operator.sidecars.update(&desired);
+        stores.publish.notify_one();
+        if updated > 0 {
+            operator.trace("distribute", SpanKind::Internal, None, started, |span| {
+                span.set("outrider.pods.updated", updated as i64);
+            });
+        }
+
+        tokio::time::sleep(RECONCILE_PAUSE).await;
+        let left = desired.valid_until.map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default());
+        let _ = tokio::time::timeout(left.unwrap_or(Duration::MAX), stores.reconcile.notified()).await;
+    }
+}
+
+fn both<T: PartialEq>(one: &observe::Store<T>, other: &observe::Store<T>) -> Vec<Arc<T>> {
+    one.snapshot().values().chain(other.snapshot().values()).cloned().collect()
+}
+
+impl Operator {
+    /// Records a span from `started` until now, if it is sampled.
+    pub fn trace(
+        &self,
+        name: &str,
+        kind: SpanKind,
+        headers: Option<&http::HeaderMap>,
+        started: SystemTime,
+        describe: impl FnOnce(&mut Span),
+    ) {
+        let Some(tracer) = &self.tracer else { return };
+        let parent = headers.and_then(|headers| headers.get("traceparent")?.to_str().ok());
+        let parent = parent.and_then(outrider_telemetry::TraceContext::parse);
+        if let Some(context) = tracer.sample(parent, false) {
+            let mut span = Span::new(name, kind, context, parent, started, started.elapsed().unwrap_or_default());
+            describe(&mut span);
+            tracer.export([span]);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Which Secrets a pod's own containers can read.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::json::{list, named, text};
+
+/// A container's access to a Secret.
+pub struct SecretUse<'a> {
+    pub secret: &'a str,
+    /// Empty: every key.
+    pub keys: Vec<&'a str>,
+}
+
+pub fn used_by(pod: &Value) -> BTreeSet<String> {
+    let containers = list(&pod["spec"]["initContainers"]).iter().chain(list(&pod["spec"]["containers"]));
+    containers.flat_map(|container| uses(pod, container)).map(|used| used.secret.to_owned()).collect()
+}
+
+pub fn uses<'a>(pod: &'a Value, container: &'a Value) -> Vec<SecretUse<'a>> {
+    let whole = |name: &'a Value, items: &'a Value| {
+        let keys = list(items).iter().map(|item| text(&item["key"])).collect();
+        SecretUse { secret: text(name), keys }
+    };
+    let mut uses = Vec::new();
+    for reference in list(&container["env"]).iter().map(|variable| &variable["valueFrom"]["secretKeyRef"]) {
+        uses.push(SecretUse { secret: text(&reference["name"]), keys: vec![text(&reference["key"])] });
+    }
+    uses.extend(list(&container["envFrom"]).iter().map(|source| whole(&source["secretRef"]["name"], &Value::Null)));
+    for volume in mounted_volumes(pod, container) {
+        uses.push(whole(&volume["secret"]["secretName"], &volume["secret"]["items"]));
+        let projected = list(&volume["projected"]["sources"]).iter().map(|source| &source["secret"]);
+        uses.extend(projected.map(|secret| whole(&secret["name"], &secret["items"])));
+    }
+    uses.retain(|used| !used.secret.is_empty());
+    uses
+}
+
+pub fn mounted_volumes<'a>(pod: &'a Value, container: &'a Value) -> impl Iterator<Item = &'a Value> {
+    list(&container["volumeMounts"]).iter().filter_map(|mount| named(&pod["spec"]["volumes"], text(&mount["name"])))
+}

@@ -1,0 +1,74 @@
+//! Writes what the operator knows to the API, in batches: however many pods change, each object is written at most
+//! twice a second. Every replica writes its own reports; only the leader writes the rest.
+
+mod statuses;
+mod sweep;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use kube::api::{Api, Patch, PatchParams};
+use outrider_api::{GuardReport, GuardReportSpec, PodGroup, REPORT_HEARTBEAT};
+
+use crate::Operator;
+use crate::desired::status::{groups, whole_seconds};
+use crate::settings::OPERATOR;
+
+/// Time for sidecars to confirm a change before we write about it.
+const SETTLE: Duration = Duration::from_millis(150);
+const PAUSE: Duration = Duration::from_millis(350);
+/// How soon a failed write is tried again.
+const RETRY: Duration = Duration::from_secs(5);
+const CONCURRENT_WRITES: usize = 8;
+
+/// Runs for ever.
+pub async fn run(operator: &Operator) {
+    let publish = async {
+        let mut written = BTreeMap::new();
+        loop {
+            let _ = tokio::time::timeout(RETRY, operator.stores.publish.notified()).await;
+            tokio::time::sleep(SETTLE).await;
+            write_reports(operator, &mut written).await;
+            statuses::write(operator).await;
+            tokio::time::sleep(PAUSE).await;
+        }
+    };
+    tokio::select! {
+        () = publish => {}
+        () = sweep::run(operator) => {}
+    }
+}
+
+async fn all<T>(writes: Vec<impl Future<Output = T>>) -> Vec<T> {
+    futures_util::stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).collect().await
+}
+
+/// `written` holds each namespace's report as last stored. One that has emptied is left for the leader to sweep.
+async fn write_reports(operator: &Operator, written: &mut BTreeMap<String, GuardReportSpec>) {
+    let desired = operator.desired.borrow().clone();
+    let (wanted, now) = (groups(&desired, &operator.sidecars.reports()), Timestamp::now());
+    written.retain(|namespace, _| wanted.contains_key(namespace));
+    let mut writes = Vec::new();
+    for (namespace, groups) in wanted {
+        let fresh = |old: &GuardReportSpec| old.groups == groups && now < old.updated_at.0 + REPORT_HEARTBEAT;
+        if !written.get(&namespace).is_some_and(fresh) {
+            writes.push(write_report(operator, namespace, groups, now));
+        }
+    }
+    written.extend(all(writes).await.into_iter().flatten());
+}
+
+async fn write_report(
+    operator: &Operator,
+    namespace: String,
+    groups: Vec<PodGroup>,
+    now: Timestamp,
+) -> Option<(String, GuardReportSpec)> {
+    let name = &operator.args.name;
+    let report = GuardReport::new(name, GuardReportSpec { updated_at: whole_seconds(now), groups });
+    let api = Api::<GuardReport>::namespaced(operator.client.clone(), &namespace);
+    let written = api.patch_metadata(name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(&report)).await;
+    operator.metrics.wrote("GuardReport", written).ok().map(|_| (namespace, report.spec))
+}
