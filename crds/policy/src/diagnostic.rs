@@ -95,7 +95,7 @@ pub(crate) fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>
 }
 
 /// Decodes the `spec` of an object. An error names the field and the likely fix.
-pub(crate) fn decode_spec<T: DeserializeOwned>(spec: &serde_json::Value) -> Result<T, Diagnostic> {
+pub fn decode_spec<T: DeserializeOwned>(spec: &serde_json::Value) -> Result<T, Diagnostic> {
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let field = match error.path().to_string().as_str() {
             "." => "spec".to_owned(),
@@ -110,6 +110,9 @@ fn reword(message: &str) -> String {
     let what = match message {
         _ if message.starts_with("unknown field") => "field",
         _ if message.starts_with("unknown variant") => "value",
+        _ if message.ends_with("expected a string") && !message.contains("sequence") && !message.contains("map") => {
+            return format!("{message}; put the value in quotes");
+        }
         _ => {
             let message = message.replace("a sequence", "a list such as [a, b]").replace("u16", "a port up to 65535");
             return match message.split_once("expected struct") {

@@ -182,14 +182,18 @@ impl PlannedGuard {
     }
 }
 
-/// What holds where no enforcing policy has a `guards` section.
-pub(crate) fn default_guards(enforced: bool) -> Vec<PlannedGuard> {
+/// The guards that run where no enforcing policy has a `guards` section.
+pub fn default_guard_specs() -> [GuardSpec; 3] {
     let named = |name: &str, action| GuardSpec { name: name.into(), action, ..GuardSpec::default() };
-    let specs = [
+    [
         GuardSpec { credentials: Some(Default::default()), ..named("credentials", GuardAction::Block) },
         GuardSpec { prompt_injection: Some(Default::default()), ..named("prompt-injection", GuardAction::Warn) },
         GuardSpec { tool_integrity: Some(Default::default()), ..named("tool-integrity", GuardAction::Warn) },
-    ];
+    ]
+}
+
+pub(crate) fn default_guards(enforced: bool) -> Vec<PlannedGuard> {
+    let specs = default_guard_specs();
     let mut context = Context::new(None, SystemTime::UNIX_EPOCH);
     let built =
         specs.iter().filter_map(|spec| PlannedGuard::new(spec, "spec.guards", Scope::Cluster, None, &mut context));

@@ -21,11 +21,11 @@ mod units;
 
 pub use bundle::{BUNDLE_FORMAT, Bundle, BundleError, FEATURES, compile};
 pub use decision::{Decision, Effect, Origin, Ruling};
-pub use diagnostic::{Diagnostic, Diagnostics};
+pub use diagnostic::{Diagnostic, Diagnostics, decode_spec};
 pub use egress::{Admission, Destination, Egress, RequestLine};
-pub use guards::{GuardKind, Phases, PlannedGuard, PlannedSecret, PlannedWasm, fingerprint};
+pub use guards::{GuardKind, Phases, PlannedGuard, PlannedSecret, PlannedWasm, default_guard_specs, fingerprint};
 pub use host::{Host, HostPattern, HostSet, InvalidHost};
-pub use load::{API_VERSION, FileError, FileErrors, Loaded, load};
+pub use load::{API_VERSION, FileError, FileErrors, Loaded, line_of, load};
 pub use meter::Meters;
 pub use network::{AddressKind, Cluster, classify};
 pub use plan::{Brokered, Plan, brokered_placeholder};

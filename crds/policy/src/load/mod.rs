@@ -73,6 +73,15 @@ pub fn load(file: &str, content: &[u8], target: Target) -> Result<Loaded, FileEr
     Ok(loaded)
 }
 
+/// The line of a field of the named object, for a problem that is found after loading.
+pub fn line_of(content: &[u8], name: &str, field: &str) -> u64 {
+    let text = decode(content).unwrap_or_default();
+    let values: Vec<Value> = documents(&text).unwrap_or_default();
+    let lines: Vec<Lines> = documents(&text).unwrap_or_default();
+    let found = values.iter().zip(&lines).find(|(value, _)| value["metadata"]["name"] == name);
+    found.map_or(1, |(_, lines)| lines.find(field))
+}
+
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes.
 fn decode(content: &[u8]) -> Result<Cow<'_, str>, (u64, String)> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {

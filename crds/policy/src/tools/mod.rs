@@ -112,6 +112,13 @@ impl ToolRules {
         decision
     }
 
+    /// The paths among a call's arguments, as rules see them.
+    pub fn paths(&self, arguments: &Value) -> Vec<String> {
+        let working_directory = self.sections.iter().find_map(|section| section.working_directory.as_deref());
+        let found = paths::Finder { working_directory, only: &[] }.find(arguments).into_iter();
+        found.filter(|path| !path.in_command).filter_map(|path| Some(path.forms.into_iter().next()?.text)).collect()
+    }
+
     /// The denials that hold for a tool whatever its arguments. If one is enforced, hide the tool from lists.
     pub fn never_allowed(&self, server: Option<&str>, tool: &str) -> Decision {
         let call = ToolCall { server, method: "tools/call", name: tool, arguments: &Value::Null };

@@ -80,11 +80,12 @@ fn private_and_metadata_addresses_are_denied_in_every_spelling() {
 #[test]
 fn a_private_address_needs_its_host_or_range_named_and_no_deny() {
     let allows = "{name: a, hosts: [db.corp.example, '*.corp.example'], action: Allow}, {name: b, cidrs: [172.16.0.0/16], action: Allow}";
-    let plan = plan(&team(&rules("Allow", &format!("{allows}, {{name: no, cidrs: [172.16.9.0/24], action: Deny}}"))));
+    let plan =
+        plan(&team(&rules("Allow", &format!("{allows}, {{name: never, cidrs: [172.16.9.0/24], action: Deny}}"))));
     assert_eq!(dial(&plan, "db.corp.example", "10.0.0.5"), "allow");
     assert_eq!(dial(&plan, "wiki.corp.example", "10.0.0.5"), "deny private-address");
     assert_eq!(dial(&plan, "wiki.corp.example", "172.16.0.5"), "allow");
-    assert_eq!(dial(&plan, "db.corp.example", "172.16.9.5"), "deny no");
+    assert_eq!(dial(&plan, "db.corp.example", "172.16.9.5"), "deny never");
     assert_eq!(dial(&plan, "db.corp.example", "169.254.169.254"), "deny metadata-address");
 }
 
@@ -111,11 +112,11 @@ fn services_are_reachable_by_default_under_each_of_their_names() {
 
 #[test]
 fn a_short_name_neither_evades_a_deny_nor_leaks_through_an_allow() {
-    let denying = plan(&team(&rules("Allow", "{name: no, hosts: ['*.svc.cluster.local'], action: Deny}")));
-    assert_eq!(connect(&denying, "files"), "deny no");
+    let denying = plan(&team(&rules("Allow", "{name: never, hosts: ['*.svc.cluster.local'], action: Deny}")));
+    assert_eq!(connect(&denying, "files"), "deny never");
     assert_eq!(connect(&denying, "example.com"), "allow");
     assert_eq!(dial(&denying, "example.com", "203.0.113.9"), "allow");
-    assert_eq!(dial(&denying, "files.tools", "10.96.3.4"), "deny no");
+    assert_eq!(dial(&denying, "files.tools", "10.96.3.4"), "deny never");
 
     let allowing = plan(&team(&rules("Deny", "{name: a, hosts: ['*.svc.cluster.local'], action: Allow}")));
     assert_eq!(admit(&allowing, "leak.example", 443).resolve_as.as_deref(), Some("leak.example.svc.cluster.local"));
@@ -145,7 +146,7 @@ fn host_only_needs_the_leave_of_each_cluster_policy_that_scans() {
     assert!(passes(team(&pass)));
     assert!(!passes(team(&pass) + &baseline(guards)));
     assert!(passes(team(&pass) + &baseline(&format!("{guards}, {pass}"))));
-    assert!(!passes(team(&pass) + &baseline(&rules("Allow", "{name: no, methods: [DELETE], action: Deny}"))));
+    assert!(!passes(team(&pass) + &baseline(&rules("Allow", "{name: never, methods: [DELETE], action: Deny}"))));
     assert!(!passes(team(&format!("mode: Audit, {pass}"))));
 }
 

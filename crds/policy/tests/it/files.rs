@@ -63,6 +63,7 @@ fn a_mistake_is_told_with_its_line_field_and_fix() {
             "p.yaml:8: spec.egress.rules[0].hosts[0]: \"https://a.example.com\" is not a host",
         ),
         ("[a.example.com]", "a.example.com", "expected a list"),
+        ("name: b", "name: no", "put the value in quotes"),
         ("name: b", "name: a", "p.yaml:10: spec.egress.rules[1].name: \"a\" is already"),
         (
             "kind: GuardPolicy",

@@ -3,6 +3,7 @@
 mod egress;
 mod files;
 mod plans;
+mod reference;
 mod tools;
 
 use std::time::{Duration, SystemTime};

@@ -120,7 +120,7 @@ fn discovery_needs_no_rule_while_resources_and_unknown_methods_do() {
 
 #[test]
 fn only_tools_that_can_never_run_are_hidden() {
-    let plan = rules("Deny", &format!("{FILES}, {{name: no, tools: [list_secrets], action: Deny}}"));
+    let plan = rules("Deny", &format!("{FILES}, {{name: never, tools: [list_secrets], action: Deny}}"));
     let hidden = |tool| plan.tools.never_allowed(Some("s"), tool).denial().is_some();
     assert_eq!(["read_file", "write_file", "list_secrets", "bash"].map(hidden), [false, false, true, true]);
 }
@@ -139,9 +139,9 @@ fn each_tool_has_its_own_rate_limit_which_can_ask() {
 #[test]
 fn a_team_cannot_loosen_the_cluster() {
     let plan = plan(
-        &(baseline("tools: {rules: [{name: no, tools: [bash], action: Deny}]}")
+        &(baseline("tools: {rules: [{name: never, tools: [bash], action: Deny}]}")
             + &team("tools: {rules: [{name: mine, tools: [bash], action: Allow}], approvalTimeout: 5s}")),
     );
-    assert_eq!(call(&plan, "Bash", json!({})), "deny no");
+    assert_eq!(call(&plan, "Bash", json!({})), "deny never");
     assert_eq!(plan.tools.approval_timeout().as_secs(), 5);
 }

@@ -1,0 +1,93 @@
+//! `approvals`, `approve` and `deny`. RBAC decides who may answer, and admission records who did.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use outrider_api::{Answer, ApprovalPhase, ToolApproval, Verdict};
+
+use crate::cluster::Cluster;
+use crate::output::{Format, printable, table};
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Show answered and expired ones too.
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct AnswerArgs {
+    /// The approval's name, as `approvals` shows it.
+    name: String,
+    /// Why, for the audit trail and the agent.
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ApproveArgs {
+    #[command(flatten)]
+    answer: AnswerArgs,
+    /// Let the pod repeat the call for this long, such as 15m. Without it, the call runs once.
+    #[arg(long = "for", value_name = "DURATION", value_parser = outrider_policy::parse_duration)]
+    duration: Option<Duration>,
+    /// With --for: cover this tool whatever its arguments.
+    #[arg(long, requires = "duration")]
+    any_arguments: bool,
+}
+
+/// Oldest first.
+pub async fn fetch(cluster: &Cluster, all: bool) -> anyhow::Result<Vec<ToolApproval>> {
+    let mut approvals = cluster.list::<ToolApproval>("").await?;
+    approvals.retain(|approval| all || approval.phase(Timestamp::now()) == ApprovalPhase::Pending);
+    approvals.sort_by_key(|approval| approval.creation_timestamp());
+    Ok(approvals)
+}
+
+pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::Result<()> {
+    let approvals = fetch(cluster, args.all).await?;
+    format.show(&approvals, || {
+        let rows = approvals.iter().map(|approval| {
+            let spec = &approval.spec;
+            [
+                approval.namespace().unwrap_or_default(),
+                approval.name_any(),
+                format!("{:?}", approval.phase(Timestamp::now())),
+                spec.pod.name.clone(),
+                spec.server.clone(),
+                spec.tool.clone(),
+                spec.rule.clone(),
+                spec.arguments.clone() + if spec.truncated { " (cut short)" } else { "" },
+            ]
+        });
+        let empty = format!("No call in {} waits for approval.", cluster.place());
+        table(["NAMESPACE", "NAME", "PHASE", "POD", "SERVER", "TOOL", "RULE", "ARGUMENTS"], rows, &empty)
+    })
+}
+
+pub async fn answer(cluster: &Cluster, namespace: &str, name: &str, answer: &Answer) -> anyhow::Result<ToolApproval> {
+    let api = cluster.api::<ToolApproval>(namespace);
+    let phase = api.get(name).await.with_context(|| format!("in namespace {namespace}"))?.phase(Timestamp::now());
+    if phase != ApprovalPhase::Pending {
+        bail!("{name} no longer waits: it is {phase:?}");
+    }
+    Ok(api.patch(name, &PatchParams::default(), &Patch::Merge(answer.patch())).await?)
+}
+
+pub async fn approve(cluster: &Cluster, args: ApproveArgs, format: Format) -> anyhow::Result<()> {
+    let for_seconds = args.duration.map(|duration| duration.as_secs().max(1).try_into()).transpose()?;
+    let answer = Answer { for_seconds, any_arguments: args.any_arguments, ..Answer::new(Verdict::Approve) };
+    give(cluster, args.answer, answer, format).await
+}
+
+pub async fn give(cluster: &Cluster, args: AnswerArgs, given: Answer, format: Format) -> anyhow::Result<()> {
+    let given = Answer { reason: args.reason, ..given };
+    let approval = answer(cluster, &cluster.namespace, &args.name, &given).await?;
+    format.show(&approval, || {
+        let (spec, done) = (&approval.spec, if given.verdict == Verdict::Approve { "approved" } else { "denied" });
+        printable(&format!("{} {done}: {} {} for pod {}", args.name, spec.tool, spec.arguments, spec.pod.name)) + "\n"
+    })
+}

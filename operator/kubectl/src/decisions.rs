@@ -1,0 +1,95 @@
+//! Audit records, from the sidecars' logs or from files.
+
+use std::io::BufRead;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::{AsyncBufReadExt, Stream, StreamExt, future, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::LogParams;
+use outrider_api::AuditCheckpoint;
+use outrider_audit::Record;
+use outrider_control::pod::{CONTAINER, GUARDED_LABEL};
+
+use crate::cluster::{Cluster, Connection};
+use crate::output;
+
+/// How many pods' logs are read at once.
+const READERS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// Read this pod's records only.
+    #[arg(long)]
+    pod: Option<String>,
+    /// Read no further back than this, such as 1h.
+    #[arg(long, value_name = "DURATION", value_parser = outrider_policy::parse_duration, conflicts_with = "files")]
+    since: Option<Duration>,
+    /// Read an audit file or saved `kubectl logs` output, not the cluster.
+    #[arg(short, long = "file", value_name = "FILE", conflicts_with = "pod")]
+    files: Vec<PathBuf>,
+}
+
+/// One pod's records. They end where its log can no longer be read.
+pub async fn of_pod(
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &str,
+    params: LogParams,
+) -> kube::Result<impl Stream<Item = Record> + use<>> {
+    let params = LogParams { container: Some(CONTAINER.into()), ..params };
+    let lines = cluster.api::<Pod>(namespace).log_stream(pod, &params).await?.lines();
+    let lines = lines.take_while(|line| future::ready(line.is_ok()));
+    Ok(lines.filter_map(|line| future::ready(line.ok().and_then(|line| Record::from_line(&line)))))
+}
+
+impl Source {
+    /// Shows each record to `visit` until that returns false. Gives the pods that were read, if it was a cluster.
+    pub async fn read(
+        &self,
+        connection: &Connection,
+        selector: &str,
+        mut visit: impl FnMut(Record) -> bool,
+    ) -> anyhow::Result<Vec<Pod>> {
+        for file in &self.files {
+            let unreadable = || format!("can't read {}", file.display());
+            for line in std::io::BufReader::new(std::fs::File::open(file).with_context(unreadable)?).split(b'\n') {
+                let record = Record::from_line(&String::from_utf8_lossy(&line.with_context(unreadable)?));
+                if record.is_some_and(|record| !visit(record)) {
+                    return Ok(Vec::new());
+                }
+            }
+        }
+        if !self.files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let cluster = &connection.open().await?;
+        let mut pods = cluster.list::<Pod>(format!("{GUARDED_LABEL},{selector}").trim_end_matches(',')).await?;
+        pods.retain(|pod| self.pod.is_none() || pod.metadata.name == self.pod);
+        ensure!(!pods.is_empty(), "no guarded pod in {} matches; try -n or -A", cluster.place());
+        let since_seconds = self.since.map(|since| since.as_secs().max(1) as i64);
+        let logs = stream::iter(&pods).map(|pod| {
+            let opened = stream::once(async move {
+                let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+                let log = of_pod(cluster, &namespace, &name, LogParams { since_seconds, ..Default::default() }).await;
+                let warn =
+                    |error: kube::Error| eprintln!("warning: {name}: {}", crate::cluster::describe(&error.into()));
+                stream::iter(log.map_err(warn).ok()).flatten()
+            });
+            Box::pin(opened.flatten())
+        });
+        logs.flatten_unordered(READERS).all(|record| future::ready(visit(record))).await;
+        Ok(pods)
+    }
+}
+
+pub async fn print_checkpoints(cluster: &Cluster, pod: &str) -> anyhow::Result<()> {
+    let stored = cluster.list::<AuditCheckpoint>("").await?;
+    // A name may have been used again, as in a StatefulSet; `kubectl logs` shows the latest pod.
+    let latest = stored.iter().filter(|item| item.spec.pod.name == pod).max_by_key(|item| item.creation_timestamp());
+    let latest = latest.with_context(|| format!("no checkpoint of pod {pod} is in {}", cluster.place()))?;
+    output::print(&latest.spec.checkpoints.iter().map(|checkpoint| checkpoint.line.clone() + "\n").collect::<String>());
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! `explain`: why a decision was made, and the least that would change it.
+
+use anyhow::Context;
+use jiff::{SignedDuration, Timestamp};
+use outrider_audit::{Finding, Record, Verdict};
+use outrider_policy::Origin;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::cluster::Connection;
+use crate::decisions::Source;
+use crate::learn::{literal_glob, rule_name};
+use crate::output::{Format, printable};
+
+/// How long a suggested exception lasts.
+const EXCEPTION_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The id in a denial, in the Outrider-Decision header or in an audit record.
+    decision: String,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    record: Record,
+    /// One for each of the record's findings.
+    remedies: Vec<Remedy>,
+}
+
+#[derive(Debug, Serialize)]
+struct Remedy {
+    advice: String,
+    /// YAML to paste where the advice says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    yaml: Option<String>,
+}
+
+pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow::Result<()> {
+    let mut found = None;
+    let keep_looking = |record: Record| {
+        found = (record.id == args.decision.trim()).then_some(record);
+        found.is_none()
+    };
+    args.source.read(connection, "", keep_looking).await?;
+    let record = found.with_context(|| {
+        format!("no record has the id {}; try -n or -A, or --file for a pod that is gone", args.decision)
+    })?;
+    let remedies = record.findings.iter().map(|finding| remedy(&record, finding, Timestamp::now())).collect();
+    let explanation = Explanation { record, remedies };
+    format.show(&explanation, || describe(&explanation))
+}
+
+fn describe(Explanation { record, remedies }: &Explanation) -> String {
+    let mut text = String::new();
+    let mut row = |label: &str, value: Option<&str>| {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            text += &format!("{:<14}{}\n", format!("{label}:"), printable(value));
+        }
+    };
+    let destination =
+        record.host.as_ref().map(|host| host.clone() + &record.port.map(|port| format!(":{port}")).unwrap_or_default());
+    let request =
+        [record.method.as_deref(), record.path.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ");
+    row("Decision", Some(&format!("{} at {}", record.id, record.time)));
+    row("Verdict", Some(record.verdict.as_str()));
+    row("Pod", record.pod.as_deref());
+    row("Destination", destination.as_deref());
+    row("Request", Some(&request));
+    row("Tool", record.tool.as_deref());
+    row("Approver", record.approver.as_deref());
+    row("Policy digest", Some(&record.policy_digest));
+    row("Trace", record.trace_id.as_deref());
+    row("Unscanned", Some(&record.unscanned.join(", ")));
+    row("Message", record.message.as_deref());
+    if record.findings.is_empty() {
+        text += "\nNo rule or guard objected.\n";
+    }
+    for (finding, remedy) in record.findings.iter().zip(remedies) {
+        let Finding { rule, reason, policy, field, location, .. } = finding;
+        let audit = if finding.enforced { "" } else { " (recorded only)" };
+        let mut lines = vec![String::new(), format!("{}{audit} by {rule}: {reason}", finding.verdict.as_str())];
+        lines.extend((!policy.is_empty()).then(|| format!("  Policy: {policy}, {field}")));
+        lines.extend((!location.is_empty()).then(|| format!("  Found in: {location}")));
+        lines.push(format!("  {}", remedy.advice));
+        lines.extend(remedy.yaml.iter().flat_map(|yaml| yaml.lines()).map(|line| format!("    {line}")));
+        text.extend(lines.iter().map(|line| printable(line) + "\n"));
+    }
+    text
+}
+
+/// Drops the fields that have nothing to say.
+fn without_blanks(mut value: Value) -> Value {
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!([null]));
+    }
+    value
+}
+
+fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
+    let Finding { policy, field, rule, .. } = finding;
+    let advise = |advice: String| Remedy { advice, yaml: None };
+    let paste = |advice: String, value: Value| Remedy { advice, yaml: serde_saphyr::to_string(&value).ok() };
+    let expires_at = format!("{:.0}", now.saturating_add(EXCEPTION_LIFE).unwrap_or(now));
+    let built_in = policy == Origin::DEFAULT_POLICY;
+    let owner = if built_in { "a GuardPolicy that selects the pod" } else { policy };
+    match (finding.check.as_str(), rule.as_str()) {
+        ("lockdown", _) => advise(format!("Lockdown has no exceptions; change or delete {policy}.")),
+        ("egress", "default-deny" | "private-address" | "metadata-address") => {
+            let host = record.host.as_deref().unwrap_or_default();
+            let by_request = rule == "default-deny";
+            let allow = without_blanks(json!({
+                "name": rule_name(host), "hosts": [host], "ports": [record.port], "action": "Allow",
+                "methods": [record.method.as_ref().filter(|_| by_request)],
+                "paths": [record.path.as_deref().filter(|_| by_request).map(literal_glob)],
+                "expiresAt": expires_at,
+            }));
+            let advice = match rule.as_str() {
+                "metadata-address" => {
+                    "Add to spec.egress.rules of a ClusterGuardPolicy, with the address as the host:".into()
+                }
+                _ => format!("To allow just this, add to spec.egress.rules of {owner}:"),
+            };
+            paste(advice, json!([allow]))
+        }
+        ("tools", "default-deny" | "default-ask") => {
+            let name = finding.tool.as_ref().or(record.tool.as_ref());
+            let call = record.tools.iter().find(|call| Some(&call.name) == name);
+            let method = call.map(|call| &call.method).or(record.mcp_method.as_ref());
+            let method = method.filter(|method| !["tools/call", "tools/list"].contains(&method.as_str()));
+            let paths = call.iter().flat_map(|call| &call.paths).filter(|path| path.starts_with('/'));
+            let allow = without_blanks(json!({
+                "name": rule_name(name.or(method).map_or("call", String::as_str)), "action": "Allow",
+                "tools": [name.filter(|_| method.is_none())], "methods": [method],
+                "paths": paths.map(|path| literal_glob(path)).collect::<Vec<_>>(), "expiresAt": expires_at,
+            }));
+            paste(format!("To allow just this, add to spec.tools.rules of {policy}:"), json!([allow]))
+        }
+        ("egress", "url-length" | "url-entropy") => advise(format!("Set {field} of {owner}.")),
+        ("egress" | "tools", _) if !built_in && field.contains("rules[") => {
+            advise(format!("No Allow beats this rule; narrow {field} of {policy}."))
+        }
+        ("rateLimit", _) => advise(format!("Raise {field} of {policy}, or wait for it to refill.")),
+        ("credentials" | "pii" | "promptInjection" | "secrets" | "toolIntegrity" | "wasm", _) => {
+            let exceptions = json!([without_blanks(json!({
+                "rules": [rule], "hosts": [record.host], "fingerprint": finding.fingerprint, "expiresAt": expires_at,
+            }))]);
+            let pin = if finding.check == "toolIntegrity" {
+                " (a changed tool is accepted with `kubectl outrider accept`)"
+            } else {
+                ""
+            };
+            match built_in {
+                true => paste(
+                    format!("To let just this pass{pin}, spell out the default guards in the spec of {owner}:"),
+                    default_guards_with(&finding.check, &exceptions),
+                ),
+                false => paste(
+                    format!("To let just this pass{pin}, add to {field} of {policy}:"),
+                    json!({ "exceptions": exceptions }),
+                ),
+            }
+        }
+        _ if finding.verdict == Verdict::Allow => advise("Nothing needs to change.".into()),
+        _ => advise("No policy field lifts this; the reason above says what to change.".into()),
+    }
+}
+
+/// A `guards` section displaces all of the defaults, so the others must be written out too.
+fn default_guards_with(kind: &str, exceptions: &Value) -> Value {
+    let guards = outrider_policy::default_guard_specs().map(|spec| {
+        let mut guard = json!(spec);
+        if guard.get(kind).is_some() {
+            guard["exceptions"] = exceptions.clone();
+        }
+        guard
+    });
+    json!({ "guards": guards })
+}
+
+#[cfg(test)]
+mod tests {
+    use outrider_policy::{Destination, Host, Meters, Plan, Policy, RequestLine, Scope, Target, compile};
+
+    use super::*;
+
+    fn pasted(record: &Record, finding: Finding, wrap: impl Fn(Value) -> Value) -> Plan {
+        let yaml = remedy(record, &finding, Timestamp::now()).yaml.unwrap();
+        let spec = wrap(serde_saphyr::from_str(&yaml).unwrap());
+        let policy = Policy::parse(Scope::Namespaced, None, "p", &spec, Target::Cluster).unwrap();
+        compile(vec![policy], Vec::new(), None).unwrap().plan(Timestamp::now().into()).unwrap()
+    }
+
+    fn request() -> Record {
+        let (host, method, path) = (Some("a.example.com".into()), Some("GET".into()), Some("/x/[1]*".into()));
+        Record { host, port: Some(443), method, path, ..Record::default() }
+    }
+
+    #[test]
+    fn the_suggested_rule_allows_that_request_and_no_other() {
+        let finding = Finding { check: "egress".into(), rule: "default-deny".into(), ..Finding::default() };
+        let plan = pasted(&request(), finding, |rules| json!({"egress": {"defaultAction": "Deny", "rules": rules}}));
+        let to = Destination { host: Host::parse("a.example.com").unwrap(), port: 443 };
+        let allowed = |(method, target)| {
+            let line = RequestLine { scheme: "https", method, target };
+            plan.egress.request(&to, line, &Meters::default(), Timestamp::now().into()).denial().is_none()
+        };
+        assert_eq!([("GET", "/x/[1]*"), ("PUT", "/x/[1]*"), ("GET", "/x/1y")].map(allowed), [true, false, false]);
+    }
+
+    #[test]
+    fn an_exception_to_a_default_guard_keeps_the_other_defaults() {
+        let text = b"twenty bytes or more of text";
+        let (check, policy, fingerprint) = ("credentials".into(), "default".into(), outrider_policy::fingerprint(text));
+        let plan = pasted(
+            &request(),
+            Finding { check, policy, rule: "jwt".into(), fingerprint, ..Finding::default() },
+            |spec| spec,
+        );
+        let host = Host::parse("a.example.com").unwrap();
+        assert_eq!(plan.guards.len(), 3);
+        assert!(plan.guards[0].excepts("jwt", Some(&host), text));
+        assert!(!plan.guards[0].excepts("jwt", Some(&host), b"some other twenty bytes"));
+    }
+}

@@ -1,0 +1,66 @@
+//! `pins` and `accept`: tool definitions that changed since they were pinned.
+
+use anyhow::{Context, ensure};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use outrider_api::ToolPin;
+
+use crate::cluster::Cluster;
+use crate::output::{Format, printable, table};
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Show this pin's accepted and changed definitions.
+    name: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct AcceptArgs {
+    /// The pin's name, as `pins` shows it.
+    name: String,
+    /// Accept only if the changed definition still has this digest.
+    #[arg(long)]
+    digest: Option<String>,
+}
+
+fn describe(pin: &ToolPin) -> String {
+    let spec = &pin.spec;
+    let mut lines = vec![
+        format!("Tool:     {} on {}", spec.tool, spec.server),
+        format!("Accepted: {}", spec.digest),
+        format!("  {}", spec.definition),
+    ];
+    if let Some(changed) = pin.pending_change() {
+        lines.push(format!("Changed:  {}, seen by {} at {}", changed.digest, changed.pod, changed.seen_at.0));
+        lines.push(format!("  {}", changed.definition));
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::Result<()> {
+    if let Some(name) = args.name {
+        let pin = cluster.api::<ToolPin>(&cluster.namespace).get(&name).await?;
+        return format.show(&pin, || describe(&pin));
+    }
+    let pins = cluster.list::<ToolPin>("").await?;
+    format.show(&pins, || {
+        let rows = pins.iter().map(|pin| {
+            let state = if pin.pending_change().is_some() { "Changed" } else { "Pinned" };
+            let (namespace, spec) = (pin.namespace().unwrap_or_default(), pin.spec.clone());
+            [namespace, pin.name_any(), spec.server, spec.tool, state.into(), spec.digest]
+        });
+        let empty = format!("No tool is pinned in {}.", cluster.place());
+        table(["NAMESPACE", "NAME", "SERVER", "TOOL", "STATE", "DIGEST"], rows, &empty)
+    })
+}
+
+pub async fn accept(cluster: &Cluster, args: AcceptArgs, format: Format) -> anyhow::Result<()> {
+    let api = cluster.api::<ToolPin>(&cluster.namespace);
+    let pin = api.get(&args.name).await?;
+    let patch = pin.accept_patch().with_context(|| format!("{} has no change to accept", args.name))?;
+    let as_reviewed =
+        args.digest.is_none() || args.digest.as_ref() == pin.pending_change().map(|changed| &changed.digest);
+    ensure!(as_reviewed, "the tool has changed again; review it with `kubectl outrider pins {}`", args.name);
+    let pin = api.patch(&args.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    format.show(&pin, || describe(&pin))
+}
