@@ -59,8 +59,8 @@ pub enum FetchError {
     Registry { registry: String, cause: String },
     #[error("not a Wasm artifact: {0}")]
     NotWasm(String),
-    #[error("cannot use the certificates in {path} (OUTRIDER_REGISTRY_CA): {cause}")]
-    BadCa { path: PathBuf, cause: String },
+    #[error("cannot use the registry's CA: {0}")]
+    BadCa(String),
     #[error(transparent)]
     Module(#[from] ModuleError),
 }

@@ -30,25 +30,14 @@ impl Repository {
     pub(crate) fn open(settings: &Settings, reference: &str, credentials: &Credentials) -> Result<Self, FetchError> {
         let reference = reference::parse(reference, &settings.allowed_registries)?;
         let plain = settings.plain_http_registries.iter().map(|host| host.trim().to_ascii_lowercase());
-        let mut config = ClientConfig {
+        let config = ClientConfig {
+            extra_root_certificates: roots(settings)?,
             protocol: ClientProtocol::HttpsExcept(plain.collect()),
             connect_timeout: Some(Duration::from_secs(10)),
             use_monolithic_push: true,
             user_agent: concat!("outrider/", env!("CARGO_PKG_VERSION")),
             ..ClientConfig::default()
         };
-        if let Some(path) = &settings.registry_ca {
-            let bad = |cause: String| FetchError::BadCa { path: path.clone(), cause };
-            let pem = std::fs::read_to_string(path).map_err(|error| bad(error.to_string()))?;
-            config.extra_root_certificates = pem
-                .split_inclusive("-----END CERTIFICATE-----")
-                .filter(|block| block.contains("-----BEGIN CERTIFICATE-----"))
-                .map(|block| Certificate { encoding: CertificateEncoding::Pem, data: block.into() })
-                .collect();
-            if config.extra_root_certificates.is_empty() {
-                return Err(bad("it holds no PEM certificate".to_owned()));
-            }
-        }
         let client = Client::try_from(config).map_err(|error| explain(&reference, error))?;
         let auth = credentials.for_repository(reference.registry(), reference.repository());
         Ok(Self { client, reference, auth, max_bytes: settings.max_module_bytes })
@@ -128,6 +117,21 @@ impl Repository {
         let result = tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(late()));
         result.map_err(|error| explain(&self.reference, error))
     }
+}
+
+fn roots(settings: &Settings) -> Result<Vec<Certificate>, FetchError> {
+    let Some(path) = &settings.registry_ca else { return Ok(Vec::new()) };
+    let bad = |cause: &str| FetchError::BadCa(format!("{}: {cause}", path.display()));
+    let pem = std::fs::read_to_string(path).map_err(|error| bad(&error.to_string()))?;
+    let roots: Vec<_> = pem
+        .split_inclusive("-----END CERTIFICATE-----")
+        .filter(|block| block.contains("-----BEGIN CERTIFICATE-----"))
+        .map(|block| Certificate { encoding: CertificateEncoding::Pem, data: block.into() })
+        .collect();
+    if roots.is_empty() {
+        return Err(bad("it holds no PEM certificate"));
+    }
+    Ok(roots)
 }
 
 /// Never repeats a reply's body: a policy's author picks the host, and reads the status.

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: outrider, type: file, options: {path: /dashboards}}
