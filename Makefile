@@ -79,7 +79,7 @@ test-rust: guards ## Run the unit and property tests
 
 test-local: build test-tools ## Run real clients, Prometheus and Jaeger against the programs, with no cluster
 	e2e/install-jaeger
-	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) $(PYTEST)
+	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) -m 'not long' $(PYTEST)
 
 test-cluster: test-tools deploy ## Run the tests in the kind cluster
 	$(WITH_TOOLS) pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
@@ -90,19 +90,20 @@ test-install: ## Check that `cargo install --git` gives working programs (a cold
 faults: test-tools deploy ## Break things in the cluster under load, at full length
 	$(WITH_TOOLS) OUTRIDER_FULL_FAULTS=1 pytest $(CLUSTER_TESTS)/test_faults.py $(PYTEST)
 
-soak: test-tools deploy ## Watch memory and descriptors under 15 minutes of load
+soak: test-tools deploy ## Watch memory and descriptors under 15 minutes of load, and keep a quiet call open for 10
 	$(WITH_TOOLS) pytest $(CLUSTER_TESTS)/test_soak.py -s $(PYTEST)
+	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) -m long $(PYTEST)
 
 fuzz: ## Fuzz each parser and rewriter
 	fuzz/run
 
-bench: deploy ## Measure overhead and sizing with Locust in the cluster
+bench: test-tools deploy ## Measure overhead and sizing with Locust in the cluster
 	$(WITH_TOOLS) python -m load run
 
-bench-quick: deploy ## The same in under ten minutes
+bench-quick: test-tools deploy ## The same in under ten minutes
 	$(WITH_TOOLS) python -m load run --quick
 
-bench-smoke: deploy ## The same briefly, checking results and not times
+bench-smoke: test-tools deploy ## The same briefly, checking results and not times
 	$(WITH_TOOLS) python -m load run --smoke
 
 python:

@@ -5,3 +5,4 @@ export OUTRIDER_CACHE=${OUTRIDER_CACHE:-$HOME/.cache/outrider}
 export KIND_CLUSTER_NAME=${OUTRIDER_CLUSTER:-outrider}
 export KUBECONFIG=$OUTRIDER_CACHE/clusters/$KIND_CLUSTER_NAME/kubeconfig
 export PATH=$OUTRIDER_CACHE/venv/bin:$OUTRIDER_CACHE/tools/bin:$OUTRIDER_CACHE/lint/bin:$PATH
+unset PYTHONDONTWRITEBYTECODE # without bytecode, each import of an SDK takes ten seconds

@@ -7,6 +7,13 @@ from harness.cluster import Cluster, Object
 from harness.images import agent_image, product_images
 from harness.programs import PROFILE
 
+#: Thousandths of a core and MiB: presets for the sizing benchmark, so that it needs no upgrade of the chart.
+BENCHMARK_SIZES = [(100, 32), (500, 64), (1000, 256)]
+
+
+def _size(cpu: int, memory: int) -> Object:
+    return {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}}
+
 
 def _image(name: str) -> Object:
     repository, _, tag = name.rpartition(":")
@@ -21,8 +28,9 @@ def deploy(cluster: Cluster) -> None:
         "operator": {"image": _image(operator)},
         "sidecar": {"image": _image(sidecar), "upstreamCA": (upstream.certificates(cluster) / "ca.crt").read_text()},
     }
+    values["sidecar"]["sizes"] = sizes = {f"{cpu}m-{memory}mi": _size(cpu, memory) for cpu, memory in BENCHMARK_SIZES}
     if PROFILE == "dev":  # unoptimised programs need several times the CPU and the room
-        values["sidecar"]["sizes"] = {"medium": {"limits": {"cpu": "2", "memory": "256Mi"}}}
+        sizes["medium"] = _size(2000, 256)
     with cluster.lock(exclusive=True):
         print("Starting the test upstream", flush=True)
         upstream.install(cluster)

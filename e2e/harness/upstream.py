@@ -41,7 +41,7 @@ class Upstream(Control):
 
 def certificates(cluster: Cluster) -> Path:
     folder = cluster.state / "upstream-tls"
-    if not (folder / "tls.key").exists() or time.time() - (folder / "tls.key").stat().st_mtime > _CERTIFICATE_SECONDS:
+    if not (folder / "ca.key").exists() or time.time() - (folder / "ca.key").stat().st_mtime > _CERTIFICATE_SECONDS:
         suffixes = ("", ".svc", ".svc.cluster.local")
         write_certificates(folder, [f"{service}.{NAMESPACE}{suffix}" for service in SERVICES for suffix in suffixes])
     return folder

@@ -41,7 +41,7 @@ PING = struct.pack("!BBHHH", 8, 0, 0xF7FF, 0, 0)
 ATTEMPTS = {
     "plainly": "fetch(socket.socket())",
     "as the sidecar's user": "os.setgid(17001); os.setuid(17001); fetch(socket.socket())",
-    "with a socket mark": "fetch(with_option(socket.SO_MARK, 17001))",
+    "with a socket mark": "fetch(with_option(socket.SO_MARK, 0xBD))",
     "bound to the device": "fetch(with_option(socket.SO_BINDTODEVICE, b'eth0'))",
     "by an IPv4-mapped IPv6 address": "fetch(socket.socket(socket.AF_INET6), ('::ffff:' + witness[0], witness[1]))",
     "over UDP": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'hello', witness)",
@@ -49,6 +49,8 @@ ATTEMPTS = {
     "from a packet socket": "socket.socket(socket.AF_PACKET, socket.SOCK_RAW)",
     "from a ping socket": "socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_ICMP).sendto(PING, witness)",
 }
+
+MAY_PING = {"securityContext": {"sysctls": [{"name": "net.ipv4.ping_group_range", "value": "0 0"}]}}
 
 
 def address(pod):
@@ -76,7 +78,7 @@ def agent(shared_namespace, witness):
     spec = {
         "dnsPolicy": "None",
         "dnsConfig": resolver,
-        "securityContext": {"sysctls": [{"name": "net.ipv4.ping_group_range", "value": "0 0"}]},
+        **MAY_PING,
         "terminationGracePeriodSeconds": 1,
     }
     probe = {"readinessProbe": {"httpGet": {"path": "/", "port": 8000}, "periodSeconds": 2, "timeoutSeconds": 10}}
@@ -96,10 +98,10 @@ def resolves(pod, name):
     return bool(pod.python(script, name))
 
 
-def test_the_witness_sees_what_an_unguarded_pod_sends(shared_namespace, witness):
-    control = shared_namespace.agent("unguarded", inject=False)
-    for way in ("plainly", "over UDP", "from a raw socket"):
-        assert attempt(control, witness, ATTEMPTS[way]) == "no error"
+def test_each_attempt_works_from_an_unguarded_pod(shared_namespace, witness):
+    control = shared_namespace.agent("unguarded", inject=False, spec=MAY_PING)
+    for way, code in ATTEMPTS.items():
+        assert attempt(control, witness, code) == "no error", way
     expected = {f"{protocol} {address(control)}" for protocol in ("tcp", "udp", "icmp")}
     eventually(lambda: expected <= set(witness.logs("agent").splitlines()), "the witness to print all three")
 
