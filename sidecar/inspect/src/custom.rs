@@ -12,7 +12,8 @@ pub trait CustomGuard: Send + Sync {
     fn judge<'a>(&'a self, input: GuardInput<'a>) -> BoxFuture<'a, Result<GuardOutput, GuardFailure>>;
 
     /// Judges a new connection. [`GuardOutput::Edits`] counts as a warning here.
-    fn judge_connection<'a>(&'a self, destination: &'a Destination) -> BoxFuture<'a, Result<GuardOutput, GuardFailure>>;
+    fn judge_connection<'a>(&'a self, destination: &'a Destination)
+    -> BoxFuture<'a, Result<GuardOutput, GuardFailure>>;
 }
 
 /// What a [`CustomGuard`] is shown.

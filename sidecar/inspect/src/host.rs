@@ -42,9 +42,14 @@ pub struct ApprovalRequest {
 /// The answer to an [`ApprovalRequest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Approval {
-    Approved { approver: String },
+    Approved {
+        approver: String,
+    },
     /// Refused by a person (`approver` is set), timed out, or nobody could be asked. The agent reads `reason`.
-    Denied { approver: Option<String>, reason: String },
+    Denied {
+        approver: Option<String>,
+        reason: String,
+    },
 }
 
 /// One tool of an MCP server, as it is pinned.

@@ -274,3 +274,10 @@ impl Report {
         self.findings.iter().rev().max_by_key(|finding| (finding.enforced, finding.verdict))
     }
 }
+
+/// The text, if it is a W3C `traceparent` and so can hold nothing else.
+pub(crate) fn traceparent(text: &[u8]) -> Option<String> {
+    let fits =
+        |(at, byte): (usize, &u8)| if matches!(at, 2 | 35 | 52) { *byte == b'-' } else { byte.is_ascii_hexdigit() };
+    (text.len() == 55 && text.iter().enumerate().all(fits)).then(|| String::from_utf8_lossy(text).into_owned())
+}

@@ -1,0 +1,102 @@
+//! The strings and numbers of JSON, and of JSON inside those strings, as tool arguments and results often are.
+
+use super::{Leaf, LeafKind, Visitor};
+use crate::edit::{Edit, Replacement, settle, splice};
+use crate::json::{Document, Kind, Offsets, escape_into, unescape_into};
+
+/// How many times JSON may be wrapped in a string. Deeper still, it is scanned as text.
+const MAX_WRAPPING: u8 = 3;
+const MAX_WRAPPED_DEPTH: usize = 128;
+
+/// `within` is the outermost node and the depth of wrapping, for a document that was found in a string.
+pub fn walk_document(
+    document: &Document<'_>,
+    within: Option<(usize, u8)>,
+    visitor: &mut impl Visitor,
+    out: &mut Vec<Edit>,
+) {
+    let (mut decoded, mut decoded_key, mut edits) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, token) in document.nodes.iter().enumerate() {
+        let kind = match token.kind {
+            Kind::Key => LeafKind::Key,
+            Kind::String => LeafKind::Value,
+            Kind::Number => LeafKind::Number,
+            Kind::Object | Kind::Array | Kind::Literal => continue,
+        };
+        let raw = document.inner(token);
+        if within.is_none() && !visitor.enter(index, raw) {
+            continue;
+        }
+        let text = decode(raw, token.escaped, &mut decoded);
+        let key = document.key_of(token);
+        let key = key.map_or(&[][..], |key| decode(document.inner(key), key.escaped, &mut decoded_key));
+        let (node, wrapping) = within.unwrap_or((index, 0));
+        walk_text(Leaf { text, key, kind, node }, wrapping, visitor, &mut edits);
+        if within.is_none() {
+            visitor.leave();
+        }
+        if edits.is_empty() {
+            continue;
+        }
+        if kind == LeafKind::Number {
+            // A label is no number, so the token becomes a string.
+            let mut quoted = Replacement::from_slice(b"\"");
+            escape_into(&splice(text, &mut edits), &mut quoted);
+            quoted.push(b'"');
+            let first = edits.swap_remove(0);
+            out.push(Edit { start: token.start as usize, end: token.end as usize, text: quoted, ..first });
+            edits.clear();
+        } else {
+            lift(raw, token.start as usize + 1, &mut edits, out);
+        }
+    }
+}
+
+#[inline(always)]
+fn decode<'a>(raw: &'a [u8], escaped: bool, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    if !escaped {
+        return raw;
+    }
+    buffer.clear();
+    unescape_into(raw, buffer);
+    buffer
+}
+
+/// Visits a text, or the strings in it if it is JSON. `edits` must be empty.
+#[inline(always)]
+pub fn walk_text(leaf: Leaf<'_>, wrapping: u8, visitor: &mut impl Visitor, edits: &mut Vec<Edit>) {
+    match leaf.text.trim_ascii() {
+        [b'{', .., b'}'] | [b'[', .., b']'] if wrapping < MAX_WRAPPING => walk_wrapped(leaf, wrapping, visitor, edits),
+        _ => visitor.leaf(leaf, edits),
+    }
+}
+
+#[inline(never)]
+fn walk_wrapped(leaf: Leaf<'_>, wrapping: u8, visitor: &mut impl Visitor, edits: &mut Vec<Edit>) {
+    let Ok(document) = Document::parse(leaf.text, MAX_WRAPPED_DEPTH) else {
+        return visitor.leaf(leaf, edits);
+    };
+    visitor.leaf(Leaf { kind: LeafKind::WholeJson, ..leaf }, edits);
+    walk_document(&document, Some((leaf.node, wrapping + 1)), visitor, edits);
+}
+
+pub fn walk_escaped(raw: &[u8], visitor: &mut impl Visitor, out: &mut Vec<Edit>) {
+    let (mut decoded, mut edits) = (Vec::new(), Vec::new());
+    let text = decode(raw, memchr::memchr(b'\\', raw).is_some(), &mut decoded);
+    visitor.leaf(Leaf { text, key: b"", kind: LeafKind::Value, node: 0 }, &mut edits);
+    lift(raw, 0, &mut edits, out);
+}
+
+/// Moves edits of a decoded string to the source, in which its escaped form `raw` starts at `base`.
+fn lift(raw: &[u8], base: usize, edits: &mut Vec<Edit>, out: &mut Vec<Edit>) {
+    settle(edits);
+    let mut offsets = Offsets::new(raw);
+    for mut edit in edits.drain(..) {
+        (edit.start, edit.end) = (base + offsets.raw_offset(edit.start), base + offsets.raw_offset(edit.end));
+        if edit.text.iter().any(|byte| matches!(byte, 0..0x20 | b'"' | b'\\' | 0xed)) {
+            let plain = std::mem::take(&mut edit.text);
+            escape_into(&plain, &mut edit.text);
+        }
+        out.push(edit);
+    }
+}

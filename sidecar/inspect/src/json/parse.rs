@@ -1,0 +1,204 @@
+//! One pass from bytes to a flat list of nodes.
+//!
+//! It accepts what some real parser does (lone surrogates, invalid UTF-8, raw control characters, `NaN`, duplicate
+//! keys), because whatever the other end may read must be scanned as it will read it.
+
+use smallvec::SmallVec;
+
+use super::{BOM, Value, find_special};
+
+/// Bounds the node list at 16 MiB. A document with more values is scanned as text.
+const MAX_NODES: usize = 1 << 20;
+const NO_KEY: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Object,
+    Array,
+    Key,
+    String,
+    Number,
+    Literal,
+}
+
+/// One token, or one container with all that is in it. Strings include their quotes.
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    /// The string holds a backslash.
+    pub escaped: bool,
+    pub start: u32,
+    pub end: u32,
+    /// For a container, the node after its last descendant. For a scalar, the key that it stands under.
+    link: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JsonError {
+    #[error("it is not well-formed JSON")]
+    Malformed,
+    #[error("it nests too deeply")]
+    TooDeep,
+    #[error("it has more than {MAX_NODES} values")]
+    TooManyValues,
+}
+
+/// A parsed text. Nodes are in document order, and an object's keys and values alternate.
+#[derive(Debug)]
+pub struct Document<'a> {
+    pub source: &'a [u8],
+    pub nodes: Vec<Node>,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(source: &'a [u8], max_depth: usize) -> Result<Self, JsonError> {
+        if u32::try_from(source.len()).is_err() {
+            return Err(JsonError::TooManyValues);
+        }
+        let at = if source.starts_with(BOM) { BOM.len() } else { 0 };
+        let mut parser = Parser { source, at, nodes: Vec::with_capacity((source.len() / 6 + 2).min(1024)) };
+        parser.run(max_depth)?;
+        Ok(Self { source, nodes: parser.nodes })
+    }
+
+    pub fn root(&self) -> Value<'_> {
+        self.value(0)
+    }
+
+    pub fn value(&self, index: usize) -> Value<'_> {
+        Value::new(self, index)
+    }
+
+    /// The node after `index` and its descendants.
+    pub fn after(&self, index: usize) -> usize {
+        let node = &self.nodes[index];
+        if matches!(node.kind, Kind::Object | Kind::Array) { node.link as usize } else { index + 1 }
+    }
+
+    /// The key that a scalar stands under, directly or through arrays.
+    pub fn key_of(&self, scalar: &Node) -> Option<&Node> {
+        self.nodes.get(scalar.link as usize)
+    }
+
+    /// A token's bytes, without quotes and with its escapes still in place.
+    pub fn inner(&self, node: &Node) -> &'a [u8] {
+        let quote = usize::from(matches!(node.kind, Kind::Key | Kind::String));
+        &self.source[node.start as usize + quote..node.end as usize - quote]
+    }
+}
+
+struct Parser<'a> {
+    source: &'a [u8],
+    at: usize,
+    nodes: Vec<Node>,
+}
+
+impl Parser<'_> {
+    fn run(&mut self, max_depth: usize) -> Result<(), JsonError> {
+        // Each open container, with the key that it stands under.
+        let mut open: SmallVec<[(u32, u32); 16]> = SmallVec::new();
+        let mut key = NO_KEY;
+        loop {
+            if self.nodes.len() >= MAX_NODES {
+                return Err(JsonError::TooManyValues);
+            }
+            match self.peek().ok_or(JsonError::Malformed)? {
+                b'"' => self.string(Kind::String, key)?,
+                opener @ (b'{' | b'[') => {
+                    if open.len() >= max_depth {
+                        return Err(JsonError::TooDeep);
+                    }
+                    open.push((self.nodes.len() as u32, key));
+                    let kind = if opener == b'{' { Kind::Object } else { Kind::Array };
+                    self.nodes.push(Node { kind, escaped: false, start: self.at as u32, end: 0, link: 0 });
+                    self.at += 1;
+                    if self.peek() != Some(closer(kind)) {
+                        if kind == Kind::Object {
+                            key = self.key()?;
+                        }
+                        continue;
+                    }
+                }
+                _ => self.bare(key)?,
+            }
+            loop {
+                let next = self.peek();
+                let Some(&(index, outer_key)) = open.last() else {
+                    return if next.is_none() { Ok(()) } else { Err(JsonError::Malformed) };
+                };
+                let kind = self.nodes[index as usize].kind;
+                self.at += 1;
+                if next == Some(b',') {
+                    key = if kind == Kind::Object { self.key()? } else { outer_key };
+                    break;
+                }
+                if next != Some(closer(kind)) {
+                    return Err(JsonError::Malformed);
+                }
+                let after = self.nodes.len() as u32;
+                let node = &mut self.nodes[index as usize];
+                (node.end, node.link) = (self.at as u32, after);
+                open.pop();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.source.get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Some(byte);
+            }
+            self.at += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn key(&mut self) -> Result<u32, JsonError> {
+        if self.peek() != Some(b'"') {
+            return Err(JsonError::Malformed);
+        }
+        self.string(Kind::Key, NO_KEY)?;
+        if self.peek() != Some(b':') {
+            return Err(JsonError::Malformed);
+        }
+        self.at += 1;
+        Ok(self.nodes.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    fn string(&mut self, kind: Kind, link: u32) -> Result<(), JsonError> {
+        let start = self.at;
+        let (mut at, mut escaped) = (start + 1, false);
+        loop {
+            at = find_special(self.source, at).ok_or(JsonError::Malformed)?;
+            if self.source[at] == b'"' {
+                break;
+            }
+            escaped = true;
+            at += 2;
+        }
+        self.at = at + 1;
+        self.nodes.push(Node { kind, escaped, start: start as u32, end: self.at as u32, link });
+        Ok(())
+    }
+
+    fn bare(&mut self, link: u32) -> Result<(), JsonError> {
+        let rest = &self.source[self.at..];
+        let literals: [&[u8]; 6] = [b"null", b"true", b"false", b"NaN", b"Infinity", b"-Infinity"];
+        let (kind, length) = if matches!(rest, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) {
+            let in_number = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
+            (Kind::Number, rest.iter().take_while(in_number).count())
+        } else {
+            (Kind::Literal, literals.iter().find(|word| rest.starts_with(word)).ok_or(JsonError::Malformed)?.len())
+        };
+        self.nodes.push(Node { kind, escaped: false, start: self.at as u32, end: (self.at + length) as u32, link });
+        self.at += length;
+        Ok(())
+    }
+}
+
+fn closer(kind: Kind) -> u8 {
+    if kind == Kind::Object { b'}' } else { b']' }
+}

@@ -1,0 +1,151 @@
+//! A cursor over a parsed document. A missing value is a cursor too, so that look-ups chain.
+
+use std::{borrow::Cow, fmt::Write, ops::Range};
+
+use super::{Document, Kind, Node, unescape_into};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Value<'a> {
+    document: &'a Document<'a>,
+    pub index: usize,
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn new(document: &'a Document<'a>, index: usize) -> Self {
+        Self { document, index }
+    }
+
+    fn node(self) -> Option<&'a Node> {
+        self.document.nodes.get(self.index)
+    }
+
+    pub fn missing(self) -> Self {
+        Self { index: usize::MAX, ..self }
+    }
+
+    pub fn kind(self) -> Option<Kind> {
+        self.node().map(|node| node.kind)
+    }
+
+    pub fn exists(self) -> bool {
+        self.node().is_some()
+    }
+
+    /// It exists and is not `null`.
+    pub fn is_set(self) -> bool {
+        self.exists() && self.raw() != b"null"
+    }
+
+    pub fn is_object(self) -> bool {
+        self.kind() == Some(Kind::Object)
+    }
+
+    pub fn is_array(self) -> bool {
+        self.kind() == Some(Kind::Array)
+    }
+
+    pub fn is_string(self) -> bool {
+        self.kind() == Some(Kind::String)
+    }
+
+    /// This value if it is set, or else the other.
+    pub fn or(self, other: Self) -> Self {
+        if self.is_set() { self } else { other }
+    }
+
+    /// Its bytes in the source, quotes and brackets included.
+    pub fn span(self) -> Range<usize> {
+        self.node().map_or(0..0, |node| node.start as usize..node.end as usize)
+    }
+
+    pub fn raw(self) -> &'a [u8] {
+        &self.document.source[self.span()]
+    }
+
+    /// It and its descendants.
+    pub fn nodes(self) -> Range<usize> {
+        if self.exists() { self.index..self.document.after(self.index) } else { 0..0 }
+    }
+
+    /// A string's or a key's decoded bytes.
+    pub fn bytes(self) -> Option<Cow<'a, [u8]>> {
+        let node = self.node().filter(|node| matches!(node.kind, Kind::String | Kind::Key))?;
+        let inner = self.document.inner(node);
+        if !node.escaped {
+            return Some(Cow::Borrowed(inner));
+        }
+        let mut decoded = Vec::new();
+        unescape_into(inner, &mut decoded);
+        Some(Cow::Owned(decoded))
+    }
+
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        Some(match self.bytes()? {
+            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+            Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
+        })
+    }
+
+    /// Whether it is this string, however it is escaped.
+    #[inline]
+    pub fn is(self, text: &str) -> bool {
+        match self.node() {
+            Some(node) if node.escaped => self.bytes().is_some_and(|bytes| *bytes == *text.as_bytes()),
+            Some(node) => {
+                (node.end - node.start) as usize == text.len() + 2 && self.document.inner(node) == text.as_bytes()
+            }
+            None => false,
+        }
+    }
+
+    pub fn number(self) -> Option<u64> {
+        str::from_utf8(self.raw()).ok()?.parse().ok()
+    }
+
+    fn children(self, kind: Kind) -> impl Iterator<Item = Self> {
+        let Range { start, end } = if self.kind() == Some(kind) { self.nodes() } else { 0..0 };
+        let mut index = start + 1;
+        std::iter::from_fn(move || {
+            let child = (index < end).then_some(Self { index, ..self })?;
+            index = self.document.after(index);
+            Some(child)
+        })
+    }
+
+    /// An array's elements; none for any other value.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        self.children(Kind::Array)
+    }
+
+    /// An object's keys and values; none for any other value.
+    pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
+        let mut children = self.children(Kind::Object);
+        std::iter::from_fn(move || children.next().zip(children.next()))
+    }
+
+    /// The member of that name; the last one, as most parsers have it.
+    pub fn get(self, name: &str) -> Self {
+        self.members().filter(|(key, _)| key.is(name)).last().map_or(self.missing(), |(_, value)| value)
+    }
+
+    /// The way from here to a descendant, such as `.messages[3].content`. A key that is no plain word shows as `*`.
+    pub fn path_to(self, target: usize) -> String {
+        let (mut path, mut here) = (String::new(), self);
+        while here.index != target && path.len() < 200 {
+            if let Some((key, value)) = here.members().find(|(_, value)| target < value.nodes().end) {
+                let is_word = |name: &Cow<str>| {
+                    name.len() <= 32 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-$".contains(&byte))
+                };
+                path.push('.');
+                path.push_str(&key.text().filter(|name| key.index != target && is_word(name)).unwrap_or("*".into()));
+                here = if key.index == target { key } else { value };
+            } else if let Some((at, value)) = here.elements().enumerate().find(|(_, item)| target < item.nodes().end) {
+                let _ = write!(path, "[{at}]");
+                here = value;
+            } else {
+                break;
+            }
+        }
+        path
+    }
+}

@@ -1,0 +1,142 @@
+//! MCP in every revision, recognised from the traffic: JSON-RPC messages, alone or in batches.
+
+mod answer;
+pub mod mirror;
+mod reply;
+mod request;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
+
+pub use answer::Caller;
+pub use reply::{judge_inbound, open_legacy_session};
+pub use request::{Answer, Hints, judge_outbound, read_outbound};
+
+use crate::json::{Value, canonical};
+use crate::scope::Cx;
+
+/// More open requests than this, and the oldest is forgotten. Its reply is then judged by its shape alone.
+const MAX_PENDING: usize = 1024;
+/// From this revision on there is no session, and each result says its type.
+const STATELESS_SINCE: &str = "2026-07-28";
+
+/// The requests that wait for a reply.
+#[derive(Default)]
+pub struct Conversation {
+    pending: VecDeque<(Vec<u8>, Pending)>,
+}
+
+enum Pending {
+    Request {
+        method: String,
+        tool: Option<String>,
+        stateless: bool,
+    },
+    /// A ping went out in place of a refused request; this answer takes the place of its reply.
+    Refused(String),
+}
+
+impl Conversation {
+    fn expect(&mut self, id: Vec<u8>, pending: Pending) {
+        if self.pending.len() == MAX_PENDING {
+            self.pending.pop_front();
+        }
+        self.pending.push_back((id, pending));
+    }
+
+    fn take(&mut self, id: &[u8]) -> Option<Pending> {
+        let at = self.pending.iter().position(|(other, _)| other == id)?;
+        self.pending.remove(at).map(|(_, pending)| pending)
+    }
+}
+
+fn conversation(cx: Cx<'_>) -> Arc<Mutex<Conversation>> {
+    cx.scope.state.lock().conversation.get_or_insert_default().clone()
+}
+
+/// Some clients take the id `"7"` for `7`.
+fn id_key(id: Value<'_>) -> Vec<u8> {
+    let mut key = Vec::new();
+    match id.bytes() {
+        Some(text) => key.extend_from_slice(&text),
+        None => canonical(id, &mut key),
+    }
+    key
+}
+
+/// The requests or replies in JSON that nests too deeply to be judged, so that each can still be answered.
+pub fn caller_of(text: &[u8]) -> Option<Caller> {
+    let document = crate::json::Document::parse(text, usize::MAX).ok()?;
+    let ids = messages(document.root()).map(|message| message.get("id")).filter(|id| id.nodes().len() == 1);
+    let request = |id: Value| answer::Request {
+        id: String::from_utf8_lossy(id.raw()).into(),
+        is_tool_call: false,
+        stateless: false,
+    };
+    Some(Caller { requests: ids.map(request).collect(), batch: document.root().is_array() })
+}
+
+/// The messages of a body: itself, or the elements of a batch.
+fn messages(root: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    root.elements().chain(root.is_object().then_some(root))
+}
+
+/// Whether a key is `name` to a parser that ignores case, as Go's does with Unicode's folding.
+fn is_spelling_of(key: Value<'_>, name: &str) -> bool {
+    let Some(bytes) = key.bytes() else { return false };
+    match bytes.is_ascii() {
+        true => bytes.eq_ignore_ascii_case(name.as_bytes()),
+        false => String::from_utf8_lossy(&bytes).to_lowercase().to_uppercase().eq_ignore_ascii_case(name),
+    }
+}
+
+/// Whether one of these members is there twice, or in another spelling.
+fn is_ambiguous(object: Value<'_>, names: &[&str]) -> bool {
+    let mut seen = 0_u32;
+    object.members().any(|(key, _)| {
+        names.iter().position(|name| is_spelling_of(key, name)).is_some_and(|at| {
+            let again = seen & 1 << at != 0;
+            seen |= 1 << at;
+            again || !key.is(names[at])
+        })
+    })
+}
+
+const METHODS: [&str; 9] = [
+    "tools/call",
+    "tools/list",
+    "resources/read",
+    "resources/list",
+    "resources/subscribe",
+    "prompts/get",
+    "prompts/list",
+    "initialize",
+    "ping",
+];
+
+/// Whether a method is MCP's, and not that of some other use of JSON-RPC.
+fn is_mcp_method(method: &str) -> bool {
+    let families =
+        ["tools", "resources", "prompts", "tasks", "completion", "logging", "server", "subscriptions", "notifications"];
+    match method.split_once('/') {
+        Some((family, _)) => families.iter().any(|known| known.eq_ignore_ascii_case(family.trim_start())),
+        None => matches!(method, "initialize" | "ping"),
+    }
+}
+
+/// Whether a body is JSON-RPC. Lenient servers don't insist on the `jsonrpc` member.
+pub fn is_rpc(root: Value<'_>) -> bool {
+    messages(root).flat_map(Value::members).any(|(key, value)| {
+        key.is("jsonrpc") || is_spelling_of(key, "method") && value.text().is_some_and(|method| is_mcp_method(&method))
+    })
+}
+
+/// Whether text that is no well-formed JSON may be JSON-RPC to a more lenient parser.
+pub fn resembles_rpc(text: &[u8]) -> bool {
+    let mut decoded = Vec::new();
+    crate::json::unescape_into(text, &mut decoded);
+    decoded.make_ascii_lowercase();
+    let has = |word: &str| memchr::memmem::find(&decoded, word.as_bytes()).is_some();
+    has("jsonrpc") || has("method") && ["tools/", "resources/", "prompts/"].into_iter().any(has)
+}

@@ -1,0 +1,59 @@
+//! What outlives an engine swap. Every store in it is bounded.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use outrider_policy::Meters;
+use parking_lot::Mutex;
+
+use crate::DecisionId;
+use crate::mcp::Conversation;
+use crate::recent::Recent;
+use crate::tools::SeenCalls;
+use crate::vault::Vault;
+
+const MAX_LEGACY_SESSIONS: usize = 4096;
+const MAX_TOOL_NAMES: usize = 16_384;
+
+/// The vault, rate limits, calls already judged, open MCP sessions and who owns each tool's name. Keep one for the
+/// life of the process.
+pub struct Memory {
+    next_id: AtomicU64,
+    hasher: RandomState,
+    pub(crate) meters: Meters,
+    pub(crate) vault: Mutex<Vault>,
+    pub(crate) seen_calls: Mutex<SeenCalls>,
+    /// Sessions of MCP's HTTP+SSE transport, by their endpoint: their replies come on another connection.
+    pub(crate) legacy_sessions: Mutex<Recent<u64, Arc<Mutex<Conversation>>>>,
+    /// The server that first listed each tool name.
+    pub(crate) tool_owners: Mutex<Recent<u64, u64>>,
+}
+
+impl Memory {
+    /// `seed` is random for each process; decision ids come from it.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            next_id: AtomicU64::new(seed),
+            hasher: RandomState::new(),
+            meters: Meters::default(),
+            vault: Mutex::default(),
+            seen_calls: Mutex::default(),
+            legacy_sessions: Mutex::new(Recent::new(MAX_LEGACY_SESSIONS)),
+            tool_owners: Mutex::new(Recent::new(MAX_TOOL_NAMES)),
+        }
+    }
+
+    /// A fresh id. SplitMix64's finaliser is one-to-one, so no id repeats within a process.
+    pub fn decision_id(&self) -> DecisionId {
+        let mut id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        id = (id ^ id >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        id = (id ^ id >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        DecisionId(id ^ id >> 31)
+    }
+
+    /// A key for the stores, which the agent can't make collide.
+    pub(crate) fn key(&self, of: impl Hash) -> u64 {
+        self.hasher.hash_one(of)
+    }
+}

@@ -1,0 +1,91 @@
+//! Events that wait, in order, until nothing can change them any more.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use super::frame::{Frame, Framing};
+use crate::edit::{Edit, splice};
+
+/// How long a keep-alive waits behind held events, so that a brief hold leaves the stream byte for byte as it came.
+const KEEP_ALIVE_WAIT: Duration = Duration::from_secs(1);
+/// How often a client hears from us while a long tool call is held.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Pending {
+    pub frame: Frame,
+    /// Of the payload.
+    pub edits: Vec<Edit>,
+    /// How many texts and calls in it are undecided.
+    pub waits: u32,
+    /// Events of our own that go before it.
+    pub before: Vec<Bytes>,
+    pub dropped: bool,
+    pub is_keep_alive: bool,
+}
+
+pub struct Queue {
+    pub framing: Framing,
+    events: VecDeque<Pending>,
+    /// The number of the first event.
+    first: u64,
+    pub bytes: usize,
+    /// Since when the client has heard nothing, as far as that has been noted.
+    quiet_since: Option<SystemTime>,
+}
+
+impl Queue {
+    pub fn new(framing: Framing) -> Self {
+        Self { framing, events: VecDeque::new(), first: 0, bytes: 0, quiet_since: None }
+    }
+
+    /// The number that the next event will have.
+    pub fn next_number(&self) -> u64 {
+        self.first + self.events.len() as u64
+    }
+
+    pub fn push(&mut self, pending: Pending) {
+        self.bytes += pending.frame.raw.len();
+        self.events.push_back(pending);
+    }
+
+    /// An event that has not been released.
+    pub fn get(&mut self, number: u64) -> &mut Pending {
+        &mut self.events[(number - self.first) as usize]
+    }
+
+    pub fn release(&mut self, out: &mut Vec<Bytes>) {
+        while let Some(mut pending) = self.events.pop_front_if(|pending| pending.waits == 0) {
+            self.first += 1;
+            self.bytes -= pending.frame.raw.len();
+            self.quiet_since = None;
+            out.append(&mut pending.before);
+            match &pending.frame.payload {
+                _ if pending.dropped => {}
+                Some(payload) if !pending.edits.is_empty() => {
+                    out.push(self.framing.rewrite(&pending.frame, splice(payload, &mut pending.edits)));
+                }
+                _ => out.push(pending.frame.raw),
+            }
+        }
+    }
+
+    /// Keeps the client's connection alive while events are held: the upstream's keep-alives overtake them, and if it
+    /// sends none we send comments.
+    pub fn keep_alive(&mut self, now: impl FnOnce() -> SystemTime, out: &mut Vec<Bytes>) {
+        let Some(last) = self.events.back().filter(|_| self.framing == Framing::Sse) else { return };
+        let now = now();
+        let quiet = now.duration_since(*self.quiet_since.get_or_insert(now)).unwrap_or_default();
+        if last.is_keep_alive && quiet >= KEEP_ALIVE_WAIT {
+            for pending in self.events.iter_mut().filter(|pending| pending.is_keep_alive && !pending.dropped) {
+                pending.dropped = true;
+                out.push(pending.frame.raw.clone());
+            }
+        } else if quiet >= HEARTBEAT {
+            out.push(Bytes::from_static(b": outrider\n\n"));
+            self.quiet_since = Some(now);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Puts one call before the tool rules, and before a person where they say Ask.
+
+use std::collections::VecDeque;
+
+use outrider_policy::{ToolCall, is_discovery};
+
+use super::{digest_of, seen::Seen};
+use crate::content::Content;
+use crate::guard::Passed;
+use crate::json::{Document, Value, canonical, has_duplicate_keys};
+use crate::scope::{Cx, MAX_RECORDED, Stop, unreadable};
+use crate::shape::{Form, Role, Shape};
+use crate::{ApprovalRequest, Finding, Phase, ToolUse};
+
+const MAX_SHOWN_ARGUMENTS: usize = 16 * 1024;
+const MAX_SHOWN_PATHS: usize = 8;
+const MAX_REMEMBERED: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// False for a call in a model's reply.
+    pub over_mcp: bool,
+    pub method: &'a str,
+    /// None if the call can't be read.
+    pub name: Option<&'a str>,
+    /// JSON text, or anything at all for a tool that takes free text.
+    pub arguments: &'a [u8],
+}
+
+/// The arguments for the rules and in their one spelling. None if two readers could take them differently.
+fn read_arguments(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Option<(serde_json::Value, Vec<u8>)> {
+    let text = call.arguments.trim_ascii();
+    if free_text {
+        return Some((serde_json::json!({"input": String::from_utf8_lossy(text)}), text.into()));
+    }
+    let text = if matches!(text, b"" | b"null") { b"{}" } else { text };
+    let document = Document::parse(text, cx.engine.limits.max_json_depth.min(127)).ok()?;
+    let mut spelled = Vec::with_capacity(text.len());
+    canonical(document.root(), &mut spelled);
+    (!has_duplicate_keys(&document)).then(|| (to_serde(document.root()), spelled))
+}
+
+/// Unlike serde_json's own parser, this takes lone surrogates and `NaN`, as the tool's parser may.
+fn to_serde(value: Value<'_>) -> serde_json::Value {
+    let text = |value: Value| value.text().unwrap_or_default().into_owned();
+    if value.is_object() {
+        value.members().map(|(key, value)| (text(key), to_serde(value))).collect()
+    } else if value.is_array() {
+        value.elements().map(to_serde).collect()
+    } else if value.is_string() {
+        text(value).into()
+    } else {
+        serde_json::from_slice(value.raw()).unwrap_or_else(|_| String::from_utf8_lossy(value.raw()).into())
+    }
+}
+
+/// Judges a call that the guards have passed, and records it.
+pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(), Stop> {
+    let (engine, rules) = (cx.engine, &cx.engine.plan.tools);
+    let shown_name = engine.redact(call.name.unwrap_or_default());
+    let mut used = ToolUse { method: engine.redact(call.method), name: shown_name, ..ToolUse::default() };
+    let outcome = match rules.is_empty() {
+        true => Ok(()),
+        false => decide(cx, call, free_text, &mut used).await,
+    };
+    used.allowed = outcome.is_ok();
+    if let Err(finding) = &outcome {
+        used.rule = Some(finding.rule.clone());
+    }
+    if !used.allowed || !is_discovery(call.method) {
+        cx.report(|report| report.tools.extend((report.tools.len() < MAX_RECORDED).then_some(used)));
+    }
+    outcome
+}
+
+async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse) -> Result<(), Stop> {
+    let (engine, rules, memory) = (cx.engine, &cx.engine.plan.tools, &cx.engine.memory);
+    let tool = Some(used.name.clone()).filter(|name| !name.is_empty());
+    let about =
+        |finding| Finding { tool: tool.clone(), phase: Some(Phase::ToolCall), location: "body".into(), ..finding };
+    let (Some(name), Some((arguments, spelled))) = (call.name, read_arguments(cx, call, free_text)) else {
+        let finding = about(unreadable(
+            "unreadable-call",
+            "the call's name or arguments are malformed, so tool rules can't judge it",
+        ));
+        let stop = cx.stop(Finding { enforced: rules.is_enforced(), ..finding });
+        return if stop.enforced { Err(stop) } else { Ok(()) };
+    };
+    let (now, server) = (engine.host.now(), cx.scope.destination.host.as_str());
+    let key = (call.method == "tools/call").then(|| digest_of(&[&spelled]));
+    let seen = key.as_ref().filter(|_| call.over_mcp).and_then(|key| memory.seen_calls.lock().take(key, name, now));
+    let subject =
+        ToolCall { server: call.over_mcp.then_some(server), method: call.method, name, arguments: &arguments };
+    let decision = rules.decide(&subject, seen.is_none().then_some((&memory.meters, now)));
+    used.paths = rules.paths(&arguments).iter().take(MAX_SHOWN_PATHS).map(|path| engine.redact(path)).collect();
+    cx.apply(&decision, about)?;
+    used.approver = seen.and_then(|seen| seen.approver);
+    if let Some(ruling) = decision.ask() {
+        used.rule = Some(ruling.origin.rule.to_string());
+        if used.approver.is_none() {
+            let bound = [server.as_bytes(), call.method.as_bytes(), name.as_bytes(), &spelled];
+            let request = ApprovalRequest {
+                decision: cx.scope.id,
+                policy: ruling.origin.policy.to_string(),
+                rule: ruling.origin.rule.to_string(),
+                server: server.into(),
+                method: used.method.clone(),
+                tool: used.name.clone(),
+                arguments: engine.mask_secrets(&spelled, MAX_SHOWN_ARGUMENTS),
+                digest: digest_of(&bound),
+            };
+            used.approver = Some(cx.ask(about(cx.finding_of(ruling)), request).await?);
+        }
+    }
+    if used.approver.is_some() {
+        cx.report(|report| report.approver.clone_from(&used.approver));
+    }
+    if let Some(key) = key.filter(|_| !call.over_mcp) {
+        memory
+            .seen_calls
+            .lock()
+            .add(key, Seen { name: name.into(), approver: used.approver.clone(), at: engine.host.now() });
+    }
+    Ok(())
+}
+
+/// The calls of one stream that have been judged. The Responses API repeats each call when it completes.
+#[derive(Default)]
+pub struct Judged(VecDeque<(String, Option<Stop>)>);
+
+impl Judged {
+    /// `id` is the provider's id of the call; one with none is always judged anew.
+    pub async fn once(&mut self, cx: Cx<'_>, id: &[u8], call: Call<'_>, free_text: bool) -> Result<(), Stop> {
+        if id.is_empty() {
+            return judge_call(cx, call, free_text).await;
+        }
+        let key = digest_of(&[id, call.name.unwrap_or_default().as_bytes(), call.arguments]);
+        if let Some((_, outcome)) = self.0.iter().find(|(other, _)| *other == key) {
+            return outcome.clone().map_or(Ok(()), Err);
+        }
+        let outcome = judge_call(cx, call, free_text).await;
+        if self.0.len() == MAX_REMEMBERED {
+            self.0.pop_front();
+        }
+        self.0.push_back((key, outcome.clone().err()));
+        outcome
+    }
+}
+
+/// Judges each call of a model's reply as the agent would get it, with masks and restored values in place.
+pub async fn judge_model_calls(
+    cx: Cx<'_>,
+    content: Content<'_>,
+    shape: &Shape<'_>,
+    passed: &mut Passed,
+    judged: &mut Judged,
+) {
+    for (at, part) in shape.parts.iter().enumerate().filter(|(_, part)| part.role == Role::Call) {
+        if passed.refuses(at) {
+            continue;
+        }
+        let (id, free_text) = match part.form {
+            Form::ResponsesCall { item } => (item.get("call_id").raw(), item.get("type").is("custom_tool_call")),
+            Form::ChatCall { item, .. } => (&[][..], item.get("custom").is_object()),
+            _ => (&[][..], false),
+        };
+        let arguments = part.arguments(content, &passed.edits);
+        let call = Call { over_mcp: false, method: "tools/call", name: part.tool.as_deref(), arguments: &arguments };
+        if let Err(finding) = judged.once(cx, id, call, free_text).await {
+            passed.refused.push((at, *finding));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Lists of tools: hides those that can never run, and checks the rest against their pins and each other's names.
+
+use outrider_policy::{FailureMode, GuardAction, GuardKind, Origin, PlannedGuard};
+use sha2::{Digest, Sha256};
+
+use crate::guard::{Passed, guard_finding};
+use crate::json::{Document, canonical};
+use crate::scope::{Cx, Wire};
+use crate::shape::{Role, Shape};
+use crate::{Finding, Phase, PinState, Protocol, ToolDefinition, Unscanned, Verdict};
+
+const MAX_SHOWN_DESCRIPTION: usize = 1024;
+
+pub async fn judge_definitions(cx: Cx<'_>, document: &Document<'_>, shape: &Shape<'_>, passed: &mut Passed) {
+    let (plan, over_mcp) = (&cx.engine.plan, shape.protocol == Protocol::Mcp);
+    let parts = shape.parts.iter().enumerate().filter(|(_, part)| part.role == Role::Definition);
+    let tools: Vec<_> = parts.filter_map(|(at, part)| Some((at, part.tool.as_deref()?))).collect();
+    for &(at, name) in tools.iter().filter(|_| !plan.tools.is_empty()) {
+        let decision = plan.tools.never_allowed(over_mcp.then_some(&cx.scope.destination.host), name);
+        let hidden = cx.apply(&decision, |finding| Finding { verdict: Verdict::Rewrite, ..about(cx, name, finding) });
+        passed.refused.extend(hidden.err().map(|finding| (at, *finding)));
+    }
+    let watches =
+        |guard: &&PlannedGuard| matches!(guard.kind, GuardKind::ToolIntegrity { .. }) && guard.applies_to(cx.host());
+    let guards: Vec<_> = plan.guards.iter().filter(watches).collect();
+    if !over_mcp || guards.is_empty() {
+        return;
+    }
+    // A poisoned definition is not pinned, or its cure would count as a change.
+    let tools: Vec<_> = tools.into_iter().filter(|(at, _)| !passed.refuses(*at)).collect();
+    let definitions: Vec<_> =
+        tools.iter().map(|&(at, name)| define(cx, document, shape.parts[at].nodes.start, name)).collect();
+    let server = server_name(cx);
+    let states = cx.engine.host.check_pins(&server, &definitions).await;
+    for (index, (&(at, name), definition)) in tools.iter().zip(&definitions).enumerate() {
+        let state = states.get(index).copied().unwrap_or(PinState::Unavailable);
+        let shadows = shadows(cx, &server, name);
+        for guard in &guards {
+            let objection = check_pin(cx, guard, name, definition, state);
+            let shadowing = shadows.then(|| Finding {
+                verdict: Verdict::Warn,
+                ..guard_finding(guard, "shadowed-name", "another server listed a tool of this name first")
+            });
+            for finding in objection.into_iter().chain(shadowing) {
+                if guard.excepts(&finding.rule, cx.host(), name.as_bytes()) {
+                    continue;
+                }
+                let finding = cx.stop(about(cx, name, finding));
+                if finding.enforced && finding.verdict == Verdict::Block {
+                    passed.refused.push((at, *finding));
+                }
+            }
+        }
+    }
+}
+
+fn about(cx: Cx<'_>, name: &str, finding: Finding) -> Finding {
+    Finding { tool: Some(cx.engine.redact(name)), phase: Some(Phase::ToolList), location: "body".into(), ..finding }
+}
+
+/// A stdio server's name is the agent's choice, so it must not pass for a host's.
+fn server_name(cx: Cx<'_>) -> String {
+    let destination = &cx.scope.destination;
+    match (cx.scope.wire, destination.port) {
+        (Wire::Network, 80 | 443) => destination.host.clone(),
+        (Wire::Network, port) => format!("{}:{port}", destination.host),
+        _ => format!("stdio:{}", destination.host),
+    }
+}
+
+fn define(cx: Cx<'_>, document: &Document<'_>, node: usize, name: &str) -> ToolDefinition {
+    let (tool, mut spelled) = (document.value(node), Vec::new());
+    canonical(tool, &mut spelled);
+    ToolDefinition {
+        name: cx.engine.redact(name),
+        digest: format!("sha256:{}", data_encoding::HEXLOWER.encode(&Sha256::digest(&spelled))),
+        description: cx
+            .engine
+            .mask_secrets(&tool.get("description").bytes().unwrap_or_default(), MAX_SHOWN_DESCRIPTION),
+    }
+}
+
+/// A pin in the policy takes the place of the one from first sight.
+fn check_pin(
+    cx: Cx<'_>,
+    guard: &PlannedGuard,
+    name: &str,
+    definition: &ToolDefinition,
+    state: PinState,
+) -> Option<Finding> {
+    let GuardKind::ToolIntegrity { pins, .. } = &guard.kind else { return None };
+    let here = |host: &String| host.trim_end_matches('.').eq_ignore_ascii_case(&cx.scope.destination.host);
+    let own = pins.iter().filter(|pin| pin.tool == name && pin.host.as_ref().is_none_or(here));
+    let state = match own.map(|pin| pin.digest == definition.digest).max() {
+        Some(true) => PinState::Matches,
+        Some(false) => PinState::Changed,
+        None => state,
+    };
+    let verdict = |blocks| if blocks { Verdict::Block } else { Verdict::Warn };
+    match state {
+        PinState::Matches => None,
+        PinState::Changed => {
+            let reason = format!("the tool's definition differs from its pin; it is now {}", definition.digest);
+            Some(Finding {
+                verdict: verdict(guard.action == GuardAction::Block),
+                ..guard_finding(guard, "changed-definition", reason)
+            })
+        }
+        PinState::Unavailable => {
+            // The default guard only warns, and must not take an agent's tools away while the operator is gone.
+            let is_default = *guard.origin.policy == *Origin::DEFAULT_POLICY;
+            let blocks = guard.failure_mode == FailureMode::Closed && !is_default;
+            if !blocks {
+                cx.note_unscanned(Unscanned::GuardFailedOpen);
+            }
+            Some(Finding {
+                verdict: verdict(blocks),
+                ..guard_finding(guard, "pins-unavailable", "the tool's pin can't be read")
+            })
+        }
+    }
+}
+
+fn shadows(cx: Cx<'_>, server: &str, name: &str) -> bool {
+    let memory = &cx.engine.memory;
+    let (name, server) = (memory.key(name.to_lowercase()), memory.key(server));
+    let mut owners = memory.tool_owners.lock();
+    let owner = owners.get(&name).copied();
+    if owner.is_none() {
+        owners.insert(name, server, 1);
+    }
+    owner.is_some_and(|owner| owner != server)
+}
