@@ -1,4 +1,4 @@
-"""Verifies a pod's audit log as an auditor would: from `kubectl logs`, against the operator's checkpoints."""
+"""Verifies a pod's audit log as an auditor would: against the checkpoints that the operator kept."""
 
 import tempfile
 from pathlib import Path
@@ -11,19 +11,16 @@ from harness.waiting import eventually
 def checkpoints(pod: Pod, covering: int) -> str:
     """Waits until the operator holds a checkpoint at or after that record, and returns all that it holds."""
 
-    def stored() -> str | None:
-        objects = pod.cluster.get("auditcheckpoints", namespace=pod.namespace)["items"]
-        found = [c for item in objects if item["spec"]["pod"]["name"] == pod.name for c in item["spec"]["checkpoints"]]
-        return (
-            "".join(f"{c['line'].strip()}\n" for c in found) if any(c["sequence"] >= covering for c in found) else None
-        )
+    def covered() -> bool:
+        kept = [item["spec"] for item in pod.cluster.get("auditcheckpoints", namespace=pod.namespace)["items"]]
+        own = [spec["checkpoints"] for spec in kept if spec["pod"]["name"] == pod.name]
+        return any(checkpoint["sequence"] >= covering for stored in own for checkpoint in stored)
 
-    return eventually(stored, f"a checkpoint of record {covering}", timeout=180)
+    eventually(covered, f"a checkpoint of record {covering}", timeout=180)
+    return pod.cluster.plugin("checkpoints", pod.name, "-n", pod.namespace).stdout
 
 
 def verify(log: str, checkpoints: str) -> Result:
-    with tempfile.TemporaryDirectory() as folder:
-        files = Path(folder, "pod.log"), Path(folder, "given")
-        for file, text in zip(files, (log, checkpoints), strict=True):
-            file.write_text(text)
-        return run(binary("outrider"), "audit", "verify", files[0], "--checkpoints", files[1], check=False)
+    with tempfile.NamedTemporaryFile("w") as given:
+        Path(given.name).write_text(checkpoints)
+        return run(binary("outrider"), "audit", "verify", "-", "--checkpoints", given.name, stdin=log, check=False)

@@ -31,9 +31,8 @@ def agent(shared_namespace, upstream):
 def verify_chain(pod):
     """Verifies the files in the sidecar's state volume, which outlive its container, against the operator's word."""
     checkpoints = audit.checkpoints(pod, pod.audit()[-1]["seq"])
-    files = pod.cluster.on_node(
-        "sh", "-c", f"cd {state_folder(pod)} && ls -tr audit*.jsonl* | grep -v checkpoint | xargs cat"
-    )
+    oldest_first = f"cd {state_folder(pod)} && cat $(ls -r audit.jsonl.[0-9] 2>/dev/null) audit.jsonl"
+    files = pod.cluster.on_node("sh", "-c", oldest_first)
     result = audit.verify(files.stdout, checkpoints)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -114,8 +114,8 @@ def test_audit_mode_records_what_it_would_do_and_changes_nothing(agent, upstream
     path = upstream.reply(Reply(f"{CUSTOMER['email']} {INJECTION}"))
     reply = agent.curl(upstream.url(path, "other"))
     assert (reply.status, reply.text) == (200, f"{CUSTOMER['email']} {INJECTION}")
-    unenforced = {finding["guard"] for finding in agent.audited(path=path)["findings"] if not finding.get("enforced")}
-    assert {"egress", "customer-data", "injection"} <= unenforced
+    unenforced = {finding["check"] for finding in agent.audited(path=path)["findings"] if not finding.get("enforced")}
+    assert {"egress", "pii", "promptInjection"} <= unenforced
 
 
 def test_audit_mode_does_not_displace_the_default_block_on_credentials(agent, upstream, edit):

@@ -159,6 +159,7 @@ def test_a_pin_outlives_its_pod_and_moves_only_when_a_person_accepts_the_change(
     changed = eventually(lambda: pin().get("status", {}).get("changed"), "the change to be reported")
     assert pin()["spec"]["digest"] == pinned != changed["digest"]
 
-    accept = json.dumps({"spec": {"digest": changed["digest"]}})
-    namespace.kubectl("patch", "toolpin", pin()["metadata"]["name"], "--type=merge", "-p", accept)
+    name = pin()["metadata"]["name"]
+    assert name in namespace.plugin("pins").stdout and "notes" in namespace.plugin("pins", name).stdout
+    namespace.plugin("accept", name)
     eventually(lambda: "forecast" in offered(second), "the accepted tool to be offered")

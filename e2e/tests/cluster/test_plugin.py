@@ -1,0 +1,124 @@
+"""`kubectl outrider`, on real pods: status, explain, learn and override. Approvals and pins are in test_tools.py."""
+
+import json
+
+import pytest
+import yaml
+
+from harness import fakes
+from harness.namespace import INJECT
+from harness.programs import binary, run
+from harness.upstream import host
+from harness.waiting import eventually
+
+STRICT = {
+    "egress": {
+        "defaultAction": "Deny",
+        "rules": [{"name": "api", "hosts": [host()], "methods": ["POST"], "action": "Allow"}],
+    },
+    "guards": [{"name": "leaked-keys", "credentials": {}, "action": "Block"}],
+}
+
+
+@pytest.fixture(scope="module")
+def agent(shared_namespace):
+    shared_namespace.policy(STRICT)
+    return shared_namespace.agent()
+
+
+@pytest.fixture
+def team(shared_namespace, agent):
+    yield shared_namespace
+    shared_namespace.policy(STRICT)
+
+
+def explain(namespace, reply):
+    """The first finding of a denial, and the YAML suggested for it."""
+    decision = reply.headers["outrider-decision"]
+    explained = eventually(lambda: json.loads(namespace.plugin("explain", decision, "-o", "json").stdout), "the record")
+    shown = namespace.plugin("explain", decision).stdout
+    finding = explained["record"]["findings"][0]
+    assert finding["field"] in shown and explained["record"]["policyDigest"] in shown
+    return finding, yaml.safe_load(explained["remedies"][0]["yaml"])
+
+
+def test_status_tells_a_guarded_pod_from_one_that_was_labelled_too_late(agent, team):
+    def states():
+        return {pod["name"]: pod for pod in json.loads(team.plugin("status", "-o", "json").stdout)}
+
+    eventually(lambda: states()["agent"]["state"] == "Guarded", "the pod to be reported")
+    assert any("policy" in name for name in states()["agent"]["policies"])
+    team.plugin("status", "--check")
+
+    late = team.agent("late", inject=False)
+    team.kubectl("label", "pod", late.name, f"{INJECT}=true")
+    assert states()["late"]["state"] == "Unguarded"
+    checked = team.plugin("status", "--check", check=False)
+    assert checked.returncode == 1 and "Unguarded" in checked.stdout
+    late.delete()
+
+
+def test_the_exception_that_explain_prints_lets_that_value_pass_and_no_other(agent, team, upstream):
+    token = fakes.github_token()
+    finding, exception = explain(team, agent.curl(upstream.url(), body=token))
+    assert finding["field"] == "spec.guards[0]" and token not in str(exception)
+    team.policy(STRICT | {"guards": [STRICT["guards"][0] | exception]})
+    assert agent.curl(upstream.url(), body=token).status == 200
+    assert agent.curl(upstream.url(), body=fakes.github_token()).status == 403
+
+
+def test_the_rule_that_explain_prints_allows_that_request_and_no_other(agent, team, upstream):
+    _, rules = explain(team, agent.curl(upstream.url("/report")))
+    team.policy(STRICT | {"egress": {"defaultAction": "Deny", "rules": rules}})
+    assert agent.curl(upstream.url("/report")).status == 200
+    assert agent.curl(upstream.url("/admin")).status == 403
+
+
+def test_explain_says_so_when_no_record_has_the_id(team):
+    result = team.plugin("explain", "0123456789abcdef", check=False)
+    assert result.returncode == 1 and "no record" in result.stderr
+
+
+def test_a_learned_policy_allows_what_the_agent_did_and_is_not_applied(namespace, upstream):
+    namespace.policy({"mode": "Audit", "egress": {"defaultAction": "Deny"}, "tools": {"defaultAction": "Deny"}})
+    pod = namespace.agent()
+
+    def runs(tool, path):
+        params = {"name": tool, "arguments": {"path": path}}
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        return not pod.curl(upstream.url("/mcp", "tools"), body=call).json()["result"]["isError"]
+
+    assert pod.curl(upstream.url("/v1/weather")).status == 200
+    assert runs("read_file", "/workspace/notes.txt")
+    pod.audited(path="/mcp")
+    learned = namespace.plugin("learn", "-l", "app=agent").stdout
+    assert len(namespace.get("guardpolicies")["items"]) == 1
+
+    namespace.apply(learned)
+    namespace.wait_for_rollout("learned")
+    assert pod.curl(upstream.url("/v1/weather")).status == 200
+    assert runs("read_file", "/workspace/other.txt")
+    assert pod.curl(upstream.url("/v1/admin")).status == 403
+    assert pod.curl(upstream.url("/v1/weather", "other")).status != 200
+    assert not runs("read_file", "/etc/passwd") and not runs("delete_file", "/workspace/notes.txt")
+
+
+def test_an_override_locks_pods_down_until_it_is_deleted(agent, team, upstream):
+    def status():
+        return agent.curl(upstream.url(), body="Good morning").status
+
+    team.plugin("override", "lockdown", "--for", "10m", "--reason", "A drill", "-l", "app=agent")
+    eventually(lambda: status() != 200, "the lockdown")
+    eventually(lambda: "lockdown-" in team.plugin("status").stdout, "the status to name the override")
+    team.kubectl("delete", "guardoverrides", "--all")
+    eventually(lambda: status() == 200, "the lockdown to end")
+
+
+def test_the_usual_flags_choose_the_cluster_and_completion_knows_the_commands(agent, cluster):
+    flags = ["--kubeconfig", cluster.kubeconfig, "--context", f"kind-{cluster.name}", "--all-namespaces"]
+    assert (
+        agent.namespace in run(binary("kubectl-outrider"), "status", *flags, env={"KUBECONFIG": "/nonexistent"}).stdout
+    )
+    completion = cluster.plugin("completion", "bash").stdout
+    run("bash", "-n", stdin=completion)
+    assert "approvals" in completion
