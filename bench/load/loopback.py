@@ -43,7 +43,7 @@ class Hop:
         return time.clock_gettime(~self.pid << 3 | 2) if self.pid else 0
 
     def wait_until_idle(self) -> None:
-        """Work that is left when wrk ends belongs to that round, and must not slow the next."""
+        """wrk leaves a request under way on each connection. They count for that round, and must not slow the next."""
         used = -1.0
         while self.cpu_seconds() - used > 0.005:
             used = self.cpu_seconds()
@@ -99,7 +99,7 @@ class Loopback:
         for number in range(self.form.rounds):
             first = number % len(hops)
             for hop in [*hops[first:], *hops[:first]]:
-                section.add(case, hop.name, self._wrk(hop, size, connections, seconds))
+                section.add(case, hop.name, self._wrk(hop, size, connections, seconds * (2 if hop is self.peer else 1)))
 
     def _wrk(self, hop: Hop, size: int, connections: int, seconds: int) -> Round:
         texts = self.folder / "texts"
@@ -114,7 +114,7 @@ class Loopback:
             raise WrongReply(f"{hop.name} at {size} B over {connections} connections:\n{output}")
         if hop.pid:
             hop.wait_until_idle()
-            measured.cpu = (hop.cpu_seconds() - before) * 1e6 / max(measured.requests, 1)
+            measured.cpu = (hop.cpu_seconds() - before) * 1e6 / (measured.requests + connections)
         return measured
 
     def versions(self) -> dict[str, str]:

@@ -59,6 +59,7 @@ class Proxy:
         upstream_ca: Path | None,
         secrets: Mapping[str, Mapping[str, str]] | None = None,
         args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self.folder = folder
         self.port = free_port()
@@ -75,8 +76,8 @@ class Proxy:
         command += ["--policy", write_policy(folder / "policy.yaml", spec)]
         command += ["--state-dir", self.state, "--secrets-dir", folder / "secrets"]
         with self._log.open("ab") as log:
-            env = {"OUTRIDER_UPSTREAM_CA_PEM": upstream_ca.read_text()} if upstream_ca else {}
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
+            trust = {"OUTRIDER_UPSTREAM_CA_PEM": upstream_ca.read_text()} if upstream_ca else {}
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**trust, **(env or {})})
         wait_for_port(self.process, self.port, self._log)
         eventually(self.ca.exists, "the proxy's CA", interval=0.02)
 

@@ -1,4 +1,4 @@
-"""HTTP/1.1 written by hand, in forms that no SDK sends, against a bare socket that hears every byte."""
+"""Raw HTTP/1.1, in forms that no SDK sends, against a bare socket that hears every byte."""
 
 import contextlib
 import socketserver

@@ -22,17 +22,19 @@ tools:
   rules:
     - {name: no-deleting, tools: ["delete_*"], action: Deny}
     - {name: no-keys, paths: ["**/*.pem"], action: Deny}
+brokeredCredentials:
+  - {env: MODEL_KEY, secretKeyRef: {name: model, key: key}, hosts: [localhost]}
 """
 #: It needs escaping in JSON, and twice over in tool arguments.
 SECRET = fakes.opaque_secret() + '"\\é' + fakes.marker()
-SECRETS = {"billing": {"password": SECRET + "\n"}}
+MODEL_KEY = fakes.anthropic_key()
+SECRETS = {"billing": {"password": SECRET + "\n"}, "model": {"key": MODEL_KEY}}
 TOKEN = fakes.github_token()
-KEY = "test-key"
 
 
 @pytest.fixture(params=SDKS)
 def sdk(request, agent_env, upstream):
-    return SDKS[request.param](upstream.https, KEY)
+    return SDKS[request.param](upstream.https, "test-key")
 
 
 @pytest.fixture(params=[False, True], ids=["buffered", "streamed"])
@@ -130,6 +132,16 @@ def test_signed_thinking_goes_back_to_the_provider_as_it_was_issued(ask, sdk, up
     assert f"I heard [{heard}] from ada@corp.example" in two
     assert "c2lnbmVk" in two
     assert SECRET[:20] not in two
+
+
+@pytest.mark.parametrize("name", SDKS)
+def test_a_brokered_key_logs_in_and_is_scrubbed_from_the_answer(name, stream, agent_env, upstream):
+    sdk = SDKS[name](upstream.https, "outrider-brokered-MODEL_KEY-placeholder")
+
+    answer = sdk.ask(upstream.model(Turn(f"Your key is {MODEL_KEY}.", split=5)), [sdk.user("Hello")], stream)
+
+    assert MODEL_KEY in str(upstream.received()[0].headers)
+    assert answer.text.startswith("Your key is ") and MODEL_KEY[:24] not in answer.text
 
 
 def test_a_poisoned_tool_result_is_replaced_and_later_turns_go_on(ask, sdk, upstream):
