@@ -48,9 +48,14 @@ impl Console {
         Ok(console)
     }
 
-    /// Whether lines handed over now can be expected to come out.
+    /// Whether lines are coming out about as fast as they go in.
     pub fn keeps_up(&self) -> bool {
         !self.broken.load(Relaxed) && self.state.lock().pending.len() < BACKLOG_LIMIT
+    }
+
+    /// Stays true for a while after `keeps_up` has turned false, for the records of requests already under way.
+    pub fn has_room(&self) -> bool {
+        self.state.lock().pending.len() < 2 * BACKLOG_LIMIT
     }
 
     pub fn print(&self, lines: &[u8]) {

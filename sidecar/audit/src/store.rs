@@ -41,6 +41,10 @@ pub(crate) struct Store {
     pub signer: Signer,
     /// The last record on disk.
     pub head: Head,
+    /// The last record that would survive a power cut. A checkpoint beyond it would make one look like tampering.
+    pub synced: Head,
+    /// Rotated since the last sync.
+    unsynced: Vec<File>,
     first: u64,
     _lock: File,
 }
@@ -61,7 +65,9 @@ impl Store {
         let heads = [written, signed.as_ref().and_then(Checkpoint::head)];
         let head = heads.into_iter().flatten().max_by_key(|head| head.seq).unwrap_or(Head::EMPTY);
         let first = signed.map_or(1, |checkpoint| checkpoint.first);
-        Ok(Self { path: path.to_owned(), file: Some(file), size, rotation, signer, head, first, _lock: lock })
+        let _ = file.sync_data();
+        let (path, file, unsynced) = (path.to_owned(), Some(file), Vec::new());
+        Ok(Self { path, file, size, rotation, signer, head, synced: head, unsynced, first, _lock: lock })
     }
 
     /// Appends whole lines that end at `head`: all of them, or none.
@@ -87,12 +93,18 @@ impl Store {
         Ok(())
     }
 
-    /// Signs the last record on disk, once it would survive a power cut.
-    pub fn sign(&self) -> Checkpoint {
-        if let Some(file) = &self.file {
-            let _ = file.sync_data();
+    /// The work of syncing what has been written, which gives the new value for `synced`. It can take seconds.
+    pub fn syncer(&mut self) -> impl FnOnce() -> Head + use<> {
+        let (mut files, head) = (std::mem::take(&mut self.unsynced), self.head);
+        files.extend(self.file.as_ref().and_then(|file| file.try_clone().ok()));
+        move || {
+            files.iter().for_each(|file| drop(file.sync_data()));
+            head
         }
-        self.signer.sign(self.first, self.head)
+    }
+
+    pub fn sign(&self) -> Checkpoint {
+        self.signer.sign(self.first, self.synced)
     }
 
     pub fn keep(&self, checkpoint: &Checkpoint) -> io::Result<()> {
@@ -120,7 +132,8 @@ impl Store {
         for old in files.drain(..expired) {
             fs::remove_file(old)?;
         }
-        self.file = None;
+        self.unsynced.extend(self.file.take());
+        self.unsynced.drain(..self.unsynced.len().saturating_sub(keep as usize));
         self.size = 0;
         for (index, file) in files.iter().enumerate() {
             fs::rename(file, rotated(&self.path, files.len() - index))?;

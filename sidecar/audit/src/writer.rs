@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::chain::Head;
@@ -29,6 +30,8 @@ pub(crate) struct Writer {
     reported_lost: u64,
     checkpoint_interval: Duration,
     signed: (u64, Instant),
+    /// On a thread of its own, since the queue would fill while a slow disk syncs.
+    syncing: Option<JoinHandle<Head>>,
 }
 
 impl Writer {
@@ -51,8 +54,9 @@ impl Writer {
             reported_lost: 0,
             checkpoint_interval: config.checkpoint_interval,
             signed: (head.seq, Instant::now()),
+            syncing: None,
         };
-        writer.checkpoint();
+        writer.checkpoint(head);
         Ok(writer)
     }
 
@@ -60,16 +64,22 @@ impl Writer {
         let mut batch = Vec::new();
         let mut busy = false;
         loop {
-            let closed = self.take(&mut batch, busy);
+            let closed = self.take(&mut batch, busy || self.syncing.is_some());
             busy = !batch.is_empty();
             self.write(&batch);
             recycle(&mut batch);
-            if self.unsigned() && (closed || self.signed.1.elapsed() >= self.checkpoint_interval) {
-                self.checkpoint();
-            }
             if closed {
                 break;
             }
+            self.advance_checkpoint();
+        }
+        if let Some(syncing) = self.syncing.take() {
+            let _ = syncing.join();
+        }
+        if self.unsigned()
+            && let Some(sync) = self.store.as_mut().map(Store::syncer)
+        {
+            self.checkpoint(sync());
         }
         if let Some(console) = &self.console {
             console.close(Duration::from_secs(1));
@@ -101,11 +111,11 @@ impl Writer {
     }
 
     fn write(&mut self, batch: &[u8]) {
-        let printing = self.console.as_ref().is_none_or(|console| console.keeps_up());
-        let stuck = self.print_required && !printing;
+        let printing = self.console.as_ref().is_none_or(|console| console.has_room());
+        let stuck = self.print_required && self.console.as_ref().is_some_and(|console| !console.keeps_up());
         let start = self.unwritten.len();
         // Records are dropped before they are chained, so the chain stays whole and says itself what it lacks.
-        if stuck || start >= BACKLOG_LIMIT {
+        if (self.print_required && !printing) || start >= BACKLOG_LIMIT {
             self.shared.lost.fetch_add(memchr::memchr_iter(b'\n', batch).count() as u64, Relaxed);
         } else {
             self.report_loss();
@@ -124,7 +134,7 @@ impl Writer {
         }
         if stored.is_ok() {
             recycle(&mut self.unwritten);
-            if !stuck && self.shared.lost.load(Relaxed) > self.reported_lost {
+            if !stuck && printing && self.shared.lost.load(Relaxed) > self.reported_lost {
                 self.write(&[]);
             }
         }
@@ -167,10 +177,21 @@ impl Writer {
         self.store.as_ref().is_some_and(|store| store.head.seq != self.signed.0)
     }
 
-    fn checkpoint(&mut self) {
-        let Some(store) = &self.store else { return };
+    fn advance_checkpoint(&mut self) {
+        if let Some(Ok(synced)) = self.syncing.take_if(|syncing| syncing.is_finished()).map(JoinHandle::join) {
+            self.checkpoint(synced);
+        }
+        let due = self.syncing.is_none() && self.unsigned() && self.signed.1.elapsed() >= self.checkpoint_interval;
+        if let Some(store) = self.store.as_mut().filter(|_| due) {
+            self.signed.1 = Instant::now();
+            self.syncing = std::thread::Builder::new().name("audit-sync".into()).spawn(store.syncer()).ok();
+        }
+    }
+
+    fn checkpoint(&mut self, synced: Head) {
+        let Some(store) = &mut self.store else { return };
+        store.synced = synced;
         let checkpoint = store.sign();
-        self.signed.1 = Instant::now();
         match store.keep(&checkpoint) {
             Ok(()) => self.signed.0 = checkpoint.seq,
             Err(error) => tracing::warn!(%error, "cannot write an audit checkpoint"),

@@ -18,7 +18,7 @@ pub enum Role {
     Sidecar,
 }
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[group(id = "runtime")]
 pub struct Args {
     /// A policy file; repeat for more. Changes take effect while running. With none, the default policy applies
@@ -52,7 +52,7 @@ pub struct Args {
     pub pod: PodArgs,
 }
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct AuditArgs {
     /// The size at which the audit file is rotated
     #[arg(long, value_name = "SIZE", env = "OUTRIDER_AUDIT_MAX_BYTES", help_heading = "Audit")]
@@ -62,12 +62,15 @@ pub struct AuditArgs {
     #[arg(long, value_name = "N", env = "OUTRIDER_AUDIT_KEEP", help_heading = "Audit")]
     #[arg(default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     pub audit_keep: u32,
+    /// Write records to the file only, and print none
+    #[arg(long, env = "OUTRIDER_AUDIT_QUIET", help_heading = "Audit")]
+    pub audit_quiet: bool,
     /// POST each record that has a finding to this URL
     #[arg(long, value_name = "URL", env = "OUTRIDER_AUDIT_WEBHOOK", help_heading = "Audit", hide_env_values = true)]
     pub audit_webhook: Option<WebhookUrl>,
     /// The webhook's Authorization header
     #[arg(long, value_name = "VALUE", env = "OUTRIDER_AUDIT_WEBHOOK_AUTHORIZATION", help_heading = "Audit")]
-    #[arg(hide_env_values = true, requires = "audit_webhook")]
+    #[arg(hide_env_values = true, requires = "audit_webhook", value_parser = sensitive)]
     pub audit_webhook_authorization: Option<http::HeaderValue>,
     /// Send each record that has a finding to udp://HOST:PORT or tcp://HOST:PORT
     #[arg(long, value_name = "ADDRESS", env = "OUTRIDER_AUDIT_SYSLOG", help_heading = "Audit")]
@@ -75,7 +78,7 @@ pub struct AuditArgs {
 }
 
 /// What the webhook sets in a pod. People don't type these, so help leaves them out.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct PodArgs {
     #[arg(long, hide = true, env = env::OPERATOR_URL)]
     pub operator_url: Option<String>,
@@ -122,4 +125,10 @@ pub fn default_state_dir() -> PathBuf {
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let size = usize::try_from(outrider_policy::parse_size(text)?).unwrap_or(usize::MAX);
     if size == 0 { Err("give a size above zero, such as 64Ki or 16Mi".into()) } else { Ok(size) }
+}
+
+fn sensitive(text: &str) -> Result<http::HeaderValue, http::header::InvalidHeaderValue> {
+    let mut value = http::HeaderValue::try_from(text.trim())?;
+    value.set_sensitive(true);
+    Ok(value)
 }

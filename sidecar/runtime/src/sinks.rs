@@ -24,9 +24,15 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Facility 13 (log audit), severity 4 (warning).
 const SYSLOG_PRIORITY: u8 = 13 * 8 + 4;
 
-/// Has no `Debug` or `Display`, since such a URL is often a secret.
+/// Is never printed, since such a URL is often a secret.
 #[derive(Clone)]
 pub struct WebhookUrl(Uri);
+
+impl std::fmt::Debug for WebhookUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("WebhookUrl").finish_non_exhaustive()
+    }
+}
 
 impl FromStr for WebhookUrl {
     type Err = &'static str;

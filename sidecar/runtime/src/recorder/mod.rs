@@ -81,10 +81,11 @@ impl Recorder {
             None
         });
         let sinks = Arc::new(Sinks::start(&args.audit, name, tasks)?);
+        let stream = if role == Role::Stdio { Stream::Stderr } else { Stream::Stdout };
         let config = |file| audit::Config {
             file: Some(file),
             rotation: Rotation { max_bytes: args.audit.audit_max_bytes as u64, keep: args.audit.audit_keep },
-            print: Some(if role == Role::Stdio { Stream::Stderr } else { Stream::Stdout }),
+            print: Some(stream).filter(|_| !args.audit.audit_quiet),
             // A pod's files go with the pod, so there the printed copy is the one that lasts.
             print_required: role == Role::Sidecar,
             observer: Some(Box::new(Tap { sinks: sinks.clone(), outbox: outbox.clone() })),
