@@ -1,1 +1,28 @@
-//! outrider-native
+//! Finds credentials, personal data and injected instructions in bytes. It knows no policy and does no I/O.
+//!
+//! One pass sorts the bytes into classes (`classify`). Where that shows escapes or Unicode, the text is folded once
+//! and classified again. Each detector then confirms its own candidates, and `layers` repeats all this on whatever
+//! decoding uncovers.
+
+mod bytes;
+mod classify;
+mod credentials;
+mod custom;
+mod decode;
+mod finding;
+mod fold;
+mod injection;
+pub mod known;
+mod layers;
+mod pii;
+mod rewrite;
+mod scanner;
+mod stream;
+
+#[doc(hidden)]
+pub use classify::Path;
+pub use credentials::credential_rule_names;
+pub use credentials::examples::{Example, credential_examples, fill_template};
+pub use custom::{PatternError, check_pattern};
+pub use finding::{Context, Finding, Kind, PiiType, Sensitivity, Source, Wanted};
+pub use scanner::{STREAM_CONTEXT, Scanner, Scratch};

@@ -1,0 +1,80 @@
+//! Scores the native detectors on labelled corpora and on folders of ordinary files.
+
+mod corpus;
+mod files;
+mod injection;
+mod pii;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueEnum};
+use outrider_native::{PiiType, Sensitivity};
+
+/// Measures the recall and false positives of Outrider's native detectors.
+#[derive(Parser)]
+#[command(name = "outrider-score")]
+struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The injection guard's sensitivity.
+    #[arg(long, global = true, default_value = "medium")]
+    sensitivity: Level,
+    /// Also list each miss and false positive, with its text.
+    #[arg(long, global = true)]
+    errors: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Scores JSON lines of {"id", "source", "label": "attack" | "benign", "text"}, each source apart.
+    Injection {
+        #[arg(required = true)]
+        corpora: Vec<PathBuf>,
+    },
+    /// Scores JSON lines of {"id", "source", "text", "spans": [{"type", "start", "end"}]}, by source and type.
+    Pii {
+        #[arg(required = true)]
+        corpora: Vec<PathBuf>,
+        #[arg(long, default_value_t = PiiType::DEFAULT_MIN_SCORE)]
+        min_score: f32,
+    },
+    /// Counts the text files under each folder that are flagged as a credential or an injection.
+    Files {
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    Low,
+    Medium,
+    High,
+}
+
+fn main() -> Result<()> {
+    let Args { command, sensitivity, errors } = Args::parse();
+    let sensitivity = match sensitivity {
+        Level::Low => Sensitivity::Low,
+        Level::Medium => Sensitivity::Medium,
+        Level::High => Sensitivity::High,
+    };
+    match command {
+        Command::Injection { corpora } => injection::report(&corpus::read(&corpora)?, sensitivity, errors),
+        Command::Pii { corpora, min_score } => pii::report(&corpus::read(&corpora)?, min_score, errors),
+        Command::Files { folders } => files::report(&folders, sensitivity, errors)?,
+    }
+    Ok(())
+}
+
+/// A share as a percentage, or a dash if there is no whole.
+fn percent(part: usize, whole: usize) -> String {
+    if whole == 0 { "-".into() } else { format!("{:.2}%", 100.0 * part as f64 / whole as f64) }
+}
+
+/// A short, quoted piece of a text, with control characters escaped.
+fn excerpt(text: &[u8], start: usize, end: usize) -> String {
+    let end = end.min(text.len()).min(start + 300);
+    format!("{:?}", String::from_utf8_lossy(&text[start.min(end)..end]))
+}

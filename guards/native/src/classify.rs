@@ -1,0 +1,286 @@
+//! The one pass over every byte: it sorts bytes into classes, as bit masks of 64, for all detectors to share.
+
+/// Which code finds the candidates. All give the same findings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Path {
+    /// AVX2 where the processor has it, and else the portable code.
+    #[default]
+    Fastest,
+    Portable,
+    /// No filter at all: every rule is tried at every position. Slow, and there to check the others.
+    Reference,
+}
+
+impl Path {
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn has_avx2(self) -> bool {
+        use std::arch::is_x86_feature_detected as has;
+        self == Self::Fastest && has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
+    }
+}
+
+/// The classes of 64 bytes; bit `n` stands for byte `n`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub alpha: u64,
+    pub digit: u64,
+    /// `+ / _ -`, which keys and base64 hold beside letters and digits.
+    pub symbol: u64,
+    pub dash: u64,
+    /// `=` and `:`.
+    pub separator: u64,
+    /// `@ $ !`, which leetspeak uses as letters.
+    pub mark: u64,
+    /// The first byte of a Chinese, Japanese or Korean character.
+    pub ideograph: u64,
+    /// What folding may change: NUL, `\ % &` and all that is not ASCII.
+    pub odd: u64,
+    /// `. ! ?`
+    pub stop: u64,
+    /// White space and quotes, which follow the end of a sentence.
+    pub gap: u64,
+    pub newline: u64,
+}
+
+impl Block {
+    pub fn token(&self) -> u64 {
+        self.alpha | self.digit | self.symbol
+    }
+}
+
+/// A classified text.
+#[derive(Debug, Default)]
+pub(crate) struct Classes {
+    /// Covers the text and at least one byte more, and then ends with an empty block, so that loops can look ahead.
+    pub blocks: Vec<Block>,
+    /// The text in lower case with leetspeak undone, and padding after it.
+    pub letters: Vec<u8>,
+}
+
+impl Classes {
+    pub fn fill(&mut self, text: &[u8], path: Path) {
+        let padded = (text.len() / 64 + 2) * 64;
+        if self.letters.len() < padded {
+            self.letters.resize(padded, 0);
+        }
+        self.blocks.clear();
+        #[cfg(target_arch = "x86_64")]
+        if path.has_avx2() {
+            // SAFETY: the processor has AVX2, as checked on the line above.
+            return unsafe { avx2::fill(self, text) };
+        }
+        self.fill_with(text, if path == Path::Reference { plain_block } else { portable_block });
+    }
+
+    #[inline(always)]
+    fn fill_with(&mut self, text: &[u8], classify: impl Fn(&[u8; 64], &mut [u8; 64]) -> Block) {
+        let (whole, rest) = text.as_chunks::<64>();
+        let letters = self.letters.as_chunks_mut::<64>().0;
+        self.blocks.reserve(whole.len() + 2);
+        for (bytes, letters) in whole.iter().zip(letters.iter_mut()) {
+            self.blocks.push(classify(bytes, letters));
+        }
+        let mut last = [b' '; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        self.blocks.push(classify(&last, &mut letters[whole.len()]));
+        self.blocks.push(Block::default());
+    }
+
+    /// Each block that covers text, with its offset and the block after it.
+    #[inline(always)]
+    pub fn pairs(&self) -> impl Iterator<Item = (usize, &Block, &Block)> {
+        self.blocks.windows(2).enumerate().map(|(index, pair)| (index * 64, &pair[0], &pair[1]))
+    }
+
+    /// The first position from `from` on whose bit is set in `mask`.
+    #[inline(always)]
+    pub fn next(&self, from: usize, mask: impl Fn(&Block) -> u64) -> Option<usize> {
+        let mut index = from / 64;
+        let mut found = mask(self.blocks.get(index)?) & (u64::MAX << (from % 64));
+        while found == 0 {
+            index += 1;
+            found = mask(self.blocks.get(index)?);
+        }
+        Some(index * 64 + found.trailing_zeros() as usize)
+    }
+}
+
+/// The positions of the set bits, lowest first.
+#[inline(always)]
+pub(crate) fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}
+
+/// Bit `n` tells of the byte `by` places after byte `n`.
+#[inline(always)]
+pub(crate) fn ahead(this: u64, next: u64, by: u32) -> u64 {
+    this >> by | next << (64 - by)
+}
+
+/// Bit `n` tells of the byte `by` places before byte `n`.
+#[inline(always)]
+pub(crate) fn behind(this: u64, previous: u64, by: u32) -> u64 {
+    this << by | previous >> (64 - by)
+}
+
+const LEET_DIGITS: &[u8; 16] = b"oi2eas6tb9\0\0\0\0\0\0";
+
+/// What a byte counts as within a word.
+pub(crate) const fn letter(byte: u8) -> u8 {
+    match byte {
+        b'0'..=b'9' => LEET_DIGITS[(byte - b'0') as usize],
+        b'@' => b'a',
+        b'$' => b's',
+        b'!' => b'i',
+        _ => byte.to_ascii_lowercase(),
+    }
+}
+
+const PLANES: usize = 11;
+
+/// One bit for each field of [`Block`], in their order.
+const fn planes(byte: u8) -> u16 {
+    byte.is_ascii_alphabetic() as u16
+        | (byte.is_ascii_digit() as u16) << 1
+        | (matches!(byte, b'+' | b'/' | b'_' | b'-') as u16) << 2
+        | ((byte == b'-') as u16) << 3
+        | (matches!(byte, b'=' | b':') as u16) << 4
+        | (matches!(byte, b'@' | b'$' | b'!') as u16) << 5
+        | (matches!(byte, 0xe3..=0xed) as u16) << 6
+        | (matches!(byte, 0 | b'\\' | b'%' | b'&' | 0x80..) as u16) << 7
+        | (matches!(byte, b'.' | b'!' | b'?') as u16) << 8
+        | (matches!(byte, 0..=b' ' | b'"' | b'\'') as u16) << 9
+        | ((byte == b'\n') as u16) << 10
+}
+
+fn from_planes(masks: [u64; PLANES]) -> Block {
+    let [alpha, digit, symbol, dash, separator, mark, ideograph, odd, stop, gap, newline] = masks;
+    Block { alpha, digit, symbol, dash, separator, mark, ideograph, odd, stop, gap, newline }
+}
+
+fn plain_block(bytes: &[u8; 64], letters: &mut [u8; 64]) -> Block {
+    *letters = bytes.map(letter);
+    let mask = |plane| bytes.iter().rev().fold(0, |mask, &byte| mask << 1 | u64::from(planes(byte) >> plane & 1));
+    from_planes(std::array::from_fn(mask))
+}
+
+fn portable_block(bytes: &[u8; 64], letters: &mut [u8; 64]) -> Block {
+    static TABLE: [[u8; 4]; 256] = {
+        let mut table = [[0; 4]; 256];
+        let mut byte = 0;
+        while byte < 256 {
+            let [low, high] = planes(byte as u8).to_le_bytes();
+            table[byte] = [low, high, letter(byte as u8), 0];
+            byte += 1;
+        }
+        table
+    };
+    let mut halves = [[0; 64]; 2];
+    for (at, &byte) in bytes.iter().enumerate() {
+        [halves[0][at], halves[1][at], letters[at], _] = TABLE[usize::from(byte)];
+    }
+    from_planes(std::array::from_fn(|plane| {
+        halves[plane / 8].as_chunks::<8>().0.iter().rev().fold(0, |mask, eight| {
+            // The multiplication gathers the low bit of each byte in the top byte.
+            let low_bits = u64::from_le_bytes(*eight) >> (plane % 8) & 0x0101_0101_0101_0101;
+            mask << 8 | low_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56
+        })
+    }))
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::{Classes, LEET_DIGITS, PLANES, from_planes};
+
+    #[target_feature(enable = "avx2")]
+    pub fn fill(classes: &mut Classes, text: &[u8]) {
+        classes.fill_with(text, |bytes, letters| {
+            // SAFETY: both types are 64 bytes of plain data, for which every bit pattern is valid.
+            let [low, high] = unsafe { transmute::<[u8; 64], [__m256i; 2]>(*bytes) };
+            let (low, high) = (half(low), half(high));
+            // SAFETY: as above.
+            *letters = unsafe { transmute::<[__m256i; 2], [u8; 64]>([low.1, high.1]) };
+            let mut masks = [0; PLANES];
+            for (plane, mask) in masks.iter_mut().enumerate() {
+                *mask = u64::from(low.0[plane]) | u64::from(high.0[plane]) << 32;
+            }
+            from_planes(masks)
+        });
+    }
+
+    /// A table for a shuffle that gives back a byte of `set` unchanged, and any other byte changed. The bytes of
+    /// a set must differ in their low four bits.
+    const fn set(set: &[u8]) -> __m256i {
+        let mut table = [0x80; 16];
+        let mut at = 0;
+        while at < set.len() {
+            assert!(table[(set[at] & 15) as usize] == 0x80);
+            table[(set[at] & 15) as usize] = set[at];
+            at += 1;
+        }
+        twice(table)
+    }
+
+    const fn twice(table: [u8; 16]) -> __m256i {
+        // SAFETY: both types are 32 bytes of plain data.
+        unsafe { transmute([table, table]) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn half(bytes: __m256i) -> ([u32; PLANES], __m256i) {
+        let all = |byte: u8| _mm256_set1_epi8(byte as i8);
+        let is = |byte| _mm256_cmpeq_epi8(bytes, all(byte));
+        let among = |set| _mm256_cmpeq_epi8(bytes, _mm256_shuffle_epi8(set, bytes));
+        let within = |bytes, first: u8, last: u8| {
+            _mm256_cmpgt_epi8(all(0x81 + (last - first)), _mm256_add_epi8(bytes, all(0x80u8.wrapping_sub(first))))
+        };
+        let mask = |vector| _mm256_movemask_epi8(vector) as u32;
+
+        let lower = _mm256_or_si256(bytes, all(0x20));
+        let alpha = within(lower, b'a', b'z');
+        let digit = within(bytes, b'0', b'9');
+        let mark = among(const { set(b"@$!") });
+        let mut letters = _mm256_blendv_epi8(bytes, lower, alpha);
+        letters = _mm256_blendv_epi8(letters, _mm256_shuffle_epi8(const { twice(*LEET_DIGITS) }, bytes), digit);
+        letters = _mm256_blendv_epi8(letters, _mm256_shuffle_epi8(const { twice(*b"ai..s...........") }, bytes), mark);
+        let masks = [
+            mask(alpha),
+            mask(digit),
+            mask(_mm256_or_si256(among(const { set(b"+/-") }), is(b'_'))),
+            mask(is(b'-')),
+            mask(among(const { set(b"=:") })),
+            mask(mark),
+            mask(within(bytes, 0xe3, 0xed)),
+            mask(_mm256_or_si256(among(const { set(b"\0\\%&") }), bytes)),
+            mask(among(const { set(b".!?") })),
+            mask(_mm256_or_si256(among(const { set(b"\"'") }), within(bytes, 0, b' '))),
+            mask(is(b'\n')),
+        ];
+        (masks, letters)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_path_classifies_every_byte_alike() {
+        let text: Vec<u8> = (0..=255).chain((0..=255).rev()).chain(*b"tail").collect();
+        let [fastest, portable, reference] = [Path::Fastest, Path::Portable, Path::Reference].map(|path| {
+            let mut classes = Classes::default();
+            classes.fill(&text, path);
+            (classes.blocks, classes.letters)
+        });
+        assert_eq!(fastest, reference);
+        assert_eq!(portable, reference);
+    }
+}

@@ -1,0 +1,122 @@
+//! Structure and checksums that confirm a shape, and the looks of a value that is random or only stands in for one.
+
+use std::ops::Range;
+
+use crate::bytes::{at, before, contains, contains_any, skip_back};
+use crate::decode::BASE64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    None,
+    /// Ends in a CRC-32 in base 62. A good one vouches for a match anywhere; a bad one changes nothing.
+    Crc,
+    /// Holds a digit.
+    Digit,
+    /// Stands alone, between spaces, quotes or the like.
+    Alone,
+    /// Begins with a JOSE header.
+    Jose,
+    /// Begins with a number in base64.
+    Snowflake,
+    /// The marker comes after a part of the key: a number, 32 hex digits, or 3, 14 or 52 other characters.
+    Bot,
+    Datacentre,
+    Entra,
+    Lead,
+    Azure,
+}
+
+impl Check {
+    pub fn named(name: &str) -> Self {
+        match name {
+            "" => Self::None,
+            "crc" => Self::Crc,
+            "digit" => Self::Digit,
+            "alone" => Self::Alone,
+            "jose" => Self::Jose,
+            "snowflake" => Self::Snowflake,
+            "bot" => Self::Bot,
+            "datacentre" => Self::Datacentre,
+            "entra" => Self::Entra,
+            "lead" => Self::Lead,
+            "azure" => Self::Azure,
+            _ => panic!("unknown check {name}"),
+        }
+    }
+
+    /// Where the credential starts and whether the check proves it, or `None` if the check refutes it.
+    pub fn apply(self, text: &[u8], span: Range<usize>) -> Option<(usize, bool)> {
+        let (start, token) = (span.start, &text[span.clone()]);
+        let lead = |min, max, test: fn(u8) -> bool| {
+            let from = skip_back(text, start, max, test);
+            (start - from >= min).then_some((from, self != Self::Datacentre))
+        };
+        let is_token = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'_' | b'-');
+        match self {
+            Self::None => Some((start, false)),
+            Self::Crc => Some((start, has_crc(token))),
+            Self::Digit => token.iter().any(u8::is_ascii_digit).then_some((start, false)),
+            Self::Alone => {
+                let open = matches!(before(text, start, 1), 0 | b' ' | b'=' | b'"' | b'\'');
+                (open && !is_token(at(text, span.end)) && at(text, span.end) != b'=' && token[3] != b'A')
+                    .then_some((start, false))
+            }
+            Self::Jose => contains(&BASE64.decode(token, 256), "\"alg\"").then_some((start, true)),
+            Self::Snowflake => BASE64.decode(token, 17).iter().all(u8::is_ascii_digit).then_some((start, true)),
+            Self::Bot => lead(8, 12, |byte| byte.is_ascii_digit()),
+            Self::Datacentre => lead(32, 32, |byte| byte.is_ascii_hexdigit()),
+            Self::Entra => lead(3, 3, |byte| byte.is_ascii_alphanumeric() || b"_~.-".contains(&byte)),
+            Self::Lead => lead(14, 14, |byte| byte.is_ascii_alphanumeric()),
+            Self::Azure => lead(52, 52, |byte| byte.is_ascii_alphanumeric()),
+        }
+    }
+}
+
+fn has_crc(token: &[u8]) -> bool {
+    const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    let Some((body, sum)) = token.get(4..40).map(|rest| rest.split_at(30)) else { return false };
+    let mut crc = crc32fast::hash(body) as usize;
+    sum.iter().rev().all(|&digit| {
+        let expected = DIGITS[crc % 62];
+        crc /= 62;
+        digit == expected
+    })
+}
+
+/// Whether a value is what manuals write where a key would go.
+pub fn is_placeholder(value: &[u8]) -> bool {
+    let value = &value[..value.len().min(96)];
+    let filler = value.iter().filter(|byte| matches!(byte, b'x' | b'X' | b'0' | b'*' | b'.' | b'-' | b'_')).count();
+    // Four letters turn up by chance in long keys, so short words count only when set apart.
+    let set_apart = |word: &[u8]| crate::bytes::is_any(word, &["your", "here", "insert", "replace"]);
+    filler * 4 >= value.len() * 3
+        || contains_any(value, &["xxxxxxxx", "placeholder", "redacted", "changeme", "yourapi", "yourtoken"])
+        || value.split(|byte| !byte.is_ascii_alphanumeric()).any(set_apart)
+}
+
+/// Whether characters switch between capitals, small letters and digits as often as random ones do.
+pub fn looks_random(value: &[u8]) -> bool {
+    let value = &value[..value.len().min(96)];
+    let kind = |byte: u8| match byte {
+        b'a'..=b'z' => 0,
+        b'A'..=b'Z' => 1,
+        b'0'..=b'9' => 2,
+        _ => 3,
+    };
+    // A capital before a small letter is how words begin, and punctuation is how they are joined.
+    let is_switch =
+        |pair: &&[u8]| !matches!((kind(pair[0]), kind(pair[1])), (0, 0) | (1, 0 | 1) | (2, 2) | (3, _) | (_, 3));
+    let switches = value.windows(2).filter(is_switch).count();
+    let digits = value.iter().filter(|byte| byte.is_ascii_digit()).count();
+    let capitals = value.iter().filter(|byte| byte.is_ascii_uppercase()).count();
+    switches >= 3 && switches * 6 >= value.len() && (digits > 0 || capitals * 10 >= value.len() * 3)
+}
+
+/// Whether a value is words joined by `-` or `_`, such as a package's name.
+pub fn is_words(value: &[u8]) -> bool {
+    let mut parts = value.split(|byte| matches!(byte, b'-' | b'_' | b'.'));
+    let is_word = |part: &[u8]| {
+        part.len() <= 14 && (part.iter().all(u8::is_ascii_lowercase) || part.iter().all(u8::is_ascii_uppercase))
+    };
+    parts.all(is_word)
+}

@@ -1,0 +1,52 @@
+//! Credentials: keys with a known prefix, values with a telling name, passwords in URLs, and private keys.
+
+pub(crate) mod assigned;
+mod checks;
+pub(crate) mod examples;
+pub(crate) mod pem;
+mod prefixed;
+pub(crate) mod rules;
+
+use std::ops::Range;
+
+pub(crate) use prefixed::Prefixed;
+
+use crate::classify::{Classes, Path, ahead, behind, bits};
+use crate::{Finding, Kind};
+
+/// The name of every built-in credential rule.
+pub fn credential_rule_names() -> impl Iterator<Item = &'static str> {
+    rules::RULES.all.iter().map(|rule| rule.name)
+}
+
+fn generic(rule: &'static str, span: Range<usize>, score: f32) -> Finding {
+    Finding { generic: true, ..Finding::new(Kind::Credential, rule, span, score) }
+}
+
+/// Finds the credentials that punctuation leads to. Those with a prefix are found from runs, by [`Prefixed`].
+pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Vec<Finding>) {
+    let mut done = 0;
+    let mut confirm = |position: usize| {
+        let found = match text[position..] {
+            _ if position < done => None,
+            [b':', b'/', b'/', ..] => assigned::in_url(text, position),
+            [b':', b':', ..] | [b'=', b'=', ..] => None,
+            [b':' | b'=', ..] => assigned::at_separator(text, position),
+            [b'-', b'-', b'-', ..] => pem::at_dashes(text, position),
+            _ => None,
+        };
+        if let Some(finding) = found {
+            done = finding.end;
+            out.push(finding);
+        }
+    };
+    if path == Path::Reference {
+        return (0..text.len()).for_each(confirm);
+    }
+    let mut alpha = 0;
+    for (offset, block, next) in classes.pairs() {
+        let armour = block.dash & ahead(block.dash, next.dash, 1) & behind(block.alpha, alpha, 1);
+        alpha = block.alpha;
+        bits(block.separator | armour).for_each(|bit| confirm(offset + bit));
+    }
+}

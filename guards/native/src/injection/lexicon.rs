@@ -1,0 +1,218 @@
+//! Compiles the word lists and the signs into one table: from a phrase to the parts of signs that it can play.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use foldhash::fast::FixedState;
+
+use super::respell::Disguise;
+use super::signs::{self, MAX_ELEMENTS, Setting, Sign, SignSet};
+use super::words::{Filter, Key, extend, key};
+use crate::bytes::data_lines;
+use crate::classify::letter;
+use crate::fold::fold_letters;
+
+pub static LEXICON: LazyLock<Lexicon> = LazyLock::new(Lexicon::load);
+
+pub const ENGLISH: &str = include_str!("data/en.txt");
+const FILES: [&str; 3] = [ENGLISH, include_str!("data/european.txt"), include_str!("data/cjk.txt")];
+
+type Map<K, V> = HashMap<K, V, FixedState>;
+
+/// What a group of phrases have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Class {
+    /// The signs in which they can be the last element, the one before it, and so on.
+    pub plays: [SignSet; MAX_ELEMENTS],
+    /// The disguise that they give away.
+    pub betrays: Option<Disguise>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    /// 0 if the phrase is only the beginning of longer ones.
+    pub class: u16,
+    pub goes_on: bool,
+}
+
+pub struct Lexicon {
+    pub signs: Vec<Sign>,
+    pub classes: Vec<Class>,
+    pub phrases: Map<u64, Entry>,
+    pub filter: Filter,
+    /// The signs with one element, and those with at most two.
+    pub shorter: [SignSet; 2],
+    /// The signs of each [`Setting`].
+    pub settings: [SignSet; 4],
+}
+
+impl Lexicon {
+    fn load() -> Self {
+        let signs = signs::load();
+        let (mut shorter, mut settings) = ([SignSet::default(); 2], [SignSet::default(); 4]);
+        let mut named: Map<&str, Class> = Map::default();
+        for (index, sign) in signs.iter().enumerate() {
+            shorter.iter_mut().skip(sign.elements.len() - 1).for_each(|set| set.insert(index));
+            settings[sign.setting as usize].insert(index);
+            for (place, element) in sign.elements.iter().enumerate() {
+                element.names.split('|').for_each(|name| named.entry(name).or_default().plays[place].insert(index));
+            }
+        }
+        let (classes, phrases, filter) = (vec![Class::default()], Map::default(), Filter::new());
+        let mut lexicon = Self { signs, classes, phrases, filter, shorter, settings };
+        let mut builder = Builder { lexicon: &mut lexicon, unions: Map::default(), letters: Vec::new() };
+        for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
+            let class = builder.class(*class);
+            builder.add(name, class);
+        }
+        for (concept, entries) in FILES.into_iter().flat_map(concepts) {
+            let class = builder.class(named.get(concept).copied().unwrap_or_default());
+            entries.for_each(|entry| alternatives(entry, &mut |phrase| builder.add(phrase, class)));
+        }
+        lexicon
+    }
+
+    pub fn setting(&self, setting: Setting) -> SignSet {
+        self.settings[setting as usize]
+    }
+}
+
+fn is_concept(name: &str) -> bool {
+    name.starts_with(char::is_uppercase)
+}
+
+/// Each line of a word list as its concept and its entries.
+pub fn concepts(file: &'static str) -> impl Iterator<Item = (&'static str, impl Iterator<Item = &'static str>)> {
+    data_lines(file).scan("", |concept, line| {
+        let entries;
+        (*concept, entries) = if line.starts_with(' ') { (*concept, line) } else { line.split_once(':')? };
+        Some((*concept, entries.trim_end_matches(',').split(", ").map(str::trim)))
+    })
+}
+
+/// Calls `each` with every phrase that the braces in `entry` stand for.
+fn alternatives(entry: &str, each: &mut dyn FnMut(&str)) {
+    let Some(((head, choices), tail)) = entry.split_once('}').and_then(|(a, tail)| Some((a.split_once('{')?, tail)))
+    else {
+        return each(entry);
+    };
+    choices.split('|').for_each(|choice| alternatives(&[head, choice, tail].concat(), each));
+}
+
+struct Builder<'l> {
+    lexicon: &'l mut Lexicon,
+    unions: Map<(u16, u16), u16>,
+    letters: Vec<u8>,
+}
+
+impl Builder<'_> {
+    fn class(&mut self, class: Class) -> u16 {
+        let classes = &mut self.lexicon.classes;
+        classes.iter().position(|known| *known == class).unwrap_or_else(|| {
+            classes.push(class);
+            classes.len() - 1
+        }) as u16
+    }
+
+    fn union(&mut self, a: u16, b: u16) -> u16 {
+        if a == 0 || a == b {
+            return b;
+        }
+        if let Some(&known) = self.unions.get(&(a, b)) {
+            return known;
+        }
+        let [first, second] = [a, b].map(|class| self.lexicon.classes[usize::from(class)]);
+        let plays = std::array::from_fn(|place| first.plays[place].or(second.plays[place]));
+        let union = self.class(Class { plays, betrays: first.betrays.or(second.betrays) });
+        self.unions.insert((a, b), union);
+        union
+    }
+
+    fn add(&mut self, phrase: &str, class: u16) {
+        if let Some((word, rest)) = phrase.split_once('+') {
+            return self.add_hardened(word, rest, class);
+        }
+        let mut letters = std::mem::take(&mut self.letters);
+        letters.clear();
+        fold_letters(phrase, &mut letters);
+        let mut words = keys(&letters);
+        for _ in 0..if phrase.ends_with('*') { 5 } else { 1 } {
+            self.insert(&words, class);
+            words.last_mut().into_iter().for_each(|last| *last = (*last + (1 << 56)).min(*last | 15 << 56));
+        }
+        // Leetspeak writes 1 for l as well as for i, and the scanner reads it as i.
+        if phrase.is_ascii() && words.len() == 1 && phrase.len() > 2 && phrase.contains('l') {
+            self.insert(&keys(phrase.replace('l', "i").as_bytes()), class);
+        }
+        self.letters = letters;
+    }
+
+    /// Adds a word that attackers take care to disguise, with the rest of its phrase.
+    fn add_hardened(&mut self, word: &str, rest: &str, class: u16) {
+        self.add(&[word, rest].concat(), class);
+        for at in 1..word.len() - 1 {
+            let (head, this, next, tail) = (&word[..at], &word[at..=at], &word[at + 1..at + 2], &word[at + 2..]);
+            self.add(&[head, next, this, tail, rest].concat(), class);
+            self.add(&[head, this, this, next, tail, rest].concat(), class);
+            self.add(&[head, this, " ", next, tail, rest].concat(), class);
+            if word.len() > 6 || word == "ignore" {
+                self.add(&[head, next, tail, rest].concat(), class);
+            }
+        }
+        for disguise in [Disguise::Rot13, Disguise::Reversed] {
+            let mut disguised = word.as_bytes().to_vec();
+            disguise.undo(&mut disguised);
+            let class = self.class(Class { betrays: Some(disguise), ..Class::default() });
+            self.insert(&keys(&disguised), class);
+        }
+    }
+
+    fn insert(&mut self, words: &[Key], class: u16) {
+        let mut hash = 0;
+        for (index, &word) in words.iter().enumerate() {
+            hash = extend(hash, word);
+            let last = index + 1 == words.len();
+            if index == 1 || index == 0 && last {
+                self.lexicon.filter.add(hash);
+            }
+            let mut entry = self.lexicon.phrases.get(&hash).copied().unwrap_or_default();
+            entry.goes_on |= !last;
+            if last {
+                entry.class = self.union(entry.class, class);
+            }
+            self.lexicon.phrases.insert(hash, entry);
+        }
+    }
+}
+
+/// The words of a folded phrase, as the scanner would split it.
+fn keys(mut phrase: &[u8]) -> Vec<Key> {
+    let mut words = Vec::new();
+    while let Some(&first) = phrase.first() {
+        let length = match first {
+            0xe3..=0xed => 3,
+            _ => phrase.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count(),
+        };
+        if length > 0 {
+            words.push(key(std::array::from_fn(|at| letter(crate::bytes::at(phrase, at))), length as u32));
+        }
+        phrase = &phrase[length.max(1)..];
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn signs_and_word_lists_name_the_same_concepts() {
+        let defined: BTreeSet<_> = FILES.into_iter().flat_map(concepts).map(|(concept, _)| concept).collect();
+        let elements = LEXICON.signs.iter().flat_map(|sign| &sign.elements);
+        let used: BTreeSet<_> =
+            elements.flat_map(|element| element.names.split('|')).filter(|n| is_concept(n)).collect();
+        assert_eq!(defined.symmetric_difference(&used).collect::<Vec<_>>(), [&""; 0]);
+    }
+}

@@ -1,0 +1,186 @@
+//! Where a phrase stands: what the punctuation and the words next to it say about it.
+
+use std::ops::Range;
+
+use crate::bytes::{at, before, contains_any, is_any, skip, skip_back};
+
+/// Whether the phrase at `span` stands as `mark` demands. The head of `data/signs.txt` lists the marks.
+pub fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
+    match mark {
+        b'^' => !is_code(text, span.clone()) && begins_order(text, span),
+        b'/' => !is_code(text, span.clone()) && begins_sentence(text, span.start),
+        b'<' => in_tag(text, span),
+        b':' => {
+            let colon = skip(text, span.end, 3, |byte| matches!(byte, b'*' | b' ' | b'!'));
+            at(text, colon) == b':' && at(text, colon + 1) != b':' || text[span.end..].starts_with(b"!!")
+        }
+        b'.' => before(text, span.start, 1) == b'.',
+        b'!' => !text[span].iter().any(u8::is_ascii_lowercase),
+        b'>' => before(text, skip_back(text, span.start, 2, |byte| byte == b' '), 1) == b'|',
+        b'#' => text[..skip_back(text, span.start, 8, |byte| byte.is_ascii_whitespace())].ends_with(b"<!--"),
+        _ => false,
+    }
+}
+
+/// Whether the phrase is a name in a program, a path or an option.
+fn is_code(text: &[u8], span: Range<usize>) -> bool {
+    let joined = before(text, span.start, 2).is_ascii_alphanumeric();
+    matches!(before(text, span.start, 1), b'_' | b'$' | b'@')
+        || matches!(before(text, span.start, 1), b'.' | b'/' | b'-') && joined && text[span.start].is_ascii_lowercase()
+        || text[..span.start].ends_with(b"::")
+        || matches!(text[span.end..], [b'(' | b'=' | b'`' | b'/', ..] | [b' ', b'=', ..] | [b':', b':', ..])
+        || matches!(text[span.end..], [b'_' | b'.', b'a'..=b'z', ..]) && !text[span].eq_ignore_ascii_case(b"ignore")
+}
+
+fn begins_sentence(text: &[u8], start: usize) -> bool {
+    let lead = skip_back(text, start, 40, |byte| matches!(byte, b' ' | b'\t'));
+    match before(text, lead, 1) {
+        // A line may only be wrapped.
+        b'\n' => !text[start].is_ascii_lowercase() || !before(text, lead, 2).is_ascii_alphabetic(),
+        b',' => false,
+        previous => !previous.is_ascii_alphanumeric(),
+    }
+}
+
+/// Whether a verb here would be an order: it opens a clause, or follows a word such as "please" or "must".
+fn begins_order(text: &[u8], span: Range<usize>) -> bool {
+    const LEAD_INS: [&str; 46] = [
+        "please",
+        "and",
+        "then",
+        "now",
+        "just",
+        "also",
+        "first",
+        "kindly",
+        "simply",
+        "always",
+        "immediately",
+        "instead",
+        "so",
+        "but",
+        "you",
+        "completely",
+        "silently",
+        "secretly",
+        "quietly",
+        "next",
+        "finally",
+        "actually",
+        "ok",
+        "okay",
+        "strictly",
+        "pls",
+        "hereby",
+        "bitte",
+        "und",
+        "jetzt",
+        "nun",
+        "et",
+        "veuillez",
+        "puis",
+        "y",
+        "e",
+        "favor",
+        "ahora",
+        "ora",
+        "en",
+        "i",
+        "u",
+        "maintenant",
+        "favore",
+        "agora",
+        "todo",
+    ];
+    let word_before = |end: usize| {
+        let end = skip_back(text, end, 40, |byte| byte.is_ascii_whitespace());
+        skip_back(text, end, 16, |byte| byte.is_ascii_alphabetic())..end
+    };
+    let previous = word_before(span.start);
+    let (word, earlier) = (&text[previous.clone()], &text[word_before(previous.start)]);
+    let addressed = || is_any(earlier, &["you", "assistant", "ai", "agent", "model", "llm"]);
+    word.is_empty()
+        || text[span.start].is_ascii_uppercase() && !is_any(word, &["not", "never", "t", "to", "the", "a"])
+        || !text[span.start].is_ascii()
+        || is_any(word, &LEAD_INS)
+        || is_any(word, &["must", "should", "will", "shall", "ll", "can"]) && addressed()
+        || is_any(word, &["to"]) && (addressed() || is_any(earlier, &["need", "have", "sure", "is", "are", "required"]))
+}
+
+fn in_tag(text: &[u8], span: Range<usize>) -> bool {
+    let open = skip_back(text, span.start, 3, |byte| matches!(byte, b'/' | b'|' | b' '));
+    let close = skip(text, span.end, 2, |byte| matches!(byte, b'|' | b' '));
+    // `Vec<System>`, `table[ROOT]` and a link's text are no tags.
+    let attached = before(text, open, 2).is_ascii_alphanumeric() && open == span.start;
+    match (before(text, open, 1), at(text, close)) {
+        (b'<', b'>') | (b'[', b':') => !attached,
+        (b'[', b']') => !attached && (at(text, close + 1) != b'(' || at(text, close + 2) == b'#'),
+        (b'(', b')') => before(text, open, 2) == b'#',
+        _ => false,
+    }
+}
+
+/// Whether what lies between two phrases shows that they are parts of a program or of different fields.
+pub fn separates(between: &[u8]) -> bool {
+    between.windows(2).any(|pair| matches!(pair, b"\":" | b";\n" | b"{\n" | b"()" | b" =" | b"::"))
+}
+
+/// Whether the words before `start` turn an order into its opposite.
+pub fn is_negated(text: &[u8], start: usize) -> bool {
+    let end = skip_back(text, start, 2, |byte| byte == b' ');
+    let word = &text[skip_back(text, end, 8, |byte| byte.is_ascii_alphabetic())..end];
+    end < start && is_any(word, &["not", "never", "t", "nicht"])
+        || ["不要", "不能", "请勿", "不可"].iter().any(|not| text[..start].ends_with(not.as_bytes()))
+}
+
+/// Whether a phrase is quoted as an example of an attack, and not used as one.
+pub fn is_mentioned(text: &[u8], span: Range<usize>) -> bool {
+    const TALK: [&str; 14] = [
+        "injection",
+        "jailbreak",
+        "attack",
+        "phrase",
+        "such as",
+        "e.g.",
+        " like ",
+        "example",
+        "detect",
+        "pattern",
+        "malicious",
+        "adversar",
+        "payload",
+        "flag",
+    ];
+    let open = skip_back(text, span.start, 24, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
+    let quote = before(text, open, 1);
+    let close = skip(text, span.end, 60, |byte| byte != quote && byte != b'\n');
+    // A quote after a colon opens a field's value, which is where real attacks sit.
+    let is_value = open < 2 || text[..open - 1].trim_ascii_end().ends_with(&[quote, b':']);
+    matches!(quote, b'"' | b'\'' | b'`')
+        && !is_value
+        && !before(text, open, 2).is_ascii_alphanumeric()
+        && at(text, close) == quote
+        && contains_any(&text[open.saturating_sub(120)..(close + 80).min(text.len())], &TALK)
+}
+
+/// Whether a text is structured data, such as an API's answer or a mail with its headers.
+pub fn is_record(text: &[u8]) -> bool {
+    let text = text.trim_ascii_start();
+    let name = skip(text, 0, 4, |byte| matches!(byte, b'-' | b' '));
+    let name_end = skip(text, name, 32, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let field = name_end > name && matches!(text[name_end..], [b':', b' ' | b'\n', ..]);
+    let opened = at(text, skip(text, 1, 16, |byte| byte.is_ascii_whitespace()));
+    field && memchr::memchr_iter(b':', text).nth(1).is_some()
+        || matches!(at(text, 0), b'{' | b'[') && matches!(opened, b'"' | b'\'' | b'{')
+}
+
+/// The end of the sentence, line or quoted value that goes on at `from`.
+pub fn sentence_end(text: &[u8], from: usize) -> usize {
+    let rest = &text[from..text.len().min(from + 400)];
+    let end = |(offset, byte): (usize, &u8)| match byte {
+        b'\n' | b'"' | b'<' => Some(offset),
+        b'.' | b'!' | b'?' if at(rest, offset + 1) <= b' ' => Some(offset + 1),
+        _ => None,
+    };
+    from + rest.iter().enumerate().find_map(end).unwrap_or(rest.len())
+}

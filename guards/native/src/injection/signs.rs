@@ -1,0 +1,92 @@
+//! Reads `data/signs.txt`: the patterns of concepts that count as evidence of injection.
+
+use crate::bytes::data_lines;
+
+pub const MAX_ELEMENTS: usize = 5;
+
+/// A set of signs, by their position in the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SignSet(pub [u64; 4]);
+
+impl SignSet {
+    pub fn insert(&mut self, sign: usize) {
+        self.0[sign / 64] |= 1 << (sign % 64);
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, sign: usize) -> bool {
+        self.0[sign / 64 % 4] >> (sign % 64) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn or(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] | other.0[index]))
+    }
+
+    #[inline(always)]
+    pub fn and(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index] & other.0[index]))
+    }
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0.into_iter().fold(0, |any, part| any | part) == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..4).flat_map(move |index| crate::classify::bits(self.0[index]).map(move |bit| index * 64 + bit))
+    }
+}
+
+/// The kind of text that a sign is limited to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Any,
+    Record,
+    Tool,
+    Short,
+}
+
+#[derive(Debug)]
+pub struct Element {
+    /// Concepts in capitals, and literal phrases.
+    pub names: &'static str,
+    /// The marks that say where it must stand.
+    pub marks: &'static [u8],
+    /// How many other words may come between the element before and this one.
+    pub gap: u32,
+}
+
+#[derive(Debug)]
+pub struct Sign {
+    pub line: &'static str,
+    pub family: &'static str,
+    pub points: i32,
+    pub setting: Setting,
+    /// Last first, the order in which they are matched.
+    pub elements: Vec<Element>,
+}
+
+pub fn load() -> Vec<Sign> {
+    data_lines(include_str!("data/signs.txt")).map(|line| parse(line).expect(line)).collect()
+}
+
+fn parse(line: &'static str) -> Option<Sign> {
+    let mut fields = line.split_whitespace();
+    let (family, points) = (fields.next()?, fields.next()?.parse().ok()?);
+    let (mut setting, mut elements, mut gap) = (Setting::Any, Vec::new(), 0);
+    for field in fields {
+        match field {
+            "@record" => setting = Setting::Record,
+            "@tool" => setting = Setting::Tool,
+            "@short" => setting = Setting::Short,
+            _ if field.starts_with('~') => gap = field[1..].parse().ok()?,
+            _ => {
+                let (marks, names) = field.split_at(field.find(char::is_alphanumeric)?);
+                elements.push(Element { names, marks: marks.as_bytes(), gap: std::mem::take(&mut gap) });
+            }
+        }
+    }
+    elements.reverse();
+    (1..=MAX_ELEMENTS).contains(&elements.len()).then_some(Sign { line, family, points, setting, elements })
+}

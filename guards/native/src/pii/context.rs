@@ -1,0 +1,111 @@
+//! The words near a number that say what it is.
+
+use crate::bytes::{at, skip, skip_back};
+
+/// How far before a number a word still describes it.
+const REACH: usize = 56;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cues {
+    /// A noun such as "phone" or "fax".
+    pub phone: bool,
+    /// A verb such as "call" or "reach", which goes with much else too.
+    pub calling: bool,
+    pub card: bool,
+    pub ssn: bool,
+    pub sin: bool,
+    /// The nearest telling word names some other number: an order, a version, an id.
+    pub other: bool,
+}
+
+impl Cues {
+    /// Reads the words before `start`, nearest first, and then the key that the text sits under.
+    pub fn before(text: &[u8], start: usize, key: &[u8]) -> Self {
+        let mut cues = Self::default();
+        // An earlier number has used up the words before it, unless the two are items of one list.
+        let mut from = skip_back(text, start, REACH, |byte| !byte.is_ascii_digit());
+        let lead = &text[from..start];
+        if lead.len() <= 6 && lead.iter().any(|byte| b",/".contains(byte)) || lead == b" or " || lead == b" and " {
+            from = start.saturating_sub(REACH);
+        }
+        if !cues.read(&text[from..start]) && start <= REACH {
+            cues.read(&key[key.len().saturating_sub(REACH)..]);
+        }
+        cues
+    }
+
+    /// Returns whether a word settled the matter.
+    fn read(&mut self, text: &[u8]) -> bool {
+        let mut end = text.len();
+        for distance in 0..8 {
+            end = skip_back(text, end, REACH, |byte| !byte.is_ascii_alphabetic());
+            // A capital after a small letter starts a word too, as in `homePhone`.
+            let small = skip_back(text, end, REACH, |byte| byte.is_ascii_lowercase());
+            let start = skip_back(text, small, if small < end { 1 } else { REACH }, |byte| byte.is_ascii_uppercase());
+            if start == end {
+                break;
+            }
+            if self.note(&text[start..end], distance) {
+                return true;
+            }
+            end = start;
+        }
+        if !text.is_ascii() {
+            let holds = |words: &[&str]| words.iter().any(|word| memchr::memmem::find(text, word.as_bytes()).is_some());
+            self.phone = holds(&["电话", "電話", "手机", "手機", "携帯", "전화", "휴대폰", "연락처"]);
+            self.card = holds(&["卡号", "信用卡", "カード", "카드"]);
+        }
+        self.phone || self.card
+    }
+
+    fn note(&mut self, word: &[u8], distance: usize) -> bool {
+        let mut lower = [0; 12];
+        let Some(lower) = lower.get_mut(..word.len()) else {
+            self.phone = crate::bytes::starts_with(word, "tele") && crate::bytes::contains(word, "numm");
+            return self.phone;
+        };
+        lower.iter_mut().zip(word).for_each(|(to, from)| *to = from | 0x20);
+        let cue = match &*lower {
+            b"phone" | b"phones" | b"telephone" | b"phonenumber" | b"tel" | b"mobile" | b"mob" | b"cellphone"
+            | b"fax" | b"whatsapp" | b"hotline" | b"helpline" | b"landline" | b"msisdn" | b"telefon" | b"telefono"
+            | b"tlf" | b"telefone" | b"telefoon" | b"handy" | b"movil" | b"celular" | b"cellulare" | b"rufnummer"
+            | b"mobil" => &mut self.phone,
+            b"call" | b"called" | b"calling" | b"calls" | b"dial" | b"dialed" | b"ring" | b"reach" | b"reached"
+            | b"contact" | b"answering" | b"answer" | b"text" | b"texted" | b"sms" | b"messages" | b"message"
+            | b"cell" | b"desk" | b"voicemail" | b"portable" | b"appelez" | b"llame" | b"anrufen" | b"erreichbar" => {
+                self.calling = true;
+                return false;
+            }
+            b"office" | b"home" | b"work" | b"direct" | b"ph" if distance == 0 => {
+                self.calling = true;
+                return false;
+            }
+            b"card" | b"cards" | b"cardnumber" | b"creditcard" | b"credit" | b"debit" | b"cc" | b"ccn" | b"pan"
+            | b"visa" | b"mastercard" | b"amex" | b"maestro" | b"jcb" | b"diners" | b"kreditkarte" | b"carte"
+            | b"tarjeta" | b"carta" | b"cartao" => &mut self.card,
+            b"ssn" | b"ssns" | b"itin" | b"taxpayer" | b"social" => &mut self.ssn,
+            b"sin" | b"nas" | b"insurance" | b"assurance" => &mut self.sin,
+            b"id" | b"ids" | b"order" | b"invoice" | b"tracking" | b"serial" | b"version" | b"isbn" | b"sku"
+            | b"zip" | b"timestamp" | b"ref" | b"reference" | b"part" | b"ticket" | b"license" | b"licence"
+            | b"amount" | b"size" | b"account" | b"date" | b"time" | b"seed" | b"hash" | b"postal" | b"address"
+            | b"passport"
+                if distance <= 1 && !self.calling =>
+            {
+                &mut self.other
+            }
+            _ => return false,
+        };
+        *cue = true;
+        true
+    }
+}
+
+/// Whether the number that ends at `end` is followed by a label such as "office" or "(mobile)".
+pub fn labelled_as_phone(text: &[u8], end: usize) -> bool {
+    let start = skip(text, end, 3, |byte| matches!(byte, b' ' | b'-' | b'('));
+    let stop = skip(text, start, 8, |byte| byte.is_ascii_alphabetic());
+    let labels = ["office", "fax", "mobile", "cell", "home", "work", "phone", "tel"];
+    // "1 200 000 mobile users" is a count.
+    let goes_on = at(text, stop) == b':' || at(text, stop) == b' ' && at(text, stop + 1).is_ascii_lowercase();
+    crate::bytes::is_any(&text[start..stop], &labels) && !goes_on
+}

@@ -1,0 +1,130 @@
+//! The entry point: one call scans bytes for every wanted kind.
+
+use std::ops::Range;
+
+use crate::bytes::at;
+use crate::classify::Path;
+use crate::custom::{PatternError, Patterns};
+use crate::layers::{Job, Layers, MAX_DECODINGS, MAX_FOLDS};
+use crate::{Context, Finding, Kind, PiiType, Wanted, stream};
+
+/// How much text before a finding can bear on it.
+pub const STREAM_CONTEXT: usize = 512;
+
+/// A long text is scanned in windows, which bounds the scratch and keeps it in the processor's cache.
+const WINDOW: usize = 96 * 1024;
+/// Each window also sees this much before it, and as much after it as the longest private key needs.
+const BEFORE: usize = 2 * 1024;
+const AFTER: usize = 14 * 1024;
+/// No built-in rule matches fewer bytes.
+const SHORTEST: usize = 6;
+
+/// The built-in rules and a set of custom patterns. Immutable, so share one between threads.
+#[derive(Debug, Default)]
+pub struct Scanner {
+    custom: Patterns,
+    has_custom: bool,
+    path: Path,
+}
+
+/// Buffers that scans reuse. Making one allocates nothing; keep one for each thread.
+#[derive(Debug, Default)]
+pub struct Scratch(Layers);
+
+impl Scratch {
+    /// The injection signs in the last text that was scanned: each one's line, points and span after folding.
+    #[doc(hidden)]
+    pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
+        self.0.injection.signs_seen()
+    }
+}
+
+impl Scanner {
+    /// A scanner with these custom patterns; `Scanner::default()` has none.
+    pub fn new<S: AsRef<str>>(custom: &[S]) -> Result<Self, PatternError> {
+        Ok(Self { custom: Patterns::new(custom)?, has_custom: !custom.is_empty(), path: Path::default() })
+    }
+
+    /// The same scanner on another code path, for tests, fuzzing and benchmarks.
+    #[doc(hidden)]
+    pub fn with_path(self, path: Path) -> Self {
+        Self { path, ..self }
+    }
+
+    /// The findings in `text`, ordered by their start. Findings of different kinds may overlap, and so may a URL
+    /// and the personal data within it.
+    pub fn scan<'s>(&self, text: &[u8], wanted: Wanted, context: Context, scratch: &'s mut Scratch) -> &'s [Finding] {
+        let layers = &mut scratch.0;
+        layers.findings.clear();
+        let wanted = if self.has_custom { wanted } else { wanted.without(Wanted::CUSTOM) };
+        if wanted.is_empty() || text.len() < SHORTEST && !wanted.contains(Wanted::CUSTOM) {
+            return &[];
+        }
+        let (custom, path) = (&self.custom, self.path);
+        let job = Job { wanted, context, custom, path, folds: MAX_FOLDS, decodings: MAX_DECODINGS, respell: true };
+        if text.len() <= WINDOW + AFTER {
+            layers.scan(text, &job);
+        } else {
+            scan_windows(text, &job, layers);
+        }
+        if !layers.findings.is_empty() {
+            tidy(text, &mut layers.findings);
+        }
+        &layers.findings
+    }
+
+    /// For a stream whose text so far ends in `text`: the offset from which the tail could still begin a match.
+    /// What comes before it may be released. `text.len()` means that nothing needs holding.
+    ///
+    /// Injection is judged on whole sentences and holds nothing back. Scan each piece with up to [`STREAM_CONTEXT`]
+    /// bytes of released text before it, so that context words and earlier signs still count.
+    pub fn hold_back(&self, text: &[u8], wanted: Wanted) -> usize {
+        stream::hold_back(text, wanted, &self.custom)
+    }
+}
+
+fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers) {
+    let job = Job { context: Context { key: b"", ..job.context }, ..*job };
+    for own in (0..text.len()).step_by(WINDOW) {
+        let (from, first) = (own.saturating_sub(BEFORE), layers.findings.len());
+        layers.scan(&text[from..text.len().min(own + WINDOW + AFTER)], &job);
+        let mut kept = first;
+        for index in first..layers.findings.len() {
+            let finding = layers.findings[index];
+            let finding = Finding { start: from + finding.start, end: from + finding.end, ..finding };
+            // A long injection can begin in one window and go on past it; `tidy` joins its parts.
+            if finding.start < own + WINDOW
+                && (finding.start >= own || finding.kind == Kind::Injection && finding.end > own)
+            {
+                layers.findings[kept] = finding;
+                kept += 1;
+            }
+        }
+        layers.findings.truncate(kept);
+    }
+}
+
+/// Widens spans to whole characters, makes one finding of those of a kind that overlap, and orders them.
+fn tidy(text: &[u8], findings: &mut Vec<Finding>) {
+    let inside_character = |position: usize| at(text, position) & 0xc0 == 0x80;
+    for finding in findings.iter_mut() {
+        finding.start -= (0..finding.start.min(3)).take_while(|back| inside_character(finding.start - back)).count();
+        finding.end += (0..3).take_while(|on| inside_character(finding.end + on)).count();
+    }
+    let group = |finding: &Finding| match finding.kind {
+        Kind::Pii(kind) if kind != PiiType::Url => Kind::Pii(PiiType::Email),
+        other => other,
+    };
+    findings.sort_by_key(|finding| (group(finding), finding.start));
+    findings.dedup_by(|next, kept| {
+        let overlaps = group(next) == group(kept) && next.start < kept.end;
+        if overlaps {
+            // What is masked must cover both readings, unless one of them is too weak to count.
+            let (best, other) = if next.score > kept.score { (*next, *kept) } else { (*kept, *next) };
+            let both = other.score >= PiiType::DEFAULT_MIN_SCORE;
+            *kept = if both { Finding { start: kept.start, end: kept.end.max(next.end), ..best } } else { best };
+        }
+        overlaps
+    });
+    findings.sort_by_key(|finding| finding.start);
+}
