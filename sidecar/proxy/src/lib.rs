@@ -1,1 +1,27 @@
-//! outrider
+//! The `outrider` program: all that sits on the wire. What is said on it is judged by `outrider-inspect`.
+//!
+//! A connection is accepted and identified in `connection`, spoken to in `http` or `websocket`, and carried on by
+//! `upstream`. `capture` and `dns` see to it that a pod's traffic has no other way out.
+
+mod admin;
+mod audited;
+mod budget;
+mod capture;
+pub mod cli;
+mod connection;
+mod dns;
+mod http;
+mod net;
+mod proxy;
+mod resources;
+mod settings;
+mod stdio;
+mod tls;
+mod upstream;
+mod websocket;
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random source works");
+    bytes
+}

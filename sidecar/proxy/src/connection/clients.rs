@@ -1,0 +1,169 @@
+//! The register of open connections, through which a new policy or a drain reaches each of them. Connections poll
+//! one flag and no channel, so being reachable costs a request nothing.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use outrider_inspect::{Destination, Engine, Passage, Report};
+use outrider_runtime::{Runtime, Timing};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::proxy::Proxy;
+use crate::upstream::Peer;
+
+/// A destination that a connection was allowed to reach.
+#[derive(Clone)]
+pub struct Grant {
+    pub destination: Destination,
+    pub passage: Passage,
+    /// The address last dialled for it.
+    pub peer: Option<Peer>,
+}
+
+/// One connection from the agent.
+pub struct Client {
+    pub proxy: &'static Proxy,
+    pub grants: Mutex<Vec<Grant>>,
+    cut: AtomicBool,
+    draining: AtomicBool,
+    task: OnceLock<Waker>,
+}
+
+impl Client {
+    pub fn grant(&self, destination: &Destination, passage: Passage) {
+        let mut grants = self.grants.lock();
+        grants.retain(|grant| grant.destination != *destination);
+        grants.push(Grant { destination: destination.clone(), passage, peer: None });
+        drop(grants);
+        // The policy may have changed while this destination was being judged.
+        self.judge_again(&self.proxy.runtime.engine());
+    }
+
+    pub fn dialled(&self, destination: &Destination, peer: Peer) {
+        if let Some(grant) = self.grants.lock().iter_mut().find(|grant| grant.destination == *destination) {
+            grant.peer = Some(peer);
+        }
+    }
+
+    /// The connection's task is woken when this turns true.
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(SeqCst)
+    }
+
+    /// For use in the connection's own task.
+    pub async fn drained(&self) {
+        std::future::poll_fn(|_| if self.is_draining() { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+
+    fn judge_again(&self, engine: &Arc<Engine>) {
+        let objection = self.grants.lock().iter().find_map(|grant| objection(engine, grant));
+        if let Some(report) = objection
+            && !self.signal(&self.cut)
+        {
+            self.proxy.runtime.record(&report, &Timing::start());
+        }
+    }
+
+    /// Says whether the flag was already set.
+    fn signal(&self, flag: &AtomicBool) -> bool {
+        let before = flag.swap(true, SeqCst);
+        self.task.get().inspect(|task| task.wake_by_ref());
+        before
+    }
+}
+
+fn objection(engine: &Arc<Engine>, grant: &Grant) -> Option<Report> {
+    if let Err(report) = engine.may_stay(&grant.destination, grant.passage) {
+        return Some(*report);
+    }
+    let peer = grant.peer.as_ref()?;
+    let exchange = engine.exchange(grant.destination.clone());
+    peer.judge(&exchange).is_err().then(|| exchange.finish())
+}
+
+#[derive(Default)]
+pub struct Clients {
+    /// By the address of the `Client`.
+    open: Mutex<HashMap<usize, Arc<Client>>>,
+    emptied: Notify,
+}
+
+/// A place in the register, given up on drop.
+pub struct Registered(pub Arc<Client>);
+
+impl Registered {
+    /// `None` at the limit on connections.
+    pub fn new(proxy: &'static Proxy) -> Option<Self> {
+        let mut open = proxy.clients.open.lock();
+        (open.len() < proxy.limits.max_connections).then(|| {
+            let (grants, cut, draining, task) = Default::default();
+            let client = Arc::new(Client { proxy, grants, cut, draining, task });
+            open.insert(Arc::as_ptr(&client).addr(), client.clone());
+            Self(client)
+        })
+    }
+
+    /// Runs the connection until it ends or is cut.
+    pub async fn run(self, connection: impl Future<Output = ()>) {
+        let mut connection = pin!(connection);
+        std::future::poll_fn(|cx| {
+            self.0.task.get_or_init(|| cx.waker().clone());
+            if self.0.cut.load(SeqCst) { Poll::Ready(()) } else { connection.as_mut().poll(cx) }
+        })
+        .await;
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        let clients = &self.0.proxy.clients;
+        let mut open = clients.open.lock();
+        open.remove(&Arc::as_ptr(&self.0).addr());
+        if open.is_empty() {
+            clients.emptied.notify_waiters();
+        }
+    }
+}
+
+impl Clients {
+    fn all(&self) -> Vec<Arc<Client>> {
+        self.open.lock().values().cloned().collect()
+    }
+
+    /// Cuts each connection that a new policy would not have allowed.
+    pub fn follow_policy(&'static self, runtime: &'static Runtime) -> impl Future<Output = ()> {
+        let mut changes = runtime.changes();
+        async move {
+            while changes.changed().await.is_ok() {
+                let engine = runtime.engine();
+                self.all().iter().for_each(|client| client.judge_again(&engine));
+            }
+        }
+    }
+
+    /// Closes idle connections now, and the others when their request is done or `patience` has run out.
+    pub async fn drain(&self, patience: Duration) {
+        for client in self.all() {
+            client.signal(&client.draining);
+        }
+        self.wait_until_empty(patience).await;
+        for client in self.all() {
+            client.signal(&client.cut);
+        }
+        // Their tasks write their records as they end.
+        self.wait_until_empty(Duration::from_millis(500)).await;
+        tokio::task::yield_now().await;
+    }
+
+    async fn wait_until_empty(&self, patience: Duration) {
+        let emptied = self.emptied.notified();
+        if !self.open.lock().is_empty() {
+            let _ = tokio::time::timeout(patience, emptied).await;
+        }
+    }
+}

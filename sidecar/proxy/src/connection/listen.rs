@@ -1,0 +1,107 @@
+//! Accepts the agent's connections, up to the limit.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use http::StatusCode;
+use outrider_inspect::Destination;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+
+use super::clients::Registered;
+use super::{Aim, serve};
+use crate::audited::Audited;
+use crate::net::Socket;
+use crate::proxy::Proxy;
+
+/// How connections come to a listener.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    /// The client knows that this is a proxy.
+    Explicit,
+    /// Packet rules diverted it.
+    Captured,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}")]
+pub struct ListenError {
+    pub address: SocketAddr,
+    pub source: io::Error,
+}
+
+pub fn bind(address: SocketAddr) -> Result<TcpListener, ListenError> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Accepted sockets inherit it.
+        socket.set_nodelay(true)?;
+        if address.is_ipv6() {
+            socket2::SockRef::from(&socket).set_only_v6(false)?;
+        }
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    listen().map_err(|source| ListenError { address, source })
+}
+
+/// The next connection. Running out of descriptors passes, so it is waited out.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+pub fn spawn(proxy: &'static Proxy, listener: TcpListener, arrival: Arrival) {
+    if let Ok(address) = listener.local_addr() {
+        proxy.dialer.never_dial(address);
+    }
+    tokio::spawn(async move {
+        loop {
+            let stream = accept(&listener).await;
+            let aim = match arrival {
+                Arrival::Explicit => None,
+                Arrival::Captured => match crate::capture::original_destination(&stream) {
+                    Some(address) => Some(Aim::address(address)),
+                    None => continue,
+                },
+            };
+            match Registered::new(proxy) {
+                Some(registered) => {
+                    let connection = serve(registered.0.clone(), Socket::new(stream), aim);
+                    tokio::spawn(registered.run(Box::pin(connection)));
+                }
+                None => turn_away(proxy, stream, aim),
+            }
+        }
+    });
+}
+
+/// Records the refusal, and says it in HTTP in case the client speaks that.
+fn turn_away(proxy: &'static Proxy, mut stream: TcpStream, aim: Option<Aim>) {
+    static LINGERING: Semaphore = Semaphore::const_new(64);
+    let destination = aim.map(|aim| Destination::new(&aim.host(), aim.port, false)).unwrap_or_default();
+    let denial = Audited::new(proxy, destination).past_limit(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "the number of open connections",
+        "--max-connections",
+        proxy.limits.max_connections,
+    );
+    let Ok(permit) = LINGERING.try_acquire() else { return };
+    tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
+        let _permit = permit;
+        stream.write_all(&crate::http::last_words(&denial)).await?;
+        stream.shutdown().await?;
+        // Closing with the request unread would reset the connection, and lose the answer.
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    }));
+}

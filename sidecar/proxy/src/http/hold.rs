@@ -1,0 +1,97 @@
+//! Reads a body into memory and decompresses it, within a size limit and the process's budget.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::BodyExt;
+
+use super::coding::{CodingError, Decoder};
+use crate::budget::{Exhausted, Lease};
+
+#[derive(Debug, thiserror::Error)]
+pub enum HoldError {
+    #[error(transparent)]
+    Memory(#[from] Exhausted),
+    #[error(transparent)]
+    Coding(#[from] CodingError),
+    #[error("the body stopped coming")]
+    Stalled,
+    #[error("the body was cut short")]
+    Broken(#[from] hyper::Error),
+}
+
+#[derive(Default)]
+pub struct Held {
+    pub data: Bytes,
+    pub trailers: Option<Box<HeaderMap>>,
+    /// False if the limit was reached: `data` is then only the start.
+    pub whole: bool,
+}
+
+pub async fn hold<B>(body: &mut B, limit: usize, lease: &mut Lease, stall: Option<Duration>) -> Result<Held, HoldError>
+where
+    B: http_body::Body<Data = Bytes, Error = hyper::Error> + Unpin,
+{
+    let mut held = Held::default();
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if announced > limit {
+        return Ok(held);
+    }
+    // Before the first read, so that a body which has to wait does so in its sender's buffers.
+    lease.grow(announced).await?;
+    // Most bodies come in one piece, which is kept as it is. `joined` is for the others.
+    let (mut joined, mut length) = (Vec::new(), 0);
+    while length <= limit && !body.is_end_stream() {
+        let frame = match stall {
+            Some(stall) => tokio::time::timeout(stall, body.frame()).await.map_err(|_| HoldError::Stalled)?,
+            None => body.frame().await,
+        };
+        let Some(frame) = frame else { break };
+        match frame?.into_data() {
+            Ok(piece) => {
+                lease.grow((length + piece.len()).saturating_sub(length.max(announced))).await?;
+                if length == 0 {
+                    held.data = piece.clone();
+                } else {
+                    joined.reserve(announced.saturating_sub(joined.len()));
+                    joined.extend_from_slice(&std::mem::take(&mut held.data));
+                    joined.extend_from_slice(&piece);
+                }
+                length += piece.len();
+            }
+            Err(frame) => held.trailers = frame.into_trailers().ok().map(Box::new),
+        }
+    }
+    if !joined.is_empty() {
+        held.data = joined.into();
+    }
+    held.whole = length <= limit;
+    Ok(held)
+}
+
+/// `None` if the plain text is longer than `limit`.
+pub async fn expand(
+    mut decoder: Decoder,
+    data: Bytes,
+    limit: usize,
+    lease: &mut Lease,
+) -> Result<Option<Bytes>, HoldError> {
+    decoder.feed(data);
+    let mut plain = Vec::new();
+    while let Some(piece) = decoder.step()? {
+        if plain.len() + piece.len() > limit || decoder.intermediate() > limit {
+            return Ok(None);
+        }
+        lease.grow(piece.len()).await?;
+        plain.extend_from_slice(&piece);
+        tokio::task::coop::consume_budget().await;
+    }
+    decoder.finish()?;
+    Ok(Some(plain.into()))
+}
+
+/// Whether inspection gave back the bytes that it was given.
+pub fn untouched(before: &Bytes, after: &Bytes) -> bool {
+    before.len() == after.len() && (before.is_empty() || before.as_ptr() == after.as_ptr())
+}

@@ -1,0 +1,146 @@
+//! One reply, from the upstream to the agent: held and judged whole where it can be, and streamed where not.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::header::TRANSFER_ENCODING;
+use http::{Response, StatusCode, Version, response};
+use http_body::Body as _;
+use outrider_inspect::{BodyMode, Unscanned};
+
+use super::coding::Decoder;
+use super::grpc::{Framing, Veto};
+use super::hold::{self, Held, HoldError};
+use super::request::Stop;
+use super::stream::{self, Scan};
+use super::{Body, headers};
+use crate::audited::Audited;
+use crate::upstream::UpstreamBody;
+
+/// How the body goes on.
+enum Plan {
+    Whole(Body),
+    Pass,
+    /// With what was read before it proved too large to hold.
+    Scan(Box<Scan>, Held),
+    Messages(Framing),
+}
+
+pub async fn deliver(
+    mut audited: Audited,
+    response: Response<UpstreamBody>,
+    inspect: bool,
+    veto: Option<Veto>,
+) -> Response<Body> {
+    let (mut head, mut body) = response.into_parts();
+    let body = match plan(&mut audited, &mut head, &mut body, inspect).await {
+        Ok(Plan::Whole(body)) => body,
+        Ok(Plan::Pass) => stream::pass(audited, body, inspect, veto),
+        Ok(Plan::Scan(scan, held)) => scan.run(audited, held, body),
+        Ok(Plan::Messages(framing)) => framing.inbound(audited, body, veto),
+        Err(stop) => return stop.into_response(&mut audited),
+    };
+    Response::from_parts(head, body)
+}
+
+fn unreadable(audited: &Audited, rule: &str, reason: impl std::fmt::Display) -> Stop {
+    audited.malformed(StatusCode::BAD_GATEWAY, rule, &format!("the reply cannot be scanned: {reason}")).into()
+}
+
+async fn plan(
+    audited: &mut Audited,
+    head: &mut response::Parts,
+    body: &mut UpstreamBody,
+    inspect: bool,
+) -> Result<Plan, Stop> {
+    headers::strip(&mut head.headers)
+        .map_err(|_| unreadable(audited, "transfer-encoding", "its transfer coding is not chunked"))?;
+    // The client's connection has a version and a framing of its own.
+    head.version = Version::HTTP_11;
+    head.headers.remove(TRANSFER_ENCODING);
+
+    let start = Instant::now();
+    let mode = if inspect { audited.response_head(head)? } else { BodyMode::Pass };
+    audited.inspected_since(start);
+    if body.is_end_stream() {
+        return Ok(Plan::Whole(Bytes::new().into()));
+    }
+    if let Some(framing) = Framing::of(&head.headers).filter(|_| mode != BodyMode::Pass) {
+        return Ok(Plan::Messages(framing.map_err(|error| unreadable(audited, "grpc-encoding", error))?));
+    }
+    let decoder = |audited: &Audited, head: &response::Parts| {
+        Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, "content-encoding", error))
+    };
+
+    let mut held = Held::default();
+    match mode {
+        BodyMode::Pass => return Ok(Plan::Pass),
+        BodyMode::Watch => {
+            let mut decoder = decoder(audited, head)?;
+            // A slice of a compressed file cannot be decompressed.
+            if decoder.take_if(|_| head.status == StatusCode::PARTIAL_CONTENT).is_some() {
+                audited.note_unscanned(Unscanned::OpaqueFormat);
+            }
+            return Ok(Plan::Scan(Scan::watching(audited, decoder), held));
+        }
+        BodyMode::Whole => {
+            let decoder = decoder(audited, head)?;
+            if let Some(body) = judge_whole(audited, head, body, decoder, &mut held).await? {
+                return Ok(Plan::Whole(body));
+            }
+        }
+        BodyMode::Stream => {}
+    }
+    let decoder = decoder(audited, head)?;
+    headers::set_plain(&mut head.headers, None);
+    Ok(Plan::Scan(Scan::rewriting(audited, decoder), held))
+}
+
+/// `None` if the reply is too large to hold. What was read of it is then in `rest`.
+async fn judge_whole(
+    audited: &mut Audited,
+    head: &mut response::Parts,
+    body: &mut UpstreamBody,
+    decoder: Option<Decoder>,
+    rest: &mut Held,
+) -> Result<Option<Body>, Stop> {
+    let stopped = |error| match error {
+        HoldError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
+        HoldError::Coding(error) => unreadable(audited, "content-encoding", error),
+        HoldError::Stalled | HoldError::Broken(_) => {
+            Stop::Failed(StatusCode::BAD_GATEWAY, "the upstream's reply was cut short".into())
+        }
+    };
+    let (limit, mut lease) = (audited.proxy.limits.max_held_reply_bytes, audited.proxy.budget.lease());
+    let mut held = hold::hold(body, limit, &mut lease, None).await.map_err(stopped)?;
+    let encoded = decoder.is_some();
+    let plain = match decoder {
+        _ if !held.whole => None,
+        Some(decoder) => {
+            Box::pin(hold::expand(decoder, held.data.clone(), limit, &mut lease)).await.map_err(stopped)?
+        }
+        None => Some(held.data.clone()),
+    };
+    let Some(plain) = plain else {
+        *rest = Held { data: lease.attach(held.data), ..held };
+        return Ok(None);
+    };
+
+    let start = Instant::now();
+    if let Some(upstream) = &mut audited.timing.upstream {
+        upstream.end = start;
+    }
+    if let Some(trailers) = &mut held.trailers {
+        audited.response_trailers(trailers)?;
+    }
+    let judged = audited.response_body(head, plain.clone()).await;
+    audited.inspected_since(start);
+    let judged = judged?;
+    if !hold::untouched(&plain, &judged) {
+        if encoded {
+            headers::set_plain(&mut head.headers, Some(judged.len()));
+        }
+        held.data = judged;
+    }
+    Ok(Some(Body::Whole { data: lease.attach(held.data), trailers: held.trailers }))
+}

@@ -1,0 +1,276 @@
+//! One request, from the agent to the upstream. Every refusal and failure becomes HTTP here.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, request};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use outrider_inspect::{DECISION_HEADER, Denial, Phase, Unscanned, Verdict};
+
+use super::coding::{self, CodingError, Decoder};
+use super::grpc::{Framing, Veto};
+use super::hold::{self, HoldError};
+use super::route::Admitted;
+use super::{Body, Conversation, Handover, headers, reply, stream};
+use crate::audited::Audited;
+use crate::proxy::seconds;
+use crate::upstream::{self, Reply, UpstreamError, Wish};
+use crate::websocket::Upgrade;
+
+/// How long the rest of a refused body is read and thrown away. Most clients send it all before they look at a reply.
+const DISCARD_TIME: Duration = Duration::from_secs(30);
+
+/// Why a request got no reply from its upstream.
+pub enum Stop {
+    Denied(Denial),
+    Failed(StatusCode, String),
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<UpstreamError> for Stop {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Denied(denial) => Self::Denied(denial),
+            UpstreamError::Timeout => Self::Failed(StatusCode::GATEWAY_TIMEOUT, error.failure().unwrap_or_default()),
+            _ => Self::Failed(StatusCode::BAD_GATEWAY, error.failure().unwrap_or_default()),
+        }
+    }
+}
+
+impl Stop {
+    pub fn into_response(self, audited: &mut Audited) -> Response<Body> {
+        match self {
+            Self::Denied(denial) => denied(denial),
+            Self::Failed(status, reason) => {
+                let message = format!("Outrider could not complete the request: {reason}");
+                let body = serde_json::json!({"error": {"type": "outrider_upstream_error", "message": message}});
+                let mut response = Response::new(Bytes::from(body.to_string()).into());
+                *response.status_mut() = status;
+                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                response.headers_mut().extend(audited.id().to_string().parse().map(|id| (DECISION_HEADER, id)));
+                tracing::warn!(decision = %audited.id(), "{reason}");
+                (audited.status, audited.timing.error) = (Some(status), Some(reason));
+                response
+            }
+        }
+    }
+}
+
+fn denied(denial: Denial) -> Response<Body> {
+    denial.response.map(Body::from)
+}
+
+/// A request's body until somebody takes it. Dropped, it is read to its end in the background.
+struct Unread {
+    body: Option<Incoming>,
+    /// The client sends nothing until it hears 100 Continue, which it does when the body is first read.
+    waiting: bool,
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|body| !self.waiting && !body.is_end_stream()) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(tokio::time::timeout(DISCARD_TIME, discard));
+        }
+    }
+}
+
+pub(super) async fn answer(conversation: &Conversation, request: Request<Incoming>) -> Response<Body> {
+    let (mut head, body) = request.into_parts();
+    let mut unread = Unread { body: Some(body), waiting: head.headers.contains_key(EXPECT) };
+    if let Some(denial) = conversation.site.refusal.lock().take() {
+        return denied(denial);
+    }
+    if head.method == Method::CONNECT {
+        return Box::pin(conversation.tunnel(&head)).await.map_or_else(denied, |aim| {
+            *conversation.handover.lock() = Some(Handover::Tunnel(aim));
+            Response::new(Bytes::new().into())
+        });
+    }
+    let (wish, mut audited, inspect) = match conversation.route(&mut head).await {
+        Ok(Admitted::Inspect(wish)) => {
+            let audited = Audited::new(conversation.client.proxy, wish.route.destination.clone());
+            (wish, audited, true)
+        }
+        Ok(Admitted::HostOnly(wish, audited)) => (wish, *audited, false),
+        Err(denial) => return denied(denial),
+    };
+    let mut veto = None;
+    match forward(conversation, &wish, &mut audited, head, &mut unread, inspect, &mut veto).await {
+        Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+            match Box::pin(Upgrade::accept(&mut audited, response, inspect)).await {
+                Ok((response, upgrade)) => {
+                    *conversation.handover.lock() = Some(Handover::Upgrade(upgrade));
+                    response
+                }
+                Err(stop) => stop.into_response(&mut audited),
+            }
+        }
+        Ok(response) => reply::deliver(audited, response, inspect, veto).await,
+        Err(stop) => match veto {
+            Some(veto) => veto.explain(&audited).map_or(stop, Stop::Denied),
+            None => stop,
+        }
+        .into_response(&mut audited),
+    }
+}
+
+async fn forward(
+    conversation: &Conversation,
+    wish: &Arc<Wish>,
+    audited: &mut Audited,
+    mut head: request::Parts,
+    unread: &mut Unread,
+    inspect: bool,
+    veto: &mut Option<Veto>,
+) -> Result<Response<upstream::UpstreamBody>, Stop> {
+    let upgrade = headers::strip(&mut head.headers).map_err(|_| {
+        audited.malformed(
+            StatusCode::NOT_IMPLEMENTED,
+            "transfer-encoding",
+            "the only transfer coding carried is chunked",
+        )
+    })?;
+    // Any other protocol could not be scanned. A server that is not asked to upgrade answers as usual.
+    let upgrade = upgrade.filter(|protocol| !inspect || protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let upgrading = upgrade.is_some();
+    if let Some(protocol) = upgrade {
+        headers::set_upgrade(&mut head.headers, protocol);
+    }
+
+    let body = if inspect {
+        judge_head(audited, &mut head, upgrading).await?;
+        match Framing::of(&head.headers) {
+            Some(framing) => {
+                let scan = audited.request_stream(&mut head)?;
+                let framing = framing.map_err(|error| unreadable(audited, &error))?;
+                let (body, objections) = framing.outbound(audited.proxy, unread.body.take(), scan);
+                *veto = Some(objections);
+                body
+            }
+            None => judge_body(audited, &mut head, unread).await?,
+        }
+    } else {
+        audited.note_unscanned(Unscanned::HostOnly);
+        stream::unscanned(unread.body.take())
+    };
+
+    let sent = Instant::now();
+    let reply = upstream::send(audited, wish, head, body).await;
+    audited.timing.upstream = Some(sent..Instant::now());
+    let Reply { response, peer } = reply?;
+    conversation.client.dialled(&wish.route.destination, peer);
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS && !upgrading {
+        return Err(Stop::Failed(StatusCode::BAD_GATEWAY, "the upstream switched protocols unasked".into()));
+    }
+    Ok(response)
+}
+
+pub(super) fn head_too_large(audited: &Audited) -> Denial {
+    let (status, limit) = (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, audited.proxy.limits.max_header_bytes);
+    audited.past_limit(status, "the size of the URL and headers", "--max-header-bytes", limit)
+}
+
+async fn judge_head(audited: &mut Audited, head: &mut request::Parts, websocket: bool) -> Result<(), Denial> {
+    audited.proxy.runtime.audit_gate(audited)?;
+    let url = head.uri.path_and_query().map_or(0, |path| path.as_str().len());
+    let size = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
+    if url + size > audited.proxy.limits.max_header_bytes {
+        return Err(head_too_large(audited));
+    }
+    if !is_signed(head) {
+        coding::narrow(&mut head.headers, ACCEPT_ENCODING);
+    }
+    if Framing::of(&head.headers).is_some() {
+        coding::narrow(&mut head.headers, HeaderName::from_static("grpc-accept-encoding"));
+    }
+    if websocket {
+        // With no offer of compression, messages travel plain and can be scanned.
+        head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    }
+    let start = Instant::now();
+    let verdict = audited.request_head(head).await;
+    audited.inspected_since(start);
+    verdict
+}
+
+fn unreadable(audited: &Audited, error: &CodingError) -> Denial {
+    let status = match error {
+        CodingError::Unknown => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        CodingError::Corrupt => StatusCode::BAD_REQUEST,
+    };
+    audited.malformed(status, "content-encoding", &error.to_string())
+}
+
+async fn judge_body(audited: &mut Audited, head: &mut request::Parts, unread: &mut Unread) -> Result<Body, Stop> {
+    let (proxy, limit) = (audited.proxy, audited.proxy.limits.max_body_bytes);
+    let stopped = |error| match error {
+        HoldError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
+        HoldError::Coding(error) => unreadable(audited, &error).into(),
+        HoldError::Stalled => {
+            let stall = proxy.limits.stall_seconds as usize;
+            audited.past_limit(StatusCode::REQUEST_TIMEOUT, "a pause in the body", "--stall-seconds", stall).into()
+        }
+        HoldError::Broken(_) => Stop::Failed(StatusCode::BAD_REQUEST, "the request's body was cut short".into()),
+    };
+    let decoder = Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, &error))?;
+    let mut lease = proxy.budget.lease();
+    let mut held = hold::Held { whole: true, ..Default::default() };
+    if let Some(body) = &mut unread.body {
+        unread.waiting &= body.size_hint().lower() > limit as u64;
+        held = hold::hold(body, limit, &mut lease, Some(seconds(proxy.limits.stall_seconds))).await.map_err(stopped)?;
+    }
+    if !held.whole {
+        return Err(audited.too_large("the request's body").into());
+    }
+    unread.body = None;
+    let encoded = decoder.is_some();
+    let plain = match decoder {
+        Some(decoder) => {
+            Box::pin(hold::expand(decoder, held.data.clone(), limit, &mut lease)).await.map_err(stopped)?
+        }
+        None => Some(held.data.clone()),
+    };
+    let plain = plain.ok_or_else(|| audited.too_large("the request's decompressed body"))?;
+
+    let start = Instant::now();
+    if let Some(trailers) = &mut held.trailers {
+        audited.request_trailers(trailers)?;
+    }
+    let judged = audited.request_body(head, plain.clone()).await;
+    audited.inspected_since(start);
+    let judged = judged?;
+    let smuggles = encoded && Box::pin(smuggles(audited, &held.data)).await;
+    if smuggles && is_signed(head) {
+        let reason = "a guard objects to the compressed bytes, and a signed request cannot be sent without them";
+        return Err(audited.malformed(StatusCode::FORBIDDEN, "content-encoding", reason).into());
+    }
+    if smuggles || !hold::untouched(&plain, &judged) {
+        if encoded {
+            headers::set_plain(&mut head.headers, Some(judged.len()));
+        }
+        held.data = judged;
+    }
+    Ok(Body::Whole { data: lease.attach(held.data), trailers: held.trailers })
+}
+
+/// Each coding has room for bytes that a decoder skips, such as gzip's comment. If a guard objects to the compressed
+/// form, only the plain text that was judged goes out.
+async fn smuggles(audited: &Audited, encoded: &[u8]) -> bool {
+    audited.proxy.runtime.engine().scan_text(Some(Phase::Request), encoded).await.verdict >= Verdict::Rewrite
+}
+
+/// SigV4 covers headers and body, so neither may change.
+fn is_signed(head: &request::Parts) -> bool {
+    head.headers.get(AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-"))
+}

@@ -1,0 +1,216 @@
+//! Bodies that are passed on as they arrive, in bounded memory.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body::{Body as _, Frame};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use outrider_inspect::{BodyStream, Cut, Denial, Engine};
+
+use super::body::{Body, Broken, Outlet};
+use super::coding::{CodingError, Decoder};
+use super::grpc::Veto;
+use super::hold::Held;
+use crate::audited::Audited;
+use crate::budget::Lease;
+use crate::upstream::UpstreamBody;
+
+/// The most that is scanned in one go, so that a large held start does not stall other connections.
+const SLICE: usize = 256 * 1024;
+/// Text held back by inspection counts against the budget from this size on.
+const HELD_FREELY: usize = 16 * 1024;
+
+/// A request's body under `HostOnly`.
+pub fn unscanned(body: Option<Incoming>) -> Body {
+    let Some(mut body) = body.filter(|body| !body.is_end_stream()) else { return Bytes::new().into() };
+    Body::produce(async move |mut outlet| {
+        while let Some(frame) = body.frame().await {
+            outlet.frame(frame.map_err(|_| Broken)?).await;
+        }
+        Ok(())
+    })
+}
+
+/// A reply that nothing applies to.
+pub fn pass(mut audited: Audited, mut body: UpstreamBody, inspect: bool, veto: Option<Veto>) -> Body {
+    Body::produce(async move |mut outlet| {
+        while let Some(frame) = body.frame().await {
+            let Ok(mut frame) = frame else { return super::grpc::broke(&mut audited, veto, &mut outlet).await };
+            if let Some(trailers) = frame.trailers_mut().filter(|_| inspect) {
+                audited.response_trailers(trailers).map_err(|_| Broken)?;
+            }
+            outlet.frame(frame).await;
+        }
+        Ok(())
+    })
+}
+
+/// A reply that is scanned piece by piece.
+pub struct Scan {
+    stream: BodyStream,
+    engine: Arc<Engine>,
+    decoder: Option<Decoder>,
+    /// Send the encoded bytes on, rather than the text that was scanned.
+    keep_encoding: bool,
+    /// Bytes before and after decoding.
+    expansion: (usize, usize),
+    lease: (Lease, usize),
+}
+
+/// Why a scanned reply ends early.
+enum End {
+    Cut(Box<Cut>),
+    Refused,
+    Broken,
+}
+
+impl From<Denial> for End {
+    fn from(_: Denial) -> Self {
+        Self::Refused
+    }
+}
+
+impl Scan {
+    pub fn rewriting(audited: &mut Audited, decoder: Option<Decoder>) -> Box<Self> {
+        let (engine, lease) = (audited.proxy.runtime.engine(), (audited.proxy.budget.lease(), 0));
+        let stream = audited.response_stream();
+        Box::new(Self { stream, engine, decoder, keep_encoding: false, expansion: (0, 0), lease })
+    }
+
+    /// For a reply whose bytes never change.
+    pub fn watching(audited: &mut Audited, decoder: Option<Decoder>) -> Box<Self> {
+        let mut scan = Self::rewriting(audited, decoder);
+        scan.keep_encoding = scan.decoder.is_some();
+        scan
+    }
+
+    pub fn run(mut self: Box<Self>, mut audited: Audited, start: Held, body: UpstreamBody) -> Body {
+        Body::produce(async move |mut outlet| {
+            match self.pump(&mut audited, start, body, &mut outlet).await {
+                Ok(()) => return Ok(()),
+                Err(End::Cut(cut)) if !self.keep_encoding => {
+                    outlet.data(cut.last).await;
+                    if cut.explained {
+                        return Ok(());
+                    }
+                }
+                Err(End::Broken) => audited.note_cut_short(),
+                Err(End::Cut(_) | End::Refused) => {}
+            }
+            Err(outlet.abort().await)
+        })
+    }
+
+    async fn pump(
+        &mut self,
+        audited: &mut Audited,
+        start: Held,
+        mut body: UpstreamBody,
+        outlet: &mut Outlet,
+    ) -> Result<(), End> {
+        let Held { data: mut pending, mut trailers, whole: mut ended } = start;
+        loop {
+            if pending.is_empty() && !ended {
+                match body.frame().await.transpose().map_err(|_| End::Broken)?.map(Frame::into_data) {
+                    Some(Ok(data)) => (pending, ended) = (data, body.is_end_stream()),
+                    Some(Err(frame)) => trailers = frame.into_trailers().ok().map(Box::new),
+                    None => ended = true,
+                }
+            }
+            let chunk = if pending.len() > SLICE { pending.split_to(SLICE) } else { std::mem::take(&mut pending) };
+            let passed = self.chunk(audited, chunk, outlet).await?;
+            if ended && pending.is_empty() {
+                return self.finish(audited, passed, trailers, outlet).await;
+            }
+            outlet.data(passed).await;
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Gives what is still to be sent of this chunk.
+    async fn chunk(&mut self, audited: &mut Audited, chunk: Bytes, outlet: &mut Outlet) -> Result<Bytes, End> {
+        let Some(decoder) = &mut self.decoder else { return self.push(audited, chunk).await };
+        self.expansion.0 += chunk.len();
+        decoder.feed(chunk.clone());
+        while let Some(piece) = self.decode(audited)? {
+            let passed = self.push(audited, piece).await?;
+            if !self.keep_encoding {
+                outlet.data(passed).await;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(if self.keep_encoding { chunk } else { Bytes::new() })
+    }
+
+    fn decode(&mut self, audited: &Audited) -> Result<Option<Bytes>, Denial> {
+        let Some(decoder) = &mut self.decoder else { return Ok(None) };
+        let piece = decoder.step().map_err(|error| corrupt(audited, &error))?;
+        self.expansion.1 += piece.as_ref().map_or(0, Bytes::len);
+        let (limits, expanded) = (&audited.proxy.limits, self.expansion.1 + decoder.intermediate());
+        if expanded > limits.max_body_bytes.max(self.expansion.0.saturating_mul(limits.max_expansion)) {
+            let what = "the expansion of the compressed reply";
+            return Err(audited.past_limit(StatusCode::BAD_GATEWAY, what, "--max-expansion", limits.max_expansion));
+        }
+        Ok(piece)
+    }
+
+    async fn push(&mut self, audited: &mut Audited, text: Bytes) -> Result<Bytes, End> {
+        if text.is_empty() {
+            return Ok(text);
+        }
+        let (start, engine) = (Instant::now(), audited.proxy.runtime.engine());
+        if !Arc::ptr_eq(&engine, &self.engine) {
+            self.stream.adopt(&engine);
+            self.engine = engine;
+        }
+        let passed = self.stream.push(text).await;
+        audited.inspected_since(start);
+        let passed = passed.map_err(End::Cut)?;
+        audited.record_interim();
+
+        let (held, (lease, leased)) = (self.stream.held().saturating_sub(HELD_FREELY), &mut self.lease);
+        if held > *leased {
+            lease.grow(held - *leased).await.map_err(|exhausted| audited.out_of_memory(exhausted))?;
+            *leased = held;
+        } else if held == 0 && *leased > 0 {
+            self.lease = (audited.proxy.budget.lease(), 0);
+        }
+        Ok(passed)
+    }
+
+    async fn finish(
+        &mut self,
+        audited: &Audited,
+        last: Bytes,
+        mut trailers: Option<Box<HeaderMap>>,
+        outlet: &mut Outlet,
+    ) -> Result<(), End> {
+        self.decoder.as_ref().map_or(Ok(()), Decoder::finish).map_err(|error| corrupt(audited, &error))?;
+        trailers.as_deref_mut().map_or(Ok(()), |trailers| audited.response_trailers(trailers))?;
+        let rest = match self.stream.end().await {
+            Ok(rest) => rest,
+            Err(mut cut) => {
+                // Otherwise these bytes could complete the announced length, and the cut would go unnoticed.
+                if cut.explained {
+                    cut.last = [last, cut.last].concat().into();
+                }
+                return Err(End::Cut(cut));
+            }
+        };
+        outlet.data(last).await;
+        if !self.keep_encoding {
+            outlet.data(rest).await;
+        }
+        if let Some(trailers) = trailers {
+            outlet.frame(Frame::trailers(*trailers)).await;
+        }
+        Ok(())
+    }
+}
+
+fn corrupt(audited: &Audited, error: &CodingError) -> Denial {
+    audited.malformed(StatusCode::BAD_GATEWAY, "content-encoding", &error.to_string())
+}

@@ -1,0 +1,88 @@
+//! The state that all connections share, from start-up to drain.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outrider_runtime::{Role, Runtime, StartError};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::budget::Budget;
+use crate::connection::Clients;
+use crate::dns::{Names, Resolver, System};
+use crate::settings::{Limits, Settings};
+use crate::tls::{Authority, Roots, TlsError};
+use crate::upstream::{Dialer, Parent, ParentError, Pool};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Runtime(#[from] StartError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Parent(#[from] ParentError),
+}
+
+pub struct Proxy {
+    pub runtime: Runtime,
+    pub limits: Limits,
+    pub budget: Budget,
+    pub authority: Authority,
+    pub resolver: Arc<Resolver>,
+    pub names: Names,
+    pub dialer: Dialer,
+    pub pool: Pool,
+    pub clients: Clients,
+}
+
+impl Proxy {
+    /// Returns once a policy is in force, with the roots that clients should trust. The state lives as long as the
+    /// process, so it is leaked, and no request pays for counting references to it.
+    pub async fn start(settings: Settings, role: Role) -> Result<(&'static Self, Roots), SetupError> {
+        let Settings { runtime, upstream, limits } = settings;
+        let roots = Roots::load(&upstream.upstream_ca, upstream.upstream_ca_pem.as_deref())?;
+        let parent = upstream.upstream_proxy.as_deref().filter(|url| !url.is_empty());
+        let parent = parent.map(|url| Parent::new(url, &upstream.upstream_no_proxy)).transpose()?;
+        let resolver = Arc::new(Resolver::new(System::read().overridden_by(&upstream)));
+        resolver.serve_own_lookups();
+
+        let runtime = Runtime::start(runtime, role).await?;
+        let authority = Authority::open(runtime.state_dir())?;
+        let proxy: &'static Self = Box::leak(Box::new(Self {
+            budget: Budget::new(crate::resources::memory_budget(&limits), seconds(limits.stall_seconds)),
+            dialer: Dialer::new(&roots, parent)?,
+            names: Names::default(),
+            pool: Pool::default(),
+            clients: Clients::default(),
+            runtime,
+            limits,
+            authority,
+            resolver,
+        }));
+        tokio::spawn(proxy.clients.follow_policy(&proxy.runtime));
+        tokio::spawn(proxy.pool.sweep());
+        Ok((proxy, roots.with(proxy.authority.certificate())))
+    }
+
+    /// Lets requests in flight finish, cuts what is left, and writes out the last records.
+    pub async fn stop(&self) {
+        self.clients.drain(seconds(self.limits.drain_seconds)).await;
+        self.runtime.shutdown().await;
+    }
+}
+
+pub fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place once this returns.
+pub fn termination() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,66 @@
+//! Upstream connections that wait for the next request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::link::{Link, Wish};
+
+const MAX_IDLE: Duration = Duration::from_secs(30);
+const SWEEP: Duration = Duration::from_secs(2);
+
+/// Each with the time of its last use, the most recent last.
+type Links = Vec<(Link, Instant)>;
+
+#[derive(Default)]
+pub struct Pool {
+    links: Mutex<HashMap<Arc<Wish>, Links, foldhash::fast::RandomState>>,
+    filled: Notify,
+}
+
+impl Pool {
+    /// An HTTP/1 link leaves the pool; an HTTP/2 link is shared and stays.
+    pub(super) fn take(&self, wish: &Wish) -> Option<Link> {
+        let mut links = self.links.lock();
+        let links = links.get_mut(wish)?;
+        for index in (0..links.len()).rev() {
+            match &mut links[index] {
+                (Link::Http2(shared), used) if shared.has_room() => {
+                    *used = Instant::now();
+                    return Some(Link::Http2(shared.clone()));
+                }
+                (Link::Http2(_), _) => {}
+                (Link::Http1(_), _) => return Some(links.remove(index).0),
+            }
+        }
+        None
+    }
+
+    pub(super) fn put(&self, wish: &Arc<Wish>, link: Link) {
+        let mut links = self.links.lock();
+        match links.get_mut(wish) {
+            Some(links) => links.push((link, Instant::now())),
+            None => {
+                links.insert(wish.clone(), vec![(link, Instant::now())]);
+                self.filled.notify_one();
+            }
+        }
+    }
+
+    /// Closes links that are old, or that the server has closed. With none left it sleeps, so an idle sidecar is idle.
+    pub async fn sweep(&self) {
+        loop {
+            if self.links.lock().is_empty() {
+                self.filled.notified().await;
+            }
+            tokio::time::sleep(SWEEP).await;
+            self.links.lock().retain(|_, links| {
+                links.retain_mut(|(link, used)| link.is_open() && (used.elapsed() < MAX_IDLE || link.is_shared()));
+                !links.is_empty()
+            });
+        }
+    }
+}
