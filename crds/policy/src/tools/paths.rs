@@ -15,6 +15,8 @@ pub(super) enum Role {
 pub(super) struct FoundPath {
     pub role: Role,
     pub forms: Vec<PathForm>,
+    /// Less likely readings, which only a Deny or an Ask looks at.
+    pub guesses: Vec<PathForm>,
     /// False for a relative path with nothing to resolve it against, which matches no Allow.
     pub resolved: bool,
     /// A word of a shell command. It can set off a Deny or an Ask, but an Allow neither needs nor uses it.
@@ -119,25 +121,30 @@ impl Finder<'_> {
     }
 
     fn read(&self, text: &str, role: Role, in_command: bool) -> FoundPath {
-        let (mut forms, mut resolved) = (Vec::new(), true);
-        for reading in readings(text.trim()) {
-            let path = match file_url_path(&reading) {
-                Some(path) => {
-                    forms.extend(path.split_once(['?', '#']).map(|(path, _)| PathForm::new(path)));
-                    path
-                }
-                None => &reading,
-            };
-            match self.working_directory {
-                _ if is_absolute(path) => forms.push(PathForm::new(path)),
-                Some(base) if !path.starts_with('~') => forms.push(PathForm::new(&format!("{base}/{path}"))),
-                _ => {
-                    // It may lie anywhere, so a Deny sees it as it stands and as if it began at the root.
-                    resolved = false;
-                    forms.extend([PathForm::new(path), PathForm::new(&format!("/{path}"))]);
+        let mut found = FoundPath { role, forms: Vec::new(), guesses: Vec::new(), resolved: true, in_command };
+        let mut readings = readings(text);
+        if text.trim() != text {
+            readings.extend(crate::glob::readings(text.trim()));
+        }
+        for reading in &readings {
+            let path = file_url_path(reading).unwrap_or(reading);
+            if path.len() < reading.len() {
+                found.forms.extend(path.split_once(['?', '#']).map(|(path, _)| PathForm::new(path)));
+            }
+            let base = self.working_directory.filter(|_| !path.starts_with('~'));
+            match base {
+                _ if is_absolute(path) => found.forms.push(PathForm::new(path)),
+                Some(base) => found.forms.push(PathForm::new(&format!("{base}/{path}"))),
+                None => {
+                    found.resolved = false;
+                    found.forms.push(PathForm::new(path));
                 }
             }
+            // A path that may lie anywhere may lie at the root, and a server may take a URL for a relative path.
+            if !reading.starts_with('/') {
+                found.guesses.push(PathForm::new(&format!("{}/{reading}", base.unwrap_or_default())));
+            }
         }
-        FoundPath { role, forms, resolved, in_command }
+        found
     }
 }

@@ -230,7 +230,10 @@ impl Rule {
         let check = |role: Option<Role>, test: &dyn Fn(&PathForm) -> bool| {
             let judged =
                 paths.iter().filter(|path| role.is_none_or(|role| role == path.role) && !(allows && path.in_command));
-            holds(self.action, judged, |path| (path.resolved || !allows) && holds(self.action, path.forms.iter(), test))
+            holds(self.action, judged, |path| match allows {
+                true => path.resolved && path.forms.iter().all(test),
+                false => path.forms.iter().chain(&path.guesses).any(test),
+            })
         };
         let has_extension = |form: &PathForm| self.extensions.iter().any(|end| form.lower().ends_with(end.as_str()));
         self.globs.iter().all(|(role, globs)| check(*role, &|form| globs.matches(form)))

@@ -33,7 +33,14 @@ fn deny_beats_ask_beats_allow_beats_the_default() {
 #[test]
 fn a_denied_path_is_found_however_it_is_spelt_or_nested() {
     let plan = rules("Allow", FILES);
-    let paths = ["/workspace/../etc/passwd", "//etc//passwd", "/%65tc/passwd", "%2Fetc%2Fpasswd", "file:///etc/passwd"];
+    let paths = [
+        "/workspace/../etc/passwd",
+        "//etc//passwd",
+        "/%65tc/passwd",
+        "%2Fetc%2Fpasswd",
+        "file:///etc/passwd",
+        "x://../etc/passwd",
+    ];
     let more =
         ["FILE://localhost/etc/x", "../../etc/passwd", ".env", "a/.ENV", "/a/.env/.", "/a/.env\0.txt", "C:\\a\\k.pem"];
     for path in paths.into_iter().chain(more) {

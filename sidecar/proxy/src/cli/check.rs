@@ -50,8 +50,8 @@ fn check(file: &Path, standalone: bool, host: &WasmHost) -> Result<Loaded, Strin
     let content = content.map_err(|error| format!("{name}: {error}"))?;
     let load = |target| load(&name, &content, target).map_err(|errors| errors.to_string());
     let loaded = load(Target::Standalone)?;
-    let mut modules = loaded.policies.iter().flat_map(|policy| policy.spec.wasm_guards());
-    if !standalone && !modules.any(|(_, wasm)| is_local(&wasm.module)) {
+    let has_local = |policy: &Policy| policy.spec.wasm_guards().any(|(_, wasm)| is_local(&wasm.module));
+    if !standalone && !loaded.policies.iter().any(has_local) {
         return load(Target::Cluster);
     }
     let mut problems = Vec::new();
