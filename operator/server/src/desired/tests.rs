@@ -1,1 +1,168 @@
+//! Observed objects in, bundles and statuses out.
 
+use outrider_api::{GuardReport, GuardReportSpec, PodRef, PolicyStatus, latest_entries};
+use outrider_control::Report;
+use outrider_policy::Bundle;
+use serde_json::{Value, from_value, json};
+
+use super::status::{groups, policy_status, rollouts, whole_seconds};
+use super::*;
+
+fn now() -> Timestamp {
+    "2030-01-01T00:00:00.5Z".parse().unwrap()
+}
+
+fn object(
+    namespace: Option<&str>,
+    name: &str,
+    generation: i64,
+    spec: Value,
+    status: Value,
+) -> kube::api::DynamicObject {
+    let metadata = json!({"namespace": namespace, "name": name, "uid": name, "generation": generation});
+    from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+}
+
+fn policy(name: &str, generation: i64, spec: Value, status: Value) -> Arc<PolicyObject> {
+    Arc::new(PolicyObject::read(object(Some("red"), name, generation, spec, status)))
+}
+
+fn lockdown() -> Arc<OverrideObject> {
+    let spec = json!({"mode": "Lockdown", "expiresAt": "2030-01-01T01:00:00Z", "reason": "drill"});
+    Arc::new(OverrideObject::read(object(Some("red"), "drill", 1, spec, Value::Null)))
+}
+
+/// The pods `running` and `new` in the namespace `red`, and `elsewhere` in `blue`.
+fn observed(policies: Vec<Arc<PolicyObject>>) -> Observed {
+    let pods = [("red", "running", true), ("red", "new", false), ("blue", "elsewhere", true)];
+    let pods = pods.map(|(namespace, name, started)| {
+        let id = PodRef { name: name.into(), uid: name.into(), ..Default::default() };
+        let pod = GuardedPod { namespace: namespace.into(), id, started, ..Default::default() };
+        ((namespace.to_owned(), name.to_owned()), Arc::new(pod))
+    });
+    let namespaces = ["red", "blue"].map(|name| ((String::new(), name.to_owned()), Arc::default()));
+    Observed { pods: Arc::new(pods.into()), namespaces: Arc::new(namespaces.into()), policies, ..Default::default() }
+}
+
+fn afresh(observed: &Observed) -> Desired {
+    reconcile(observed, &Desired::default(), now())
+}
+
+/// What the pod's watch carries, read as a sidecar reads it.
+fn bundle(desired: &Desired, pod: &str) -> Option<Bundle> {
+    let event: WatchEvent = serde_json::from_slice(&desired.pods[pod].assignment.line).unwrap();
+    event.bundle.map(|delivery| Bundle::from_json(delivery.bundle.get()).unwrap())
+}
+
+fn status(desired: &Desired, name: &str) -> PolicyStatus {
+    policy_status(&desired.policies[name], &Default::default(), now())
+}
+
+fn guards(desired: &Desired, pod: &str) -> Option<Vec<String>> {
+    let policies = bundle(desired, pod)?.policies;
+    Some(
+        policies
+            .into_iter()
+            .flat_map(|policy| policy.spec.guards.unwrap_or_default())
+            .map(|guard| guard.name)
+            .collect(),
+    )
+}
+
+fn with_wasm(guard: &str, module: &str) -> Value {
+    let native = json!({"name": "keys", "credentials": {}, "action": "Block"});
+    json!({"guards": [native, {"name": guard, "wasm": {"module": module}, "action": "Block"}]})
+}
+
+/// The status of generation 1 of `with_wasm("house", "builtin://old")`, once its module was in force.
+fn had_a_module() -> Value {
+    let module = json!({"guard": "house", "module": "builtin://old", "digest": "sha256:old"});
+    json!({"observedGeneration": 1, "digest": "sha256:1", "modules": [module]})
+}
+
+#[test]
+fn a_namespaces_objects_reach_only_its_pods_and_a_clusters_reach_all() {
+    let baseline = Arc::new(PolicyObject::read(object(None, "baseline", 1, json!({}), Value::Null)));
+    let policies = vec![baseline, policy("team", 1, json!({}), Value::Null)];
+    let desired = afresh(&Observed { overrides: vec![lockdown()], ..observed(policies) });
+    let counts = |pod| bundle(&desired, pod).map(|bundle| (bundle.policies.len(), bundle.overrides.len()));
+    assert_eq!([counts("running"), counts("elsewhere")], [Some((2, 1)), Some((1, 0))]);
+}
+
+#[test]
+fn alike_pods_share_a_bundle_which_is_compiled_again_only_when_it_changes() {
+    let first = afresh(&observed(vec![policy("p", 1, json!({}), Value::Null)]));
+    let second = reconcile(&observed(vec![policy("p", 2, json!({"mode": "Audit"}), Value::Null)]), &first, now());
+    let shared = |a: &Placement, b: &Placement| Arc::ptr_eq(&a.assignment, &b.assignment);
+    assert!(shared(&first.pods["running"], &first.pods["new"]));
+    assert!(shared(&first.pods["elsewhere"], &second.pods["elsewhere"]));
+    assert_ne!(first.pods["running"].assignment.digest, second.pods["running"].assignment.digest);
+}
+
+#[test]
+fn an_override_leaves_the_bundle_when_it_ends() {
+    let observed = Observed { overrides: vec![lockdown()], ..observed(vec![]) };
+    let during = afresh(&observed);
+    let after = reconcile(&observed, &during, during.valid_until.unwrap());
+    assert_eq!((bundle(&after, "running").unwrap().overrides.len(), after.valid_until), (0, None));
+}
+
+#[test]
+fn until_its_first_module_arrives_new_pods_wait_and_running_ones_get_the_rest() {
+    let desired = afresh(&observed(vec![policy("p", 1, with_wasm("house", "builtin://new"), Value::Null)]));
+    assert_eq!((guards(&desired, "new"), guards(&desired, "running")), (None, Some(vec!["keys".into()])));
+    assert_eq!(status(&desired, "p").conditions[0].reason, "ModulePending");
+}
+
+#[test]
+fn a_restarted_operator_delivers_the_module_in_force_before_it_has_fetched_it_again() {
+    let desired = afresh(&observed(vec![policy("p", 1, with_wasm("house", "builtin://old"), had_a_module())]));
+    assert_eq!(bundle(&desired, "running").unwrap().policies[0].modules["house"], "sha256:old");
+    assert!(matches!(desired.module("running", "sha256:old"), Some(None)));
+    assert!(desired.module("elsewhere", "sha256:old").is_none());
+}
+
+#[test]
+fn while_a_new_module_is_unusable_the_last_good_one_stays_even_across_a_restart() {
+    let before = afresh(&observed(vec![policy("p", 1, with_wasm("house", "builtin://old"), had_a_module())]));
+    for (guard, new_pods_start) in [("house", true), ("renamed", false)] {
+        let edited = |status| observed(vec![policy("p", 2, with_wasm(guard, "builtin://new"), status)]);
+        let after = reconcile(&edited(had_a_module()), &before, now());
+        let restarted = afresh(&edited(json!(status(&after, "p"))));
+        for desired in [after, restarted] {
+            assert_eq!(bundle(&desired, "running").unwrap().policies[0].modules["house"], "sha256:old");
+            assert_eq!(bundle(&desired, "new").is_some(), new_pods_start);
+        }
+    }
+}
+
+#[test]
+fn a_policy_that_was_in_force_and_can_no_longer_be_read_holds_its_pods_but_not_a_lockdown() {
+    let unreadable = |status| vec![policy("p", 1, json!({"fromTheFuture": 1}), status)];
+    let desired = afresh(&observed(unreadable(json!({"observedGeneration": 1, "digest": "sha256:1"}))));
+    assert!(bundle(&desired, "running").is_none() && bundle(&desired, "elsewhere").is_some());
+    let written = json!(status(&desired, "p"));
+    assert!(bundle(&afresh(&observed(unreadable(written.clone()))), "running").is_none());
+    let locked = afresh(&Observed { overrides: vec![lockdown()], ..observed(unreadable(written)) });
+    assert_eq!(bundle(&locked, "running").unwrap().policies[0].spec.mode, Mode::Lockdown);
+}
+
+#[test]
+fn a_policy_that_never_was_in_force_holds_nobody() {
+    let desired = afresh(&observed(vec![policy("p", 1, json!({"fromTheFuture": 1}), Value::Null)]));
+    assert_eq!(bundle(&desired, "new").unwrap().policies, []);
+}
+
+#[test]
+fn a_status_counts_reports_names_pods_that_lack_a_secret_and_reads_back_equal() {
+    let spec = json!({"guards": [{"name": "s", "secrets": {"secretRefs": [{"name": "billing"}]}, "action": "Block"}]});
+    let desired = afresh(&observed(vec![policy("p", 1, spec, Value::Null)]));
+    let current = Report { digest: desired.pods["running"].assignment.digest.clone(), ..Default::default() };
+    let reports = HashMap::from([("running".to_owned(), current), ("new".to_owned(), Report::default())]);
+    let groups = groups(&desired, &reports).remove("red").unwrap();
+    let report = GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups });
+    let status = policy_status(&desired.policies["p"], &rollouts(&desired, &latest_entries([&report]))["p"], now());
+    assert_eq!((status.pods.selected, status.pods.current), (2, 1));
+    assert_eq!(status.needs_restart, ["new", "running"]);
+    assert_eq!(from_value::<PolicyStatus>(json!(status)).unwrap(), status);
+}

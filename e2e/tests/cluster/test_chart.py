@@ -1,0 +1,131 @@
+"""The chart through its life: template, test, values, upgrade and uninstall."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import fakes, sidecars
+from harness.cluster import CHART, RELEASE, SYSTEM_NAMESPACE
+from harness.namespace import agent_pod, fresh_namespace
+from harness.programs import binary, run
+from harness.sidecars import parked_pod, simulate
+from harness.waiting import eventually
+
+pytestmark = pytest.mark.disruptive
+
+
+def template(cluster, *args, check=True):
+    return cluster.helm("template", RELEASE, CHART, "--namespace", SYSTEM_NAMESPACE, *args, check=check)
+
+
+def test_two_renderings_are_identical(cluster):
+    assert template(cluster).stdout == template(cluster).stdout
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("operator.replica=3", "replica"),
+        ("sidecar.size=huge", "large, medium, small"),
+        ("sidecar.settings.OUTRIDER_MAX_BODY=1", "OUTRIDER_MAX_BODY"),
+        ("sidecar.settings.OUTRIDER_CAPTURE=proxy", "OUTRIDER_CAPTURE"),
+        ("sidecar.upstreamCA=/a/path.pem", "upstreamCA"),
+        ("otlp.endpoint=collector:4318", "endpoint"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(cluster, value, named):
+    result = template(cluster, "--set", value, check=False)
+    assert result.returncode != 0 and named in result.stderr, result.stderr
+
+
+def test_the_chart_accepts_exactly_the_settings_that_the_sidecar_reads(shared_namespace):
+    shared_namespace.apply(parked_pod())
+    injected = {
+        variable["name"] for variable in shared_namespace.get("pod", "agent")["spec"]["initContainers"][0]["env"]
+    }
+    injected |= {"OUTRIDER_POD_SECRETS", "OUTRIDER_UPSTREAM_CA_PEM"}
+    read = set(re.findall(r"\[env: (OUTRIDER_\w+)", run(binary("outrider"), "sidecar", "--help").stdout))
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    accepted = set(schema["properties"]["sidecar"]["properties"]["settings"]["properties"])
+    needs_a_file = {"OUTRIDER_UPSTREAM_CA"}
+    assert accepted == (read | {"OUTRIDER_LOG", "OUTRIDER_LOG_FORMAT"}) - injected - needs_a_file
+
+
+def test_the_charts_own_pods_meet_the_restricted_standard(cluster):
+    objects = [each for each in yaml.safe_load_all(template(cluster).stdout) if each]
+    specs = [each["spec"] for each in objects if each["kind"] == "Pod"]
+    specs += [each["spec"]["template"]["spec"] for each in objects if each["kind"] == "Deployment"]
+    assert len(specs) == 2
+    with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": "restricted"}) as namespace:
+        for spec in specs:
+            pod = {**agent_pod(inject=False), "spec": {**spec, "serviceAccountName": "default"}}
+            namespace.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(pod))
+
+
+def test_helm_test_passes(cluster):
+    try:
+        cluster.helm("test", RELEASE, "--namespace", SYSTEM_NAMESPACE)
+        assert cluster.kubectl("-n", SYSTEM_NAMESPACE, "logs", "outrider-test").stdout.count("ok: ") == 3
+    finally:
+        cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "pod", "outrider-test", "--ignore-not-found")
+
+
+def test_an_upgrade_updates_the_definitions_and_puts_each_value_in_force(cluster, namespace, upstream, tmp_path):
+    columns = "/spec/versions/0/additionalPrinterColumns"
+    cluster.kubectl(
+        "patch", "crd", "toolpins.outrider.dev", "--type=json", f'-p=[{{"op":"remove","path":"{columns}"}}]'
+    )
+    chat = f"/echo/{fakes.marker()}"
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "chat"}}
+    cluster.apply({**secret, "stringData": {"url": upstream.url(chat, scheme="http")}}, namespace=SYSTEM_NAMESPACE)
+    approvers = [{"kind": "Group", "name": "sre"}]
+    values = {
+        "approvals": {"ttlSeconds": 2, "webhook": {"secretName": "chat"}, "approvers": approvers},
+        "pins": {"maxPerNamespace": 1},
+        "admission": {"allowedHostPaths": ["/models"]},
+        "cluster": {"ranges": ["10.96.0.0/12", "10.244.0.0/16"]},
+        "sidecar": {"settings": {"OUTRIDER_MAX_BODY_BYTES": 67108864}, "imagePullSecrets": [{"name": "pull"}]},
+    }
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    try:
+        cluster.install_chart("--values", str(tmp_path / "values.json"))
+        assert cluster.get("crd", "toolpins.outrider.dev")["spec"]["versions"][0]["additionalPrinterColumns"]
+        cluster.kubectl("auth", "can-i", "patch", "toolapprovals", "--as=lee", "--as-group=sre")
+
+        volumes = {"volumes": [{"name": "models", "hostPath": {"path": "/models/small"}}]}
+        mounts = {"volumeMounts": [{"name": "models", "mountPath": "/models"}]}
+        namespace.apply(parked_pod("local", spec=volumes, container=mounts))
+        spec = namespace.get("pod", "local")["spec"]
+        assert {"name": "OUTRIDER_MAX_BODY_BYTES", "value": "67108864"} in spec["initContainers"][0]["env"]
+        assert spec["imagePullSecrets"] == [{"name": "pull"}]
+
+        with sidecars.replicas(cluster) as replicas:
+            sidecar = simulate(namespace, replicas[0])
+            with sidecar.watch() as watch:
+                assert watch.bundle()["cluster"]["ranges"] == values["cluster"]["ranges"]
+            reply = sidecar.post("/v1/approvals", {"key": "k", "tool": "write_file", "waitSeconds": 90})
+            assert reply["outcome"] == "Expired"
+            eventually(lambda: upstream.saw(f"approve -n {namespace.name} {reply['name']}"), "the announcement")
+            sightings = [{"server": "files", "tool": tool, "digest": "d"} for tool in ("read", "write")]
+            assert "pins.maxPerNamespace" in sidecar.request("/v1/pins", {"sightings": sightings})[1]
+    finally:
+        cluster.install_chart()
+        cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "secret", "chat")
+
+
+def test_uninstalling_keeps_policies_and_leaves_nothing_in_the_way(cluster, namespace, upstream):
+    agent = namespace.agent()
+    namespace.policy({"mode": "Lockdown"})
+    try:
+        cluster.helm("uninstall", RELEASE, "--namespace", SYSTEM_NAMESPACE, "--wait")
+        assert "finalizers" not in namespace.get("guardpolicy", "policy")["metadata"]
+        assert "outrider" not in cluster.kubectl("get", "mutatingwebhookconfigurations", "-o", "name").stdout
+        eventually(lambda: namespace.apply(parked_pod("later")), "the API server to forget the webhooks")
+    finally:
+        cluster.install_chart()
+    namespace.policy({"mode": "Enforce"})
+    assert agent.curl(upstream.url("/echo")).status == 200, "a sidecar from before must trust the new installation"
+    [later] = [line for line in namespace.plugin("status", check=False).stdout.splitlines() if "later " in line][:1]
+    assert "unguarded" in later.lower()
