@@ -1,6 +1,7 @@
 //! The command line: one file for each subcommand.
 
 mod audit;
+mod check;
 mod guard;
 mod pins;
 mod proxy;
@@ -27,6 +28,8 @@ enum Command {
     Audit(audit::Args),
     /// Review the tool definitions that were pinned with no cluster.
     Pins(pins::Args),
+    /// Validate policy files as admission would.
+    Check(check::Args),
     /// Publish a WASM guard.
     Guard(guard::Args),
 }
@@ -40,6 +43,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Stdio(args) => Ok(crate::stdio::run(args)?),
         Command::Audit(args) => audit::run(args),
         Command::Pins(args) => pins::run(args),
+        Command::Check(args) => check::run(args),
         Command::Guard(args) => guard::run(args),
         Command::Sidecar(args) => sidecar::run(args),
     }

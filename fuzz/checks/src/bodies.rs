@@ -1,0 +1,102 @@
+//! Splicing, streams and restoring, judged by how serde_json, standing in for a server or client, reads the result.
+
+use std::sync::{Arc, LazyLock};
+
+use outrider_inspect::Engine;
+use serde_json::{Value, json};
+
+use crate::sidecar::{SECRET, engine, receive, send};
+
+const CHAT: &[u8] = br#"{"model":"m","stream":true,"messages":[{"role":"user","content":"hi"}]}"#;
+
+fn secrets(action: &str, phase: &str) -> Value {
+    json!({"name": "s", "secrets": {"secretRefs": [{"name": "vault"}]}, "action": action, "phases": [phase]})
+}
+
+fn masking(phase: &str) -> Arc<Engine> {
+    engine(&json!({"guards": [secrets("Mask", phase), {"name": "p", "pii": {}, "action": "Mask", "phases": [phase]}]}))
+}
+
+/// A fuzzer would never spell the secret, so `@` stands for it, and `^` for it in `\u` escapes.
+fn plant(data: &[u8]) -> Vec<u8> {
+    let quoted = Value::from(SECRET).to_string();
+    let escaped: String = SECRET.bytes().map(|byte| format!("\\u{byte:04x}")).collect();
+    let spell = |byte: &u8| match byte {
+        b'@' => quoted.as_bytes()[1..quoted.len() - 1].to_vec(),
+        b'^' => escaped.clone().into_bytes(),
+        _ => vec![*byte],
+    };
+    data.iter().flat_map(spell).collect()
+}
+
+fn holds_secret(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(SECRET),
+        Value::Array(items) => items.iter().any(holds_secret),
+        Value::Object(fields) => fields.iter().any(|(key, value)| key.contains(SECRET) || holds_secret(value)),
+        _ => false,
+    }
+}
+
+/// Masking keeps valid JSON valid, and no string of what leaves holds the secret.
+pub fn json(data: &[u8]) {
+    static ENGINE: LazyLock<Arc<Engine>> = LazyLock::new(|| masking("Request"));
+    let body = plant(data);
+    let Some((_, sent)) = send(&ENGINE, &body) else { return };
+    if serde_json::from_slice::<Value>(&body).is_ok() {
+        assert!(!holds_secret(&serde_json::from_slice(&sent).expect("the body is still JSON")));
+    }
+}
+
+/// Whatever leaves, a server that reads it finds no call of the denied tool.
+pub fn mcp(data: &[u8]) {
+    static ENGINE: LazyLock<Arc<Engine>> =
+        LazyLock::new(|| engine(&json!({"tools": {"rules": [{"name": "r", "tools": ["rm"], "action": "Deny"}]}})));
+    let Some((_, sent)) = send(&ENGINE, data) else { return };
+    for value in serde_json::Deserializer::from_slice(&sent).into_iter::<Value>().map_while(Result::ok) {
+        for message in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            assert!(message["method"] != "tools/call" || message["params"]["name"] != "rm");
+        }
+    }
+}
+
+/// Any split of a stream gives the same output. The first byte is the size of the pieces.
+pub fn sse(data: &[u8]) {
+    static ENGINE: LazyLock<Arc<Engine>> = LazyLock::new(|| masking("Response"));
+    let Some((size, stream)) = data.split_first() else { return };
+    let stream = plant(stream);
+    let run = |size: usize| receive(send(&ENGINE, CHAT).unwrap().0, stream.chunks(size));
+    let (whole, pieces) = (run(stream.len().max(1)), run(usize::from(size % 32) + 1));
+    assert_eq!(whole.1, pieces.1);
+    if !whole.1 {
+        assert_eq!(String::from_utf8_lossy(&whole.0), String::from_utf8_lossy(&pieces.0));
+    }
+}
+
+/// The deltas that the agent gets add up to the model's text with the secret restored. In the input, `@` is the
+/// placeholder, and the first byte the number of characters in a delta.
+pub fn restore(data: &[u8]) {
+    static ENGINE: LazyLock<Arc<Engine>> =
+        LazyLock::new(|| engine(&json!({"guards": [secrets("Tokenize", "Request")]})));
+    let Some((size, text)) = data.split_first() else { return };
+    let request = json!({"model": "m", "stream": true, "messages": [{"role": "user", "content": SECRET}]});
+    let (exchange, sent) = send(&ENGINE, request.to_string().as_bytes()).unwrap();
+    let sent: Value = serde_json::from_slice(&sent).unwrap();
+    let (text, placeholder) = (String::from_utf8_lossy(text), sent["messages"][0]["content"].as_str().unwrap());
+    let said = text.replace('@', placeholder);
+    let event = |delta: Value, finish: Value| {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
+        format!("data: {}\n\n", json!({"id": "c", "object": "chat.completion.chunk", "choices": [choice]}))
+    };
+    let letters: Vec<char> = said.chars().collect();
+    let deltas = letters.chunks(usize::from(size % 16) + 1).map(|delta| json!({"content": String::from_iter(delta)}));
+    let mut events: Vec<_> = deltas.map(|delta| event(delta, Value::Null)).collect();
+    events.extend([event(json!({}), "stop".into()), "data: [DONE]\n\n".into()]);
+
+    let (received, cut) = receive(exchange, events.iter().map(String::as_bytes));
+    let received = String::from_utf8(received).unwrap();
+    let chunks = received.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
+    let chunks: Vec<Value> = chunks.map(|data| serde_json::from_str(data).unwrap()).collect();
+    let heard: String = chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()).collect();
+    assert_eq!((heard, cut), (said.replace(placeholder, SECRET), false));
+}
