@@ -9,6 +9,7 @@ use std::sync::Arc;
 use clap::Parser;
 use mock_operator::{MockOperator, bundle, eventually, policy};
 use outrider_control::route;
+use outrider_inspect::Destination;
 use outrider_runtime::Role;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -124,16 +125,33 @@ async fn an_approval_that_comes_after_a_lockdown_runs_nothing() {
 }
 
 #[tokio::test]
-async fn no_placeholder_is_restored_through_the_socket() {
-    let guard = "{name: own, secrets: {secretRefs: [{name: billing}]}, action: Tokenize, restoreInTools: ['*']}";
+async fn no_placeholder_is_restored_through_the_socket_even_under_a_hosts_name() {
+    let guard = "{name: own, secrets: {secretRefs: [{name: billing}]}, action: Tokenize, restoreInTools: [save]}";
     let pod = Pod::start(&format!("{{guards: [{guard}]}}")).await;
-    let sent = pod.send(Side::Client, call(1, "echo", &secret())).await;
-    let placeholder = sent[0].1["params"]["arguments"]["text"].as_str().unwrap();
-    assert!(!placeholder.contains(&secret()));
+    let mut exchange = pod.proxy.runtime.engine().exchange(Destination::new("api.example.com", 443, true));
+    let (mut head, ()) = http::Request::post("/").header("host", "api.example.com").body(()).unwrap().into_parts();
+    exchange.request_head(&mut head).await.unwrap();
+    let placeholder = exchange.request_body(&mut head, secret().into()).await.unwrap();
+    let placeholder = str::from_utf8(&placeholder).unwrap();
+    assert_ne!(placeholder, secret());
+
+    assert_eq!(
+        pod.send(Side::Client, call(1, "echo", &secret())).await,
+        [(Side::Server, call(1, "echo", placeholder))]
+    );
     let result = json!({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": placeholder}]}});
-    for (from, message) in [(Side::Server, result), (Side::Client, call(2, "echo", placeholder))] {
+    let saving = call(2, "save", placeholder);
+    for (from, message) in [(Side::Server, result), (Side::Client, saving.clone()), (Side::Server, saving)] {
         assert_eq!(pod.send(from, message.clone()).await, [(from.other(), message)]);
     }
+}
+
+#[tokio::test]
+async fn a_wrapper_whose_session_was_cut_opens_another() {
+    let pod = Pod::start(ASK).await;
+    let relay = pod.relay.clone();
+    assert!(blocking(move || relay.judge(Side::Client, &Message::Whole(vec![b'x'; 2 << 20].into()))).await.is_err());
+    assert_eq!(pod.send(Side::Client, call(1, "read", "")).await, [(Side::Server, call(1, "read", ""))]);
 }
 
 #[tokio::test]

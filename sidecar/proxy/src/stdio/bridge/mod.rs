@@ -33,9 +33,9 @@ pub struct Args {
     /// A header for that server, as 'Name: value'. May be repeated
     #[arg(long = "header", value_name = "HEADER", requires = "url", env = "OUTRIDER_HEADER", hide_env_values = true)]
     headers: Vec<String>,
-    /// A PEM file of CAs to trust for that server, besides the public roots
-    #[arg(long, value_name = "FILE", env = "OUTRIDER_UPSTREAM_CA")]
-    upstream_ca: Option<PathBuf>,
+    /// A PEM file of CAs to trust for that server, besides the public roots. May be repeated
+    #[arg(long, value_name = "FILE", env = "OUTRIDER_UPSTREAM_CA", value_delimiter = ',')]
+    upstream_ca: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]

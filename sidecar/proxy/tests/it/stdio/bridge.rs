@@ -11,21 +11,26 @@ struct Server(TcpListener);
 
 struct Call {
     head: String,
-    body: Value,
+    body: String,
     stream: TcpStream,
 }
 
 impl Server {
-    fn bridged(spec: &str) -> (Self, Wrapper) {
+    fn start() -> (Self, String) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("--url=http://{}/mcp", listener.local_addr().unwrap());
+        let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         rustix::net::sockopt::set_socket_timeout(
             &listener,
             rustix::net::sockopt::Timeout::Recv,
             Some(Duration::from_secs(90)),
         )
         .unwrap();
-        (Self(listener), Wrapper::start(spec, &[&url, "--header=X-Team: blue"]))
+        (Self(listener), url)
+    }
+
+    fn bridged(spec: &str) -> (Self, Wrapper) {
+        let (server, url) = Self::start();
+        (server, Wrapper::start(spec, &["--url", &url, "--header=X-Team: blue"]))
     }
 
     fn expect(&self, start: &str) -> Call {
@@ -35,7 +40,7 @@ impl Server {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         reader.read_exact(&mut body).unwrap();
-        Call { head, body: serde_json::from_slice(&body).unwrap_or_default(), stream: reader.into_inner() }
+        Call { head, body: String::from_utf8_lossy(&body).into(), stream: reader.into_inner() }
     }
 }
 
@@ -72,7 +77,7 @@ fn a_session_is_carried_over_streamable_http_under_the_policy() {
     assert_eq!(wrapper.ask(call(1, "write", ""))["result"]["isError"], true);
     wrapper.send(call(2, "slow", ""));
     let slow = server.expect("POST");
-    assert_eq!(slow.body["id"], 2);
+    assert_eq!(slow.body, call(2, "slow", "").to_string());
     wrapper.send(call(3, "quick", ""));
     server.expect("POST").answer(JSON, result(3, json!({})));
     assert_eq!(wrapper.next()["id"], 3);
@@ -133,4 +138,25 @@ fn a_failure_answers_the_request_and_a_cancellation_closes_it() {
     wrapper.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}));
     server.expect("POST").answer("202 Accepted", "");
     assert_eq!(open.stream.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_blocked_call_is_traced_under_its_callers_trace_though_that_is_not_sampled() {
+    let (collector, url) = Server::start();
+    let variables = [("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &*url), ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")];
+    let mut wrapper = Wrapper::start_with(NO_WRITES, &["--", "sh", "-c", "cat >/dev/null"], &variables);
+    let trace = "sixteen letters.";
+    let digits = data_encoding::HEXLOWER.encode(trace.as_bytes());
+    let meta = json!({"traceparent": format!("00-{digits}-00000000000000ff-00")});
+    wrapper.send(request(1, "tools/call", json!({"name": "read", "_meta": meta})));
+    wrapper.ask(request(2, "tools/call", json!({"name": "write", "_meta": meta})));
+
+    let export = collector.expect("POST /mcp ");
+    for text in [trace, "tools/call write", "guards", "outrider.decision.id", "mcp.method.name", "no-writes"] {
+        assert!(export.body.contains(text), "{text} is not in {:?}", export.body);
+    }
+    assert!(!export.body.contains("tools/call read"));
+    export.answer("200 OK", "");
+    wrapper.finish();
+    assert_eq!(wrapper.read("state/audit.jsonl").matches(&format!(r#""traceId":"{digits}""#)).count(), 2);
 }

@@ -21,12 +21,17 @@ struct Wrapper {
 
 impl Wrapper {
     fn start(spec: &str, arguments: &[&str]) -> Self {
+        Self::start_with(spec, arguments, &[])
+    }
+
+    fn start_with(spec: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         let policy =
             format!("apiVersion: outrider.dev/v1alpha1\nkind: GuardPolicy\nmetadata: {{name: t}}\nspec: {spec}");
         std::fs::write(folder.path().join("policy.yaml"), policy).unwrap();
         let mut process = outrider(&folder, &["stdio", "--policy=policy.yaml", "--state-dir=state"])
             .args(arguments)
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(std::fs::File::create(folder.path().join("stderr")).unwrap())
