@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::TRANSFER_ENCODING;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Response, StatusCode, Version, response};
 use http_body::Body as _;
 use outrider_inspect::{BodyMode, Unscanned};
@@ -66,6 +66,8 @@ async fn plan(
         return Ok(Plan::Whole(Bytes::new().into()));
     }
     if let Some(framing) = Framing::of(&head.headers).filter(|_| mode != BodyMode::Pass) {
+        // A finding ends the call early, and properly.
+        head.headers.remove(CONTENT_LENGTH);
         return Ok(Plan::Messages(framing.map_err(|error| unreadable(audited, "grpc-encoding", error))?));
     }
     let decoder = |audited: &Audited, head: &response::Parts| {

@@ -1,6 +1,5 @@
 //! Bodies that are passed on as they arrive, in bounded memory.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -8,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use outrider_inspect::{BodyStream, Cut, Denial, Engine};
+use outrider_inspect::{BodyStream, Cut, Denial};
 
 use super::body::{Body, Broken, Outlet};
 use super::coding::{CodingError, Decoder};
@@ -51,7 +50,6 @@ pub fn pass(mut audited: Audited, mut body: UpstreamBody, inspect: bool, veto: O
 /// A reply that is scanned piece by piece.
 pub struct Scan {
     stream: BodyStream,
-    engine: Arc<Engine>,
     decoder: Option<Decoder>,
     /// Send the encoded bytes on, rather than the text that was scanned.
     keep_encoding: bool,
@@ -75,9 +73,9 @@ impl From<Denial> for End {
 
 impl Scan {
     pub fn rewriting(audited: &mut Audited, decoder: Option<Decoder>) -> Box<Self> {
-        let (engine, lease) = (audited.proxy.runtime.engine(), (audited.proxy.budget.lease(), 0));
+        let lease = (audited.proxy.budget.lease(), 0);
         let stream = audited.response_stream();
-        Box::new(Self { stream, engine, decoder, keep_encoding: false, expansion: (0, 0), lease })
+        Box::new(Self { stream, decoder, keep_encoding: false, expansion: (0, 0), lease })
     }
 
     /// For a reply whose bytes never change.
@@ -161,11 +159,8 @@ impl Scan {
         if text.is_empty() {
             return Ok(text);
         }
-        let (start, engine) = (Instant::now(), audited.proxy.runtime.engine());
-        if !Arc::ptr_eq(&engine, &self.engine) {
-            self.stream.adopt(&engine);
-            self.engine = engine;
-        }
+        let start = Instant::now();
+        self.stream.adopt(&audited.proxy.runtime.engine());
         let passed = self.stream.push(text).await;
         audited.inspected_since(start);
         let passed = passed.map_err(End::Cut)?;
