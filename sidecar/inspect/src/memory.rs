@@ -14,6 +14,7 @@ use crate::tools::SeenCalls;
 use crate::vault::Vault;
 
 const MAX_LEGACY_SESSIONS: usize = 4096;
+const MAX_OWED_BYTES: usize = 1 << 20;
 const MAX_TOOL_NAMES: usize = 16_384;
 
 /// The vault, rate limits, calls already judged, open MCP sessions and who owns each tool's name. Keep one for the
@@ -28,6 +29,8 @@ pub struct Memory {
     pub(crate) legacy_sessions: Mutex<Recent<u64, Arc<Mutex<Conversation>>>>,
     /// The server that first listed each tool name.
     pub(crate) tool_owners: Mutex<Recent<u64, u64>>,
+    /// The outputs of refused calls, by the stored response that waits for them.
+    pub(crate) owed_outputs: Mutex<Recent<u64, String>>,
 }
 
 impl Memory {
@@ -41,6 +44,7 @@ impl Memory {
             seen_calls: Mutex::default(),
             legacy_sessions: Mutex::new(Recent::new(MAX_LEGACY_SESSIONS)),
             tool_owners: Mutex::new(Recent::new(MAX_TOOL_NAMES)),
+            owed_outputs: Mutex::new(Recent::new(MAX_OWED_BYTES)),
         }
     }
 

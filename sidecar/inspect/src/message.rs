@@ -57,10 +57,12 @@ fn finish(source: &[u8], mut edits: Vec<Edit>) -> Option<Vec<u8>> {
 /// Judges what the agent sends.
 pub async fn outbound(cx: Cx<'_>, sending: Sending<'_>, body: &[u8]) -> Result<Sent, Stop> {
     let Some(wide) = Wide::of(body) else { return outbound_bytes(cx, sending, body).await };
-    // It may only look wide, and its reader may take it for bytes.
-    Box::pin(as_bytes(cx, Direction::Outbound, body)).await?;
+
     let sent = Box::pin(outbound_bytes(cx, sending, wide.decode(body).as_bytes())).await?;
-    Ok(Sent { rewritten: sent.rewritten.map(|text| wide.encode(&text)), ..sent })
+    let rewritten = sent.rewritten.map(|text| wide.encode(&text));
+    // It may only look wide, and its reader may take it for bytes.
+    Box::pin(as_bytes(cx, Direction::Outbound, rewritten.as_deref().unwrap_or(body))).await?;
+    Ok(Sent { rewritten, ..sent })
 }
 
 pub async fn as_bytes(cx: Cx<'_>, direction: Direction, body: &[u8]) -> Result<(), Stop> {
@@ -111,6 +113,7 @@ async fn outbound_json(cx: Cx<'_>, hint: Protocol, document: &Document<'_>) -> R
     model::read_request(root, Some(hint), &mut shape);
     shape.sort();
     if shape.is_model() {
+        cx.note_asked_model();
         let name = root.get("model").text().map(|name| cx.engine.redact(&name));
         cx.report(|report| (report.protocol, report.model) = (shape.protocol, name.or(report.model.take())));
     }
@@ -123,6 +126,7 @@ async fn outbound_json(cx: Cx<'_>, hint: Protocol, document: &Document<'_>) -> R
     model::refuse(document, &refused, &mut passed.edits);
     if shape.protocol == Protocol::OpenAiResponses {
         model::strip_own_ids(root, &mut passed.edits);
+        model::supply_outputs(cx, root, &mut passed.edits);
     }
     rewrite(cx, document.source, passed, Some(hint))
 }
@@ -156,9 +160,11 @@ fn rewrite(cx: Cx<'_>, source: &[u8], passed: Passed, model_hint: Option<Protoco
 /// Judges a whole reply that is no stream of events. None if it goes as it came.
 pub async fn inbound(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<Vec<u8>>, Stop> {
     let Some(wide) = Wide::of(body) else { return inbound_bytes(cx, media, body).await };
-    Box::pin(as_bytes(cx, Direction::Inbound, body)).await?;
+
     let rewritten = Box::pin(inbound_bytes(cx, media, wide.decode(body).as_bytes())).await?;
-    Ok(rewritten.map(|text| wide.encode(&text)))
+    let rewritten = rewritten.map(|text| wide.encode(&text));
+    Box::pin(as_bytes(cx, Direction::Inbound, rewritten.as_deref().unwrap_or(body))).await?;
+    Ok(rewritten)
 }
 
 async fn inbound_bytes(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<Vec<u8>>, Stop> {
@@ -166,7 +172,7 @@ async fn inbound_bytes(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<
         Some(document) => {
             let (root, mut shape) = (document.root(), Shape::default());
             model::read_reply(root, &mut shape);
-            if !shape.is_model() && expects_rpc(cx, &document) {
+            if !(shape.is_model() && cx.asked_model()) && expects_rpc(cx, &document) {
                 mcp::judge_inbound(cx, &document, "reply").await?
             } else if !shape.is_model() && *media == Media::Binary {
                 inbound_other(cx, Format::Binary, body, "reply").await?
@@ -201,7 +207,9 @@ pub async fn inbound_json(
     }
     let (input, output) = model::usage(document.root());
     cx.report(|report| {
-        report.protocol = shape.protocol;
+        if report.protocol != Protocol::Mcp {
+            report.protocol = shape.protocol;
+        }
         (report.input_tokens, report.output_tokens) = (input.or(report.input_tokens), output.or(report.output_tokens));
     });
     if shape.parts.iter().any(|part| part.role == Role::Call) {
@@ -209,7 +217,10 @@ pub async fn inbound_json(
     }
     let reason = |finding| explain(finding, Some(cx.scope.id));
     let refused: Vec<_> = passed.refused.iter().map(|(at, finding)| (&shape.parts[*at], reason(finding))).collect();
-    model::refuse(document, &refused, &mut passed.edits);
+    if !refused.is_empty() {
+        model::refuse(document, &refused, &mut passed.edits);
+        model::remember_refusals(cx, document.root(), &refused);
+    }
     Ok(passed.edits)
 }
 

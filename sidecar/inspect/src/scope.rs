@@ -1,6 +1,7 @@
 //! What all steps of one exchange or message share: where it goes, and the report so far.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use outrider_policy::{Decision, Effect, Origin, Ruling};
 use parking_lot::Mutex;
@@ -39,6 +40,7 @@ pub struct Scope {
     /// None for plain text, and for a host that is no valid name or address.
     pub target: Option<outrider_policy::Destination>,
     pub state: Mutex<State>,
+    asked_model: AtomicBool,
 }
 
 #[derive(Default)]
@@ -59,7 +61,14 @@ impl Scope {
             Wire::Text => None,
         };
         let target = host.map(|host| outrider_policy::Destination { host, port: destination.port });
-        Self { id: engine.memory.decision_id(), wire, destination, target, state: Mutex::default() }
+        Self {
+            id: engine.memory.decision_id(),
+            wire,
+            destination,
+            target,
+            state: Mutex::default(),
+            asked_model: AtomicBool::new(false),
+        }
     }
 
     /// Takes what has been recorded, and leaves what describes the exchange for a later report.
@@ -94,6 +103,15 @@ pub struct Cx<'a> {
 impl<'a> Cx<'a> {
     pub fn host(self) -> Option<&'a outrider_policy::Host> {
         self.scope.target.as_ref().map(|target| &target.host)
+    }
+
+    /// Whether the request was to a model. Only then is a reply a model's own: any page can take that shape.
+    pub fn asked_model(self) -> bool {
+        self.scope.asked_model.load(Ordering::Relaxed)
+    }
+
+    pub fn note_asked_model(self) {
+        self.scope.asked_model.store(true, Ordering::Relaxed);
     }
 
     /// Names the far end in the vault.

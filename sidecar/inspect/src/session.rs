@@ -1,6 +1,7 @@
 //! Conversations of whole messages: a stdio MCP server, or a WebSocket.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -23,6 +24,7 @@ pub struct Session {
     conversation: Arc<Mutex<Conversation>>,
     /// A model's events that wait on a WebSocket. It is taken out while a message is judged.
     events: Mutex<Option<Events>>,
+    asked_model: AtomicBool,
 }
 
 /// A stdio line (without its newline) is `Text`.
@@ -47,7 +49,8 @@ pub struct Judged {
 
 impl Session {
     pub(crate) fn new(wire: Wire, destination: Destination, line: Option<Line>) -> Self {
-        Self { wire, destination, line, conversation: Arc::default(), events: Mutex::default() }
+        let asked_model = AtomicBool::new(line.as_ref().is_some_and(|line| line.uri.path().ends_with("/realtime")));
+        Self { wire, destination, line, conversation: Arc::default(), events: Mutex::default(), asked_model }
     }
 
     /// `server` is the name that the `hosts` of tool rules and guards are matched against.
@@ -74,6 +77,9 @@ impl Session {
         let state = scope.state.get_mut();
         state.report.protocol = if self.is_stdio() { Protocol::Mcp } else { Protocol::WebSocket };
         state.conversation = Some(self.conversation.clone());
+        if self.asked_model.load(Ordering::Relaxed) {
+            Cx { engine, scope: &scope }.note_asked_model();
+        }
         scope
     }
 }
@@ -103,6 +109,7 @@ impl Engine {
         let sending = Sending { media: &kind.media(), protocol: cx.report(|report| report.protocol), mcp };
         match outbound(cx, sending, &message).await {
             Ok(sent) => {
+                session.asked_model.fetch_or(cx.asked_model(), Ordering::Relaxed);
                 if !sent.answer.as_ref().is_some_and(|answer| answer.complete) {
                     judged.forward.push(sent.rewritten.map_or(message, Bytes::from));
                 }

@@ -97,7 +97,12 @@ impl<'a> Content<'a> {
         let (mut edits, source) = (Vec::new(), self.source());
         let leaf = |kind| Leaf { text: source, key: b"", kind, node: 0 };
         match self {
-            Self::Json(document) => strings::walk_document(document, None, visitor, &mut edits),
+            Self::Json(document) => {
+                if document.nodes.len() > 1 && visitor.enter(0, b"") {
+                    visitor.leaf(leaf(LeafKind::WholeJson), &mut edits);
+                }
+                strings::walk_document(document, None, visitor, &mut edits);
+            }
             Self::Other(..) if !visitor.enter(0, source) => {}
             Self::Other(format, _) => {
                 match format {

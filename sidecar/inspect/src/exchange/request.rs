@@ -43,6 +43,9 @@ impl Exchange {
             }
             report.path = Some(path);
         });
+        if protocol.gen_ai().is_some() && head.method == Method::POST {
+            self.cx().note_asked_model();
+        }
         match self.judge_head(head).await {
             Ok(asking) => self.asking = asking,
             // A 403 would end the client's session.

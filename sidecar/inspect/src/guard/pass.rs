@@ -86,6 +86,7 @@ impl<'w, 'e> Walker<'w, 'e> {
         };
         match self.content {
             _ if leaf.kind == LeafKind::Binary => Treatment::Binary,
+            Content::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
             Content::Other(Format::Target, _) if is_login_parameter(leaf.key) => Treatment::Login,
             _ if !self.shape.opaque.is_empty() && self.shape.opaque.binary_search(&leaf.node).is_ok() => {
                 Treatment::Opaque

@@ -34,7 +34,7 @@ impl Selection {
         let mut selection = Self::of(cx, role.phase().unwrap_or(broad), |guard| {
             let in_phase =
                 guard.phases.contains(broad) || role.phase().is_some_and(|phase| guard.phases.contains(phase));
-            let own_reply = from_model && role != Role::Result && !guard.explicit_phases;
+            let own_reply = from_model && cx.asked_model() && role != Role::Result && !guard.explicit_phases;
             let unasked = own_reply && matches!(guard.kind, GuardKind::PromptInjection { .. });
             let too_early = inbound && guard.action == GuardAction::Tokenize && cx.scope.wire != Wire::Text;
             in_phase && !unasked && !too_early

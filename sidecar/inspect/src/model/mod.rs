@@ -4,17 +4,20 @@ pub mod events;
 mod refuse;
 mod reply;
 mod request;
+mod stored;
 
 pub use refuse::{refuse, responses_message};
 pub use reply::{read_reply, usage};
 pub use request::{read_request, strip_own_ids};
+
+pub use stored::{remember_refusals, supply_outputs};
 
 use crate::Protocol;
 use crate::json::Value;
 
 /// The API that a request's path and headers point to, for a denial that comes before the body.
 pub fn protocol_of(path: &str, headers: &http::HeaderMap) -> Option<Protocol> {
-    if path.ends_with("/completions") {
+    if path.ends_with("/completions") || path.ends_with("/api/generate") {
         Some(Protocol::OpenAiChat)
     } else if path.ends_with("/responses") {
         Some(Protocol::OpenAiResponses)

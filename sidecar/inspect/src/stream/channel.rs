@@ -4,10 +4,10 @@ use std::{collections::VecDeque, ops::Range};
 
 use outrider_native::STREAM_CONTEXT;
 
+use super::syntax::Syntax;
 use crate::content::{Leaf, LeafKind};
-use crate::edit::{Edit, Replacement, settle, splice};
+use crate::edit::{Edit, settle, splice};
 use crate::guard::{Group, Judge, Restore, Selection, Spot, Subject, Treatment, consult};
-use crate::json::escape_into;
 use crate::scope::{Cx, Direction, Stop};
 use crate::shape::Role;
 use crate::vault;
@@ -35,7 +35,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(selection: Selection, role: Role, restore: Restore<'static>) -> Self {
-        let (text, edits, syntax) = (Vec::new(), VecDeque::new(), Syntax::Unknown);
+        let (text, edits, syntax) = (Vec::new(), VecDeque::new(), Syntax::default());
         Self { role, selection, restore, text, base: 0, settled: 0, looked_at: 0, injection_end: 0, edits, syntax }
     }
 
@@ -181,44 +181,6 @@ impl Channel {
         if keep > self.base + 4 * STREAM_CONTEXT {
             self.text.drain(..keep - self.base);
             self.base = keep;
-        }
-    }
-}
-
-/// Whether the text so far is JSON, as a model's structured output is, and if so where in it we are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Syntax {
-    Unknown,
-    Opened,
-    Prose,
-    Json,
-    String,
-    Escape,
-}
-
-impl Syntax {
-    fn read(&mut self, text: &[u8]) {
-        for &byte in text {
-            *self = match (*self, byte) {
-                (Self::Prose, _) => return,
-                (Self::Unknown | Self::Opened, b'{' | b'[') => Self::Opened,
-                (Self::Unknown | Self::Opened, b' ' | b'\n' | b'\r' | b'\t') => *self,
-                (Self::Opened | Self::Json, b'"') | (Self::Escape, _) => Self::String,
-                (Self::Unknown | Self::Opened, _) => Self::Prose,
-                (Self::String, b'"') => Self::Json,
-                (Self::String, b'\\') => Self::Escape,
-                (same, _) => same,
-            };
-        }
-    }
-
-    /// Keeps the JSON valid around a replacement.
-    fn fit(self, text: &mut Replacement) {
-        if matches!(self, Self::Json | Self::String) {
-            let (plain, quote) = (std::mem::take(text), (self == Self::Json).then_some(b'"'));
-            text.extend(quote);
-            escape_into(&plain, text);
-            text.extend(quote);
         }
     }
 }

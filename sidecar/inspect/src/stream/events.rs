@@ -111,7 +111,8 @@ impl Events {
         read_event(document.root(), name, &mut shape, &mut steps);
         if shape.is_model() {
             self.protocol = Some(shape.protocol);
-        } else if self.protocol.is_none() && expects_rpc(cx, document) {
+        }
+        if !(self.protocol.is_some() && cx.asked_model()) && expects_rpc(cx, document) {
             cx.set_protocol(Protocol::Mcp);
             let edits = Box::pin(mcp::judge_inbound(cx, document, "stream")).await?;
             self.queue.push(Pending { frame, edits, ..Pending::default() });

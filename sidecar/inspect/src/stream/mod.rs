@@ -6,6 +6,7 @@ mod events;
 mod frame;
 mod queue;
 mod refusal;
+mod syntax;
 mod watch;
 
 use std::sync::Arc;

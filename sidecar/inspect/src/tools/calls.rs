@@ -60,7 +60,12 @@ pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(
     let shown_name = engine.redact(call.name.unwrap_or_default());
     let mut used = ToolUse { method: engine.redact(call.method), name: shown_name, ..ToolUse::default() };
     let outcome = match rules.is_empty() {
-        true => Ok(()),
+        true => {
+            // A policy is learned from the paths in these records.
+            let arguments = call.arguments.contains(&b'/').then(|| read_arguments(cx, call, free_text)).flatten();
+            used.paths = arguments.map(|(arguments, _)| shown_paths(cx, &arguments)).unwrap_or_default();
+            Ok(())
+        }
         false => decide(cx, call, free_text, &mut used).await,
     };
     used.allowed = outcome.is_ok();
@@ -71,6 +76,10 @@ pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(
         cx.report(|report| report.tools.extend((report.tools.len() < MAX_RECORDED).then_some(used)));
     }
     outcome
+}
+
+fn shown_paths(cx: Cx<'_>, arguments: &serde_json::Value) -> Vec<String> {
+    cx.engine.plan.tools.paths(arguments).iter().take(MAX_SHOWN_PATHS).map(|path| cx.engine.redact(path)).collect()
 }
 
 async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse) -> Result<(), Stop> {
@@ -92,7 +101,7 @@ async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse)
     let subject =
         ToolCall { server: call.over_mcp.then_some(server), method: call.method, name, arguments: &arguments };
     let decision = rules.decide(&subject, seen.is_none().then_some((&memory.meters, now)));
-    used.paths = rules.paths(&arguments).iter().take(MAX_SHOWN_PATHS).map(|path| engine.redact(path)).collect();
+    used.paths = shown_paths(cx, &arguments);
     cx.apply(&decision, about)?;
     used.approver = seen.and_then(|seen| seen.approver);
     if let Some(ruling) = decision.ask() {

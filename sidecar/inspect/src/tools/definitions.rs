@@ -1,6 +1,6 @@
 //! Lists of tools: hides those that can never run, and checks the rest against their pins and each other's names.
 
-use outrider_policy::{FailureMode, GuardAction, GuardKind, Origin, PlannedGuard};
+use outrider_policy::{FailureMode, GuardAction, GuardKind, PlannedGuard};
 use sha2::{Digest, Sha256};
 
 use crate::guard::{Passed, guard_finding};
@@ -107,9 +107,8 @@ fn check_pin(
             })
         }
         PinState::Unavailable => {
-            // The default guard only warns, and must not take an agent's tools away while the operator is gone.
-            let is_default = *guard.origin.policy == *Origin::DEFAULT_POLICY;
-            let blocks = guard.failure_mode == FailureMode::Closed && !is_default;
+            // A guard that would only warn of a change must not take tools away while the operator is gone.
+            let blocks = guard.failure_mode == FailureMode::Closed && guard.action == GuardAction::Block;
             if !blocks {
                 cx.note_unscanned(Unscanned::GuardFailedOpen);
             }

@@ -1,0 +1,14 @@
+//! Drives the engine as the proxy does, with no socket.
+
+mod bodies;
+mod custom;
+mod heads;
+mod json;
+mod mcp;
+mod models;
+mod rig;
+mod secrets;
+mod splits;
+mod streams;
+mod tools;
+mod wires;
