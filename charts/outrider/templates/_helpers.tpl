@@ -51,13 +51,18 @@ capabilities: {drop: [ALL]}
 {{- with .Values.otlp.endpoint }}{{ $env = merge $env (dict "OTEL_EXPORTER_OTLP_ENDPOINT" .) }}{{ end }}
 {{- $_ := set $env "OUTRIDER_MAX_MODULE_BYTES" (toJson .Values.wasm.maxModuleBytes) }}
 {{- $env = merge $env (dict "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod)) }}
+{{- $sizes := dict }}
+{{- range $name, $size := $sidecar.sizes }}
+{{- $own := include "outrider.strings" $size.settings | fromJson }}
+{{- $_ := set $sizes $name (dict "resources" (pick $size "requests" "limits") "env" $own) }}
+{{- end }}
 {{- dict
   "sidecar" (dict
     "image" (include "outrider.image" (list . $sidecar.image))
     "pullPolicy" $sidecar.image.pullPolicy
     "imagePullSecrets" $sidecar.imagePullSecrets
     "size" $sidecar.size
-    "sizes" $sidecar.sizes
+    "sizes" $sizes
     "upstreamCa" $sidecar.upstreamCA
     "env" $env)
   "cluster" .Values.cluster

@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions as the chart ships them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
 
@@ -38,6 +38,12 @@ fn written_by_users(mut definition: CustomResourceDefinition, other_scopes: &[&s
         if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
             spec.properties.get_or_insert_default().retain(|name, _| !other_scopes.contains(&name.as_str()));
             keep_unknown_fields(spec);
+            // So that `kubectl get` has a mode to show.
+            let optional = spec.required.as_ref().is_none_or(|required| required.iter().all(|name| name != "mode"));
+            if let Some(mode) = spec.properties.as_mut().and_then(|fields| fields.get_mut("mode")).filter(|_| optional)
+            {
+                mode.default = Some(JSON(serde_json::json!(outrider_policy::Mode::default())));
+            }
         }
     }
     definition

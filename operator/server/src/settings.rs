@@ -51,9 +51,16 @@ pub struct SidecarSettings {
     pub pull_policy: String,
     pub image_pull_secrets: Vec<Value>,
     pub size: String,
-    /// Each preset's `resources`.
-    pub sizes: BTreeMap<String, Value>,
+    pub sizes: BTreeMap<String, Size>,
     pub upstream_ca: String,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Size {
+    pub resources: Value,
+    /// Limits that keep the sidecar within these resources. They beat [`SidecarSettings::env`].
     pub env: BTreeMap<String, String>,
 }
 

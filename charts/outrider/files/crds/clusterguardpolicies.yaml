@@ -471,6 +471,7 @@ spec:
                 nullable: true
                 type: array
               mode:
+                default: Enforce
                 description: >-
                   Enforce (the default) applies this policy's verdicts, Audit only records them,
                   Lockdown denies all egress.

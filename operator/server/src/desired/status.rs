@@ -15,11 +15,13 @@ use crate::pod::Needs;
 
 /// How many pods a status names.
 const MAX_NAMED_PODS: usize = 20;
+/// How much text from sidecars one report holds. A whole fleet can have the same warning, and an object has 1.5 MiB.
+const MAX_NOTE_BYTES: usize = 128 * 1024;
 
 /// The groups of each namespace's `GuardReport`, from the reports that sidecars sent to this replica.
 pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<String, Vec<PodGroup>> {
     let mut namespaces = BTreeMap::<String, Vec<PodGroup>>::new();
-    let mut positions = HashMap::new();
+    let (mut positions, mut note_bytes) = (HashMap::new(), HashMap::<_, usize>::new());
     for (uid, placement) in &desired.pods {
         let Some(report) = reports.get(uid) else { continue };
         let assignment = &placement.assignment;
@@ -39,14 +41,18 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
             groups.push(group);
             groups.len() - 1
         });
+        let (refused, used) = (report.refused.as_ref().map(|r| &r.reason), note_bytes.entry(&placement.pod.namespace));
+        let used = used.or_default();
+        *used += report.warnings.iter().chain(refused).map(String::len).sum::<usize>();
+        let room = *used <= MAX_NOTE_BYTES;
         groups[at].pods.push(PodEntry {
             uid: uid.clone(),
             changed_at: report.changed_at,
             version: report.version.clone(),
             running: report.digest.clone(),
-            refused: report.refused.as_ref().map(|refusal| refusal.reason.clone()),
+            refused: refused.map(|reason| if room { reason.clone() } else { "see its log".to_owned() }),
             needs_restart: placement.pod.lacks(&assignment.needs),
-            warnings: report.warnings.clone(),
+            warnings: if room { report.warnings.clone() } else { Vec::new() },
         });
     }
     namespaces

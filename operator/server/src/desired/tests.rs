@@ -166,3 +166,18 @@ fn a_status_counts_reports_names_pods_that_lack_a_secret_and_reads_back_equal() 
     assert_eq!(status.needs_restart, ["new", "running"]);
     assert_eq!(from_value::<PolicyStatus>(json!(status)).unwrap(), status);
 }
+
+#[test]
+fn the_report_of_a_large_namespace_fits_in_an_object_even_if_every_sidecar_complains() {
+    let pods = (0..3000).map(|number| {
+        let id = PodRef { uid: format!("{number:036}"), ..Default::default() };
+        (("red".to_owned(), id.uid.clone()), Arc::new(GuardedPod { namespace: "red".into(), id, ..Default::default() }))
+    });
+    let desired = afresh(&Observed { pods: Arc::new(pods.collect()), ..observed(vec![]) });
+    let text = "x".repeat(300);
+    let report = json!({"digest": "d".repeat(71), "refused": {"reason": text}, "warnings": [text, text, text, text]});
+    let reports = desired.pods.keys().map(|uid| (uid.clone(), from_value(report.clone()).unwrap())).collect();
+    let groups = groups(&desired, &reports).remove("red").unwrap();
+    assert_eq!(groups[0].pods.iter().filter(|pod| pod.refused.is_some()).count(), 3000);
+    assert!(json!(groups).to_string().len() < 1 << 20);
+}

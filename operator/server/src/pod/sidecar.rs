@@ -9,6 +9,7 @@ use outrider_control::pod::{
 use serde_json::{Value, json};
 
 use super::{Context, Refusal, secrets};
+use crate::settings::Size;
 
 pub fn owns_volume(name: &str) -> bool {
     [volume::TOKEN, volume::STATE, volume::SHARED].contains(&name)
@@ -19,7 +20,7 @@ pub fn owns_volume(name: &str) -> bool {
 pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value, Vec<Value>), Refusal> {
     let settings = context.sidecar;
     let size = pod["metadata"]["annotations"][SIZE_ANNOTATION].as_str().unwrap_or(&settings.size);
-    let resources = settings.sizes.get(size).ok_or_else(|| {
+    let size = settings.sizes.get(size).ok_or_else(|| {
         let sizes: Vec<_> = settings.sizes.keys().map(String::as_str).collect();
         Refusal(format!("the annotation {SIZE_ANNOTATION} is {size:?}; the choices are {}", sizes.join(", ")))
     })?;
@@ -53,9 +54,9 @@ pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value,
         "imagePullPolicy": settings.pull_policy,
         "args": ARGS,
         "restartPolicy": "Always",
-        "env": variables(capture, &Vec::from_iter(pod_secrets).join(","), context),
+        "env": variables(capture, size, &Vec::from_iter(pod_secrets).join(","), context),
         "ports": [{"name": port::ADMIN_NAME, "containerPort": port::ADMIN}],
-        "resources": resources,
+        "resources": size.resources,
         "securityContext": security_context(capture),
         "startupProbe": probe(admin::READY, 1, 600),
         "livenessProbe": probe(admin::LIVE, 20, 6),
@@ -65,8 +66,8 @@ pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value,
     Ok((container, volumes))
 }
 
-fn variables(capture: Capture, pod_secrets: &str, context: &Context) -> Vec<Value> {
-    let chart = context.sidecar.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+fn variables(capture: Capture, size: &Size, pod_secrets: &str, context: &Context) -> Vec<Value> {
+    let chart = context.sidecar.env.iter().chain(&size.env).map(|(name, value)| (name.as_str(), value.as_str()));
     let ours = [
         (env::CAPTURE, capture.as_str()),
         (env::OPERATOR_URL, context.operator_url),

@@ -15,10 +15,10 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let resources = json!({"requests": {"cpu": "10m"}, "limits": {"cpu": "1"}});
+        let size = json!({"resources": {"limits": {"cpu": "1"}}, "env": {"OUTRIDER_THREADS": "1"}});
         let sidecar = json!({
             "image": "outrider:1", "pullPolicy": "Never", "imagePullSecrets": [{"name": "pull"}], "size": "small",
-            "sizes": {"small": resources}, "upstreamCa": "", "env": {"OUTRIDER_LOG": "warn", "OUTRIDER_CAPTURE": "x"},
+            "sizes": {"small": size}, "upstreamCa": "", "env": {"OUTRIDER_LOG": "warn", "OUTRIDER_CAPTURE": "x"},
         });
         let spec = json!({"brokeredCredentials": [
             {"env": "API_KEY", "secretKeyRef": {"name": "model", "key": "key"}, "hosts": ["model.example"]},
@@ -83,6 +83,7 @@ fn the_sidecar_starts_before_the_pods_own_init_containers_which_trust_it_too() {
     let [sidecar, setup] = list(&pod["spec"]["initContainers"]) else { panic!("{pod}") };
     assert_eq!((text(&sidecar["name"]), text(&sidecar["restartPolicy"])), (CONTAINER, "Always"));
     assert_eq!((variable(sidecar, "OUTRIDER_LOG"), variable(sidecar, env::CAPTURE)), ("warn", "transparent"));
+    assert_eq!(variable(sidecar, "OUTRIDER_THREADS"), "1");
     for container in [setup, &pod["spec"]["containers"][0]] {
         assert_eq!(variable(container, "SSL_CERT_FILE"), path::CA_BUNDLE);
         assert!(mount_paths(container).contains(&"/etc/ssl/certs/ca-certificates.crt"));
