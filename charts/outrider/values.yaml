@@ -30,12 +30,11 @@ sidecar:
   imagePullSecrets: []
   # A pod picks another preset with the annotation outrider.dev/size.
   size: medium
+  # The sidecar fits its limits to these. A preset may also have `settings`, which beat those below.
   sizes:
     small:
       requests: {cpu: 10m, memory: 32Mi}
       limits: {cpu: 100m, memory: 64Mi}
-      # These beat sidecar.settings. The largest body should be a quarter of the memory limit, or less.
-      settings: {OUTRIDER_MAX_BODY_BYTES: 16Mi}
     medium:
       requests: {cpu: 25m, memory: 32Mi}
       limits: {cpu: 500m, memory: 128Mi}
