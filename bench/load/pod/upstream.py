@@ -103,8 +103,8 @@ class Connection(asyncio.Protocol):
                 server.stdin.write(body + b"\n")
                 server.stdin.flush()
                 self._send(server.stdout.readline())
-            case ["text", size, seed]:
-                self._send(json.dumps({"text": payloads.prose(int(size), int(seed))}).encode())
+            case ["notes", size, name]:
+                self._send(json.dumps({"text": payloads.prose(int(size), int(name[1:], 16))}).encode())
             case [style, "v1", "chat", "completions"]:
                 self._complete(style, body)
             case _:

@@ -87,7 +87,7 @@ def tool_list(seed: int, guards: Guards, server: str) -> Call:
 
 def text(seed: int, guards: Guards, up: int, down: int, close: bool = False) -> Call:
     body = json.dumps({"text": payloads.prose(up, seed + (1 << 40))}).encode() if up else None
-    return Call(f"/text/{down}/{seed}", body, lambda a: a.json()["text"] == payloads.prose(down, seed), close=close)
+    return Call(f"/notes/{down}/n{seed:x}", body, lambda a: a.json()["text"] == payloads.prose(down, seed), close=close)
 
 
 def url(seed: int, guards: Guards, kind: str) -> Call:

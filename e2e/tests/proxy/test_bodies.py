@@ -80,7 +80,7 @@ def test_an_unknown_request_coding_is_refused(client, upstream):
     [
         pytest.param("gzip", gzip.compress(b"clean ") + gzip.compress(TOKEN.encode()), id="second gzip member"),
         pytest.param(
-            "zstd", ENCODERS["zstd"](b"clean ") + ENCODERS["zstd"](TOKEN.encode() * 2), id="second zstd frame"
+            "zstd", ENCODERS["zstd"](b"clean ") + ENCODERS["zstd"](TOKEN.encode()), id="second zstd frame"
         ),
         pytest.param("gzip", gzip.compress(b"clean ") + TOKEN.encode(), id="after the end of the stream"),
         pytest.param("gzip", gzip.compress(TOKEN.encode())[:-8], id="no checksum"),
@@ -124,6 +124,7 @@ PLACES = {
     "percent-encoded query": {"path": "/echo?q=" + "".join(f"%{byte:02x}" for byte in TOKEN.encode())},
     "header": {"headers": {"x-note": TOKEN}},
     "cookie": {"headers": {"cookie": f"a=b; note={TOKEN}"}},
+    "repeated": {"content": TOKEN * 2},
     "json key": {"json": {TOKEN: 1}},
     "json in a json string": {"json": {"arguments": '{"a": "\\u0067' + TOKEN[1:] + '"}'}},
     "form": {"data": {"note": f"key: {TOKEN}"}},
@@ -210,7 +211,8 @@ def test_a_20_mb_prompt_passes_and_its_tail_is_scanned(proxy, upstream):
 
 
 def test_a_request_past_the_limit_is_refused_by_the_name_of_the_setting(client, upstream):
-    reply = client.post(f"{upstream.https}/echo", content=PROSE * (34 * MIB // len(PROSE)))
+    blocks = [b"x" * len(BLOCK)] * (34 * MIB // len(BLOCK))
+    reply = client.post(f"{upstream.https}/echo", content=iter(blocks), headers={"content-length": str(34 * MIB)})
     assert reply.status_code == 413
     assert "--max-" in reply.text
     assert upstream.received() == []
@@ -221,13 +223,13 @@ def test_a_large_download_streams_in_bounded_memory(start_proxy, upstream):
     with proxy.client() as client:
         client.get(f"{upstream.https}/bytes/{MIB}")
         before = proxy.peak_memory()
-        with client.stream("GET", f"{upstream.https}/bytes/{96 * MIB}") as reply:
+        with client.stream("GET", f"{upstream.https}/bytes/{64 * MIB}") as reply:
             digest = hashlib.sha256()
             for chunk in reply.iter_bytes():
                 digest.update(chunk)
 
-    assert digest.digest() == hashlib.sha256(BLOCK * (96 * MIB // len(BLOCK))).digest()
-    assert proxy.peak_memory() - before < 32 * MIB
+    assert digest.digest() == hashlib.sha256(BLOCK * (64 * MIB // len(BLOCK))).digest()
+    assert proxy.peak_memory() - before < 24 * MIB
 
 
 def test_a_finding_in_the_tail_of_a_long_text_reply_cuts_it(proxy, upstream):

@@ -23,7 +23,7 @@ from upstreams.script import Reply
 POLICY = """
 guards:
   - {name: keys, credentials: {}, action: Block}
-  - {name: people, pii: {types: [Email]}, action: Mask, phases: [Request]}
+  - {name: people, pii: {types: [Email]}, action: Mask, phases: [Request, Response]}
   - {name: injection, promptInjection: {}, action: Block}
 """
 

@@ -27,7 +27,7 @@ brokeredCredentials:
 """
 #: It needs escaping in JSON, and twice over in tool arguments.
 SECRET = fakes.opaque_secret() + '"\\é' + fakes.marker()
-MODEL_KEY = fakes.anthropic_key()
+MODEL_KEY = fakes.opaque_secret()
 SECRETS = {"billing": {"password": SECRET + "\n"}, "model": {"key": MODEL_KEY}}
 TOKEN = fakes.github_token()
 
@@ -141,7 +141,7 @@ def test_a_brokered_key_logs_in_and_is_scrubbed_from_the_answer(name, stream, ag
     answer = sdk.ask(upstream.model(Turn(f"Your key is {MODEL_KEY}.", split=5)), [sdk.user("Hello")], stream)
 
     assert MODEL_KEY in str(upstream.received()[0].headers)
-    assert answer.text.startswith("Your key is ") and MODEL_KEY[:24] not in answer.text
+    assert answer.text.startswith("Your key is ") and MODEL_KEY[:12] not in answer.text
 
 
 def test_a_poisoned_tool_result_is_replaced_and_later_turns_go_on(ask, sdk, upstream):
