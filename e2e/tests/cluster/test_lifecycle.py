@@ -45,7 +45,7 @@ half.shutdown(socket.SHUT_WR)
 def test_a_pods_first_act_and_its_init_containers_run_under_the_policy_on_every_start(namespace, upstream):
     namespace.policy(MASKING)
     path = f"/{fakes.marker()}"
-    call = ["curl", "-sSf", "-d", "ada@example.com", upstream.url(path)]
+    call = ["curl", "-sSf", "-H", "content-type:text/plain", "-d", "ada@example.com", upstream.url(path)]
     spec = {"restartPolicy": "Never", "initContainers": [{"name": "setup", "image": agent_image(), "command": call}]}
     pods = [namespace.create(agent_pod(f"eager-{n}", command=call, spec=spec)) for n in range(3)]
     for pod in pods:
@@ -56,7 +56,7 @@ def test_a_pods_first_act_and_its_init_containers_run_under_the_policy_on_every_
 def test_a_connection_opened_during_the_grace_period_works_and_is_audited(namespace, upstream):
     namespace.policy(MASKING)
     path = f"/{fakes.marker()}"
-    farewell = f"sleep 2; curl -sS -d ada@example.com {upstream.url(path)}; exit"
+    farewell = f"sleep 2; curl -sS -H content-type:text/plain -d ada@example.com {upstream.url(path)}; exit"
     pod = namespace.agent(command=["sh", "-c", f"trap '{farewell}' TERM; echo started; sleep inf & wait"])
     eventually(lambda: pod.logs("agent"), "the agent to set its trap")
     with pod.cluster.spawn("-n", namespace.name, "logs", "--follow", pod.name, "-c", "outrider") as follower:

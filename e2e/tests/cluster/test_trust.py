@@ -71,8 +71,10 @@ def test_a_client_that_pins_its_ca_works_only_with_a_host_only_rule(agent, upstr
     agent.exec("sh", "-c", "cat >/tmp/pinned.pem", stdin=upstream.ca.read_text())
     assert agent.curl(upstream.url("/", PASSED_THROUGH), "--cacert", "/tmp/pinned.pem").status == 200
     assert agent.audited(host=host(PASSED_THROUGH), kind="Connection")["unscanned"]
+    fetch = f"import urllib.request; urllib.request.urlopen('{upstream.url('/', 'tools')}')"
     for _ in range(2):  # the first failure must not turn inspection off
-        assert agent.curl(upstream.url("/", "tools"), "--cacert", "/tmp/pinned.pem").status == 0
+        failed = agent.exec("env", "SSL_CERT_FILE=/tmp/pinned.pem", "python", "-c", fetch, check=False)
+        assert "CERTIFICATE_VERIFY_FAILED" in failed.stderr
     eventually(
         lambda: any(host("tools") in line and "HostOnly" in line for line in agent.logs().splitlines()), "advice"
     )
@@ -80,7 +82,9 @@ def test_a_client_that_pins_its_ca_works_only_with_a_host_only_rule(agent, upstr
 
 def test_mutual_tls_works_with_a_host_only_rule(agent, shared_namespace):
     name = f"strict.{shared_namespace.name}.svc.cluster.local"
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=both -keyout - -out -"
+    make = (
+        "req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=both -keyout - -out -"
+    )
     identity = agent.exec("openssl", *make.split(), "-addext", f"subjectAltName=DNS:{name}").stdout
     agent.exec("sh", "-c", "cat >/tmp/both.pem", stdin=identity)
     serve = 'echo "$0" >/tmp/both.pem; exec openssl s_server -www -port 8443 -cert /tmp/both.pem -CAfile /tmp/both.pem'
