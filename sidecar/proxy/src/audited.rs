@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use outrider_inspect::{Check, Denial, Destination, Exchange, Passage, Verdict};
 use outrider_runtime::Timing;
+use tokio::sync::SemaphorePermit;
 
 use crate::budget::Exhausted;
 use crate::proxy::Proxy;
@@ -18,6 +19,8 @@ pub struct Audited {
     pub status: Option<StatusCode>,
     /// Record it only if something was found: the requests on its connection have records of their own.
     pub quiet: bool,
+    /// Its place among the HTTP/2 requests in flight.
+    stream: Option<SemaphorePermit<'static>>,
     /// `None` only while dropping.
     exchange: Option<Exchange>,
 }
@@ -25,13 +28,20 @@ pub struct Audited {
 impl Audited {
     pub fn new(proxy: &'static Proxy, destination: Destination) -> Self {
         let exchange = Some(proxy.runtime.engine().exchange(destination));
-        Self { proxy, timing: Timing::start(), status: None, quiet: false, exchange }
+        Self { proxy, timing: Timing::start(), status: None, quiet: false, stream: None, exchange }
     }
 
     /// Judges a new connection.
     pub async fn admit(&mut self) -> Result<Passage, Denial> {
         self.proxy.runtime.audit_gate(self)?;
         self.connection().await
+    }
+
+    /// Counts this exchange as an HTTP/2 request in flight, until it ends.
+    pub fn count_stream(&mut self) -> Result<(), Denial> {
+        let permit = self.proxy.streams.try_acquire().map_err(|_| self.too_many("the number of requests in flight"))?;
+        self.stream = Some(permit);
+        Ok(())
     }
 
     /// Drops a provisional judgement that another one replaces.
@@ -65,6 +75,10 @@ impl Audited {
 
     pub fn too_large(&self, what: &str) -> Denial {
         self.past_limit(StatusCode::PAYLOAD_TOO_LARGE, what, "--max-body-bytes", self.proxy.limits.max_body_bytes)
+    }
+
+    pub fn too_many(&self, what: &str) -> Denial {
+        self.past_limit(StatusCode::SERVICE_UNAVAILABLE, what, "--max-connections", self.proxy.limits.max_connections)
     }
 
     pub fn out_of_memory(&self, Exhausted { limit }: Exhausted) -> Denial {

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outrider_runtime::{Role, Runtime, StartError};
+use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 
 use crate::budget::Budget;
 use crate::connection::Clients;
@@ -34,6 +36,8 @@ pub struct Proxy {
     pub dialer: Dialer,
     pub pool: Pool,
     pub clients: Clients,
+    /// HTTP/2 requests in flight. Each costs about as much as a connection.
+    pub streams: Semaphore,
 }
 
 impl Proxy {
@@ -50,17 +54,19 @@ impl Proxy {
         let runtime = Runtime::start(runtime, role).await?;
         let authority = Authority::open(runtime.state_dir())?;
         let proxy: &'static Self = Box::leak(Box::new(Self {
-            budget: Budget::new(crate::resources::memory_budget(&limits), seconds(limits.stall_seconds)),
+            budget: Budget::new(limits.memory_budget_bytes, seconds(limits.stall_seconds)),
             dialer: Dialer::new(&roots, parent)?,
             names: Names::default(),
             pool: Pool::default(),
             clients: Clients::default(),
+            streams: Semaphore::new(limits.max_connections),
             runtime,
             limits,
             authority,
             resolver,
         }));
         tokio::spawn(proxy.clients.follow_policy(&proxy.runtime));
+        tokio::spawn(proxy.clients.close_unused());
         tokio::spawn(proxy.pool.sweep());
         Ok((proxy, roots.with(proxy.authority.certificate())))
     }
@@ -70,6 +76,14 @@ impl Proxy {
         self.clients.drain(seconds(self.limits.drain_seconds)).await;
         self.runtime.shutdown().await;
     }
+}
+
+/// Whether to log a warning that traffic causes: at most one a second. The audit log has every case.
+pub fn may_warn() -> bool {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    last.take_if(|last| last.elapsed() >= Duration::from_secs(1));
+    last.is_none().then(|| *last = Some(Instant::now())).is_some()
 }
 
 pub fn seconds(count: u32) -> Duration {

@@ -1,14 +1,16 @@
-//! Fits the process to its container: threads from the CPU limit, the budget from the memory limit.
+//! Fits the process to its container: threads from the CPU limit, default limits from the memory limit.
 
 use std::io;
+use std::sync::LazyLock;
 
+use outrider_control::pod::env;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::settings::Limits;
 
-const DEFAULT_BUDGET: usize = 64 << 20;
-const MAX_DERIVED_BUDGET: usize = 512 << 20;
+/// The share of the memory limit that each connection is allowed: about twice what a busy one over TLS takes.
+const CONNECTION_COST: usize = 120 * 1024;
 
 /// With one CPU or less, one thread does everything and never has to wake another.
 pub fn executor(limits: &Limits) -> io::Result<Runtime> {
@@ -25,16 +27,27 @@ pub fn executor(limits: &Limits) -> io::Result<Runtime> {
     }
 }
 
+/// The container's memory limit, if it has one.
+static MEMORY_LIMIT: LazyLock<Option<usize>> = LazyLock::new(|| {
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let sources =
+        std::env::var(env::MEMORY_LIMIT_BYTES).into_iter().chain(files.iter().flat_map(std::fs::read_to_string));
+    // cgroup v1 spells "no limit" as a huge number.
+    sources.filter_map(|text| text.trim().parse().ok()).find(|limit| (1..1 << 60).contains(limit))
+});
+
 /// A quarter: the rest is for the one body that may overdraw, its working copies, connections and the program.
-pub fn memory_budget(limits: &Limits) -> usize {
-    let cgroup = || {
-        let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        let limit = files.iter().find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse::<usize>().ok());
-        // cgroup v1 spells "no limit" as a huge number.
-        limit.filter(|limit| *limit < 1 << 60)
-    };
-    let derived = || Some((limits.memory_limit_bytes.or_else(cgroup)? / 4).min(MAX_DERIVED_BUDGET));
-    limits.memory_budget_bytes.or_else(derived).unwrap_or(DEFAULT_BUDGET)
+pub fn default_budget() -> usize {
+    MEMORY_LIMIT.map_or(64 << 20, |limit| (limit / 4).min(512 << 20))
+}
+
+/// A body that could not be held and rewritten within the memory limit is better refused than tried.
+pub fn default_max_body() -> usize {
+    MEMORY_LIMIT.map_or(usize::MAX, |limit| limit / 3).min(32 << 20)
+}
+
+pub fn default_max_connections() -> usize {
+    MEMORY_LIMIT.map_or(usize::MAX, |limit| limit / CONNECTION_COST).clamp(64, 4096)
 }
 
 /// Left alone, glibc raises its threshold after the first large body and from then on keeps such memory for itself.

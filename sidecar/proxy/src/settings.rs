@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use outrider_control::pod::env;
 use outrider_runtime::parse_size as size;
 
+use crate::resources;
+
 #[derive(clap::Args)]
 pub struct Settings {
     #[command(flatten)]
@@ -47,7 +49,8 @@ pub struct UpstreamSettings {
 #[group(id = "wire-limits")]
 pub struct Limits {
     /// The largest request body, gRPC message or WebSocket message, before and after decompression.
-    #[arg(long, env = "OUTRIDER_MAX_BODY_BYTES", value_name = "SIZE", default_value = "32Mi", value_parser = size)]
+    #[arg(long, env = "OUTRIDER_MAX_BODY_BYTES", value_name = "SIZE", value_parser = size)]
+    #[arg(default_value_t = resources::default_max_body())]
     pub max_body_bytes: usize,
     /// A text reply up to this size is held and judged whole. A larger one streams.
     #[arg(long, env = "OUTRIDER_MAX_HELD_REPLY_BYTES", value_name = "SIZE", default_value = "8Mi", value_parser = size)]
@@ -58,15 +61,17 @@ pub struct Limits {
     /// The most that a message's URL and headers may take together.
     #[arg(long, env = "OUTRIDER_MAX_HEADER_BYTES", value_name = "SIZE", default_value = "64Ki", value_parser = size)]
     pub max_header_bytes: usize,
-    /// Open connections from clients.
-    #[arg(long, env = "OUTRIDER_MAX_CONNECTIONS", value_name = "COUNT", default_value = "2048", value_parser = count)]
+    /// Open connections from clients, and likewise HTTP/2 requests in flight.
+    #[arg(long, env = "OUTRIDER_MAX_CONNECTIONS", value_name = "COUNT", value_parser = count)]
+    #[arg(default_value_t = resources::default_max_connections())]
     pub max_connections: usize,
     /// Concurrent requests on one HTTP/2 connection.
     #[arg(long, env = "OUTRIDER_MAX_STREAMS", value_name = "COUNT", default_value = "128", value_parser = count)]
     pub max_streams: usize,
-    /// Memory for all bodies held at once [default: a quarter of the memory limit, or 64Mi with none].
+    /// Memory for all bodies held at once.
     #[arg(long, env = "OUTRIDER_MEMORY_BUDGET_BYTES", value_name = "SIZE", value_parser = size)]
-    pub memory_budget_bytes: Option<usize>,
+    #[arg(default_value_t = resources::default_budget())]
+    pub memory_budget_bytes: usize,
     /// How long a request may wait for memory, or pause in the middle of its body.
     #[arg(long, env = "OUTRIDER_STALL_SECONDS", value_name = "SECONDS", default_value_t = 60)]
     pub stall_seconds: u32,
@@ -81,8 +86,6 @@ pub struct Limits {
     pub threads: Option<usize>,
     #[arg(long, env = env::CPU_LIMIT_MILLIS, hide = true)]
     pub cpu_limit_millis: Option<usize>,
-    #[arg(long, env = env::MEMORY_LIMIT_BYTES, hide = true)]
-    pub memory_limit_bytes: Option<usize>,
 }
 
 /// The reason for a refusal at a limit: what was too large, and how to allow it.

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -15,6 +15,9 @@ use tokio::sync::Notify;
 
 use crate::proxy::Proxy;
 use crate::upstream::Peer;
+
+/// Longer than clients keep an idle connection, so that closing one never races with its next request.
+const UNUSED: Duration = Duration::from_secs(10 * 60);
 
 /// A destination that a connection was allowed to reach.
 #[derive(Clone)]
@@ -29,6 +32,7 @@ pub struct Grant {
 pub struct Client {
     pub proxy: &'static Proxy,
     pub grants: Mutex<Vec<Grant>>,
+    used: AtomicBool,
     cut: AtomicBool,
     draining: AtomicBool,
     task: OnceLock<Waker>,
@@ -48,6 +52,10 @@ impl Client {
         if let Some(grant) = self.grants.lock().iter_mut().find(|grant| grant.destination == *destination) {
             grant.peer = Some(peer);
         }
+    }
+
+    pub fn note_use(&self) {
+        self.used.store(true, Relaxed);
     }
 
     /// The connection's task is woken when this turns true.
@@ -102,7 +110,7 @@ impl Registered {
         let mut open = proxy.clients.open.lock();
         (open.len() < proxy.limits.max_connections).then(|| {
             let (grants, cut, draining, task) = Default::default();
-            let client = Arc::new(Client { proxy, grants, cut, draining, task });
+            let client = Arc::new(Client { proxy, grants, used: true.into(), cut, draining, task });
             open.insert(Arc::as_ptr(&client).addr(), client.clone());
             Self(client)
         })
@@ -142,6 +150,16 @@ impl Clients {
             while changes.changed().await.is_ok() {
                 let engine = runtime.engine();
                 self.all().iter().for_each(|client| client.judge_again(&engine));
+            }
+        }
+    }
+
+    /// A server would close a connection that its client has forgotten, and so must we. A request in flight goes on.
+    pub async fn close_unused(&self) {
+        loop {
+            tokio::time::sleep(UNUSED).await;
+            for client in self.all().iter().filter(|client| !client.used.swap(false, Relaxed)) {
+                client.signal(&client.draining);
             }
         }
     }

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::StatusCode;
 use outrider_inspect::Destination;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -90,12 +89,7 @@ pub fn spawn(proxy: &'static Proxy, listener: TcpListener, arrival: Arrival) {
 fn turn_away(proxy: &'static Proxy, mut stream: TcpStream, aim: Option<Aim>) {
     static LINGERING: Semaphore = Semaphore::const_new(64);
     let destination = aim.map(|aim| Destination::new(&aim.host(), aim.port, false)).unwrap_or_default();
-    let denial = Audited::new(proxy, destination).past_limit(
-        StatusCode::SERVICE_UNAVAILABLE,
-        "the number of open connections",
-        "--max-connections",
-        proxy.limits.max_connections,
-    );
+    let denial = Audited::new(proxy, destination).too_many("the number of open connections");
     let Ok(permit) = LINGERING.try_acquire() else { return };
     tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
         let _permit = permit;

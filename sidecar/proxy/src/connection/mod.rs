@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::audited::Audited;
 use crate::http::Site;
 use crate::net::{Sniffed, Socket, Stream, sniff};
-use crate::proxy::{Proxy, seconds};
+use crate::proxy::{Proxy, may_warn, seconds};
 use crate::upstream::Route;
 
 /// How long a client may be silent before we see whether its server speaks first.
@@ -177,7 +177,7 @@ async fn open_tls(client: &Client, socket: Socket, aim: Aim, server_name: Option
         }
         Err(error) => {
             audited.timing.error = Some(format!("the client's TLS handshake failed: {error}"));
-            if verdict.is_ok() {
+            if verdict.is_ok() && may_warn() {
                 tracing::warn!(
                     host,
                     %error,

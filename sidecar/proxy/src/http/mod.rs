@@ -60,7 +60,7 @@ struct Conversation {
 
 /// hyper's read buffer. It holds a whole head, so it is at least that large.
 pub fn buffer_size(max_header_bytes: usize) -> usize {
-    (max_header_bytes * 2).max(128 * 1024)
+    max_header_bytes.max(56 * 1024) + 8 * 1024
 }
 
 /// Serves the connection to its end, or until CONNECT makes it a tunnel.

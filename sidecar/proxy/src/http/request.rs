@@ -17,7 +17,7 @@ use super::hold::{self, HoldError};
 use super::route::Admitted;
 use super::{Body, Conversation, Handover, headers, reply, stream};
 use crate::audited::Audited;
-use crate::proxy::seconds;
+use crate::proxy::{may_warn, seconds};
 use crate::upstream::{self, Reply, UpstreamError, Wish};
 use crate::websocket::Upgrade;
 
@@ -57,7 +57,9 @@ impl Stop {
                 *response.status_mut() = status;
                 response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
                 response.headers_mut().extend(audited.id().to_string().parse().map(|id| (DECISION_HEADER, id)));
-                tracing::warn!(decision = %audited.id(), "{reason}");
+                if may_warn() {
+                    tracing::warn!(decision = %audited.id(), "{reason}");
+                }
                 (audited.status, audited.timing.error) = (Some(status), Some(reason));
                 response
             }
@@ -86,6 +88,7 @@ impl Drop for Unread {
 }
 
 pub(super) async fn answer(conversation: &Conversation, request: Request<Incoming>) -> Response<Body> {
+    conversation.client.note_use();
     let (mut head, body) = request.into_parts();
     let mut unread = Unread { body: Some(body), waiting: head.headers.contains_key(EXPECT) };
     if let Some(denial) = conversation.site.refusal.lock().take() {
@@ -134,6 +137,9 @@ async fn forward(
     inspect: bool,
     veto: &mut Option<Veto>,
 ) -> Result<Response<upstream::UpstreamBody>, Stop> {
+    if conversation.site.http2 {
+        audited.count_stream()?;
+    }
     let upgrade = headers::strip(&mut head.headers).map_err(|_| {
         audited.malformed(
             StatusCode::NOT_IMPLEMENTED,

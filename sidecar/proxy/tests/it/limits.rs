@@ -48,6 +48,26 @@ async fn a_connection_past_the_limit_is_refused_until_another_closes() {
 }
 
 #[tokio::test]
+async fn http2_requests_in_flight_count_against_the_same_limit() {
+    let proxy = Program::proxy(OPEN, &["--max-connections=2"]).await;
+    let (upstream, _feeds) = Upstream::fed(&[("content-type", "text/event-stream")]).await;
+    let mut client = proxy.client(Wire::H2, upstream.port).await;
+    let _open = [client.stream().await, client.stream().await];
+    client.get().await.assert(503, "--max-connections");
+}
+
+#[tokio::test]
+async fn a_small_memory_limit_lowers_the_largest_body() {
+    let mut proxy = Program::spawn(OPEN, |command, _| {
+        command.env("OUTRIDER_MEMORY_LIMIT_BYTES", "30000000").args(["proxy", "--listen=127.0.0.1:0"]);
+    });
+    proxy.find_address().await;
+    let mut stream = proxy.dial().await;
+    write(&mut stream, "POST http://api.test/ HTTP/1.1\r\nContent-Length: 10000001\r\n\r\n").await;
+    assert!(read_until(&mut stream, "10000000 set by --max-body-bytes").await.starts_with("HTTP/1.1 413"));
+}
+
+#[tokio::test]
 async fn a_body_that_stops_coming_is_given_up() {
     let (proxy, upstream) = (Program::proxy(OPEN, &["--stall-seconds=1"]).await, Upstream::echo().await);
     let mut stream = proxy.dial().await;

@@ -51,7 +51,8 @@ pub async fn until(mut condition: impl FnMut() -> bool) {
 pub fn skip(why: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "this test must run in CI, but {why}");
     // Straight to the descriptor, since the harness hides what a passing test prints.
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn encode(coding: &str, plain: &[u8]) -> Vec<u8> {

@@ -41,7 +41,7 @@ impl Program {
         Self { folder, address: ([127, 0, 0, 1], 17080).into(), command, child }
     }
 
-    async fn find_address(&mut self) {
+    pub async fn find_address(&mut self) {
         self.wait_for_log(" with the CA").await;
         let log = self.log();
         self.address = log.split("listening on ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
