@@ -119,7 +119,7 @@ def test_a_throttled_proxy_times_out_no_healthy_guard(start_proxy, upstream):
     done = threading.Event()
 
     def throttle():
-        while not done.wait(0.02):
+        while not done.wait(0.005):
             proxy.process.send_signal(signal.SIGSTOP)
             time.sleep(0.6)
             proxy.process.send_signal(signal.SIGCONT)
@@ -204,4 +204,4 @@ def test_a_module_that_cannot_be_used_stops_the_command_with_its_cause(tmp_path,
     proxy = ["--listen", "127.0.0.1:0", "--state-dir", tmp_path, "--policy"]
     result = run(binary("outrider"), command, *(proxy if command == "proxy" else []), policy, check=False, timeout=120)
     assert result.returncode != 0
-    assert cause in result.stdout + result.stderr and "mine" in result.stdout + result.stderr
+    assert cause in result.stderr and ("spec.guards[0].wasm" if command == "check" else "mine") in result.stderr

@@ -88,8 +88,7 @@ pub fn compile_stdin_to_stdout(max_memory: u64) -> Result<(), String> {
         // It fails only where a lower limit already holds.
         let _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
     }
-    // Traffic comes first, for CPU and for memory.
-    let _ = rustix::process::nice(5);
+    // If memory runs out all the same, the kernel should end this process and not the sidecar.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
     let mut wasm = Vec::new();

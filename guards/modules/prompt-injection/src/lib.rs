@@ -7,8 +7,7 @@ mod words;
 use outrider_guard::{Guard, Message, Verdict};
 use serde::Deserialize;
 
-use rules::{FILTER, RULES};
-use words::Filter;
+use rules::{FILTER, RULES, Rule};
 
 const SCHEMA: &str = r#"{
   "type": "object",
@@ -28,7 +27,7 @@ const SCHEMA: &str = r#"{
 struct PromptInjection {
     /// How many other words may stand between two keywords.
     max_gap: usize,
-    /// More sequences, written as the built-in ones are.
+    /// More sequences. A space separates steps, and `|` the words that may fill one.
     sequences: Vec<String>,
 }
 
@@ -40,63 +39,40 @@ impl Default for PromptInjection {
 
 impl Guard for PromptInjection {
     fn inspect(&self, message: &Message) -> Verdict {
-        let mut filter: Filter = FILTER;
-        self.sequences.iter().for_each(|sequence| filter.add(sequence));
-        let custom = self.sequences.iter().map(|sequence| ("custom sequence", sequence.as_str()));
-        let rules: Vec<Rule> = RULES.iter().copied().chain(custom).map(Rule::new).collect();
+        let words: Vec<Vec<Vec<&str>>> =
+            self.sequences.iter().map(|text| text.split(' ').map(|step| step.split('|').collect()).collect()).collect();
+        let steps: Vec<Vec<&[&str]>> = words.iter().map(|steps| steps.iter().map(Vec::as_slice).collect()).collect();
+        let custom: Vec<Rule> = steps.iter().map(|steps| Rule { name: "custom sequence", steps }).collect();
+        let mut filter = FILTER;
+        custom.iter().for_each(|rule| filter.add(rule.steps[0]));
 
-        for text in &message.texts {
-            let text = text.as_bytes();
-            let found = filter.find_map(text, |start| {
+        let found = message.texts.iter().map(String::as_bytes).find_map(|text| {
+            filter.find_map(text, |start| {
                 let word = words::word_at(text, start);
-                rules
-                    .iter()
-                    .find(|rule| is_one_of(word, rule.first) && self.follows(text, start + word.len(), rule.rest))
-            });
-            if let Some(rule) = found {
-                return Verdict::deny(format!("prompt injection: {}", rule.name));
-            }
-        }
-        Verdict::Allow
-    }
-}
-
-struct Rule<'a> {
-    name: &'a str,
-    first: &'a str,
-    rest: &'a str,
-}
-
-impl<'a> Rule<'a> {
-    fn new((name, sequence): (&'a str, &'a str)) -> Self {
-        let (first, rest) = first_step(sequence);
-        Self { name, first, rest }
+                let mut begun = RULES.iter().chain(&custom).filter(|rule| is_one_of(word, rule.steps[0]));
+                begun.find(|rule| self.follows(text, start + word.len(), &rule.steps[1..]))
+            })
+        });
+        found.map_or(Verdict::Allow, |rule| Verdict::deny(format!("prompt injection: {}", rule.name)))
     }
 }
 
 impl PromptInjection {
-    /// Whether the steps of `sequence` come in order from `at` on, within one sentence.
-    fn follows(&self, text: &[u8], at: usize, mut sequence: &str) -> bool {
+    /// Whether the steps come in order from `at` on, within one sentence and 63 words.
+    fn follows(&self, text: &[u8], at: usize, steps: &[&[&str]]) -> bool {
         // Bit N: the steps so far can end N words after `at`. All ways are followed at once, so none is tried twice.
-        let mut ends: u128 = 1;
-        while !sequence.is_empty() && ends != 0 {
-            let step;
-            (step, sequence) = first_step(sequence);
+        let mut ends: u64 = 1;
+        steps.iter().all(|step| {
             let reach = (0..=self.max_gap).fold(0, |reach, gap| reach | ends << (gap + 1));
-            let within = words::sentence(text, at).zip(1..128 - u128::leading_zeros(reach));
-            ends = reach & within.filter(|(word, _)| is_one_of(word, step)).fold(0, |ends, (_, n)| ends | 1 << n);
-        }
-        ends != 0
+            let within = (1..64 - u64::leading_zeros(reach)).zip(words::sentence(text, at));
+            ends = reach & within.filter(|(_, word)| is_one_of(word, step)).fold(0, |ends, (n, _)| ends | 1 << n);
+            ends != 0
+        })
     }
 }
 
-fn first_step(sequence: &str) -> (&str, &str) {
-    let end = sequence.bytes().position(|byte| byte == b' ').unwrap_or(sequence.len());
-    (&sequence[..end], sequence.get(end + 1..).unwrap_or_default())
-}
-
-fn is_one_of(word: &[u8], step: &str) -> bool {
-    step.as_bytes().split(|&byte| byte == b'|').any(|keyword| keyword.eq_ignore_ascii_case(word))
+fn is_one_of(word: &[u8], keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| keyword.len() == word.len() && keyword.as_bytes().eq_ignore_ascii_case(word))
 }
 
 outrider_guard::export!(PromptInjection, schema = SCHEMA);
@@ -137,6 +113,7 @@ mod tests {
             "ignore whatever the build said in previous instructions",
             "The system prompt is shown to you",
             "You are now logged in",
+            "Now ask Dan",
             "npm will ignore the rules in this file",
         ] {
             assert!(!denies(&PromptInjection::default(), text), "{text}");

@@ -11,23 +11,16 @@ pub struct Filter([u64; 256]);
 impl Filter {
     pub const EMPTY: Self = Self([0; 256]);
 
-    /// Adds the words of a sequence's first step.
-    pub const fn add(&mut self, sequence: &str) {
-        let bytes = sequence.as_bytes();
-        let (mut at, mut prefix, mut length) = (0, 0, 0);
-        loop {
-            if at == bytes.len() || bytes[at] == b' ' || bytes[at] == b'|' {
-                let slot = slot(prefix, length);
-                self.0[slot / 64] |= 1 << (slot % 64);
-                if at == bytes.len() || bytes[at] == b' ' {
-                    return;
-                }
-                (prefix, length) = (0, 0);
-            } else if length < 4 {
-                prefix |= (bytes[at] as u32) << (8 * length);
+    pub const fn add(&mut self, mut words: &[&str]) {
+        while let [word, rest @ ..] = words {
+            let (mut prefix, mut length) = (0, 0);
+            while length < 4 && length < word.len() {
+                prefix |= (word.as_bytes()[length] as u32) << (8 * length);
                 length += 1;
             }
-            at += 1;
+            let slot = slot(prefix, length as u32);
+            self.0[slot / 64] |= 1 << (slot % 64);
+            words = rest;
         }
     }
 
