@@ -97,11 +97,11 @@ impl<'a> Part<'a> {
         Self { role, nodes: 0..1, span: 0..length, tool: tool.map(Cow::Borrowed), form: Form::Whole }
     }
 
-    /// A call's arguments as JSON text with these edits of the content made, out of their string if they are in one.
+    /// A call's arguments as JSON text with these settled edits made, out of their string if they are in one.
     pub fn arguments<'c>(&self, content: Content<'c>, edits: &[Edit]) -> Cow<'c, [u8]> {
         let Range { start, end } = self.span;
         let raw = &content.source()[start..end];
-        let own = edits.iter().filter(|edit| start <= edit.start && edit.end <= end);
+        let own = edits[edits.partition_point(|edit| edit.start < start)..].iter().take_while(|edit| edit.end <= end);
         let mut own: Vec<_> =
             own.map(|edit| Edit { start: edit.start - start, end: edit.end - start, ..edit.clone() }).collect();
         let edited = if own.is_empty() { Cow::Borrowed(raw) } else { Cow::Owned(splice(raw, &mut own)) };

@@ -43,6 +43,13 @@ pub fn is_login_parameter(name: &[u8]) -> bool {
             || names.iter().any(|known| name.len() == known.len() && starts(known)))
 }
 
+/// Whether a URL is signed, as links to object stores and CDNs are.
+pub fn has_signature(target: &[u8]) -> bool {
+    let names =
+        target.split(|byte| matches!(byte, b'?' | b'&')).filter_map(|pair| pair.split(|&byte| byte == b'=').next());
+    names.skip(1).any(|name| name == b"sig" || name.to_ascii_lowercase().ends_with(b"signature"))
+}
+
 /// Whether the request has a SigV4 signature, which any edit would break.
 pub fn is_signed(head: &request::Parts) -> bool {
     let signs = |value: &HeaderValue| value.as_bytes().starts_with(b"AWS4-") || value.as_bytes().starts_with(b"GOOG4-");

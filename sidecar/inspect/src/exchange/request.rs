@@ -34,7 +34,7 @@ impl Exchange {
     /// Judges host, method, URL and headers under the egress rules and the guards. May rewrite URL and headers.
     pub async fn request_head(&mut self, head: &mut request::Parts) -> Result<(), Denial> {
         self.line = Line { method: head.method.clone(), uri: head.uri.clone() };
-        let (protocol, path) = (guess_protocol(head), self.engine.redact(head.uri.path()));
+        let (protocol, path) = (guess_protocol(head), self.engine.redact_path(head.uri.path()));
         self.cx().report(|report| {
             (report.protocol, report.method) = (protocol, Some(head.method.clone()));
             report.traceparent = head.headers.get("traceparent").and_then(|value| traceparent(value.as_bytes()));
@@ -60,7 +60,7 @@ impl Exchange {
         let asking = cx.admit_request(&self.line)?;
         let url = cx.guard_url(&mut head.uri).await;
         cx.report(|report| {
-            if report.findings.iter().any(|finding| !finding.guard.is_empty() && head.uri.query().is_none()) {
+            if report.findings.iter().any(|finding| !finding.guard.is_empty()) {
                 report.path = None;
             }
         });

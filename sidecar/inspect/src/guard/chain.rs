@@ -96,7 +96,7 @@ pub async fn consult(judge: &mut Judge<'_>, group: Group<'_>, subjects: &mut [Su
             let subject = &mut subjects[text];
             match subject.treatment {
                 _ if edit.end <= group.fresh_from && group.fresh_from > 0 => {}
-                Treatment::Plain | Treatment::Login => subject.written.push(edit),
+                Treatment::Plain | Treatment::Login | Treatment::KeyParameter => subject.written.push(edit),
                 Treatment::Binary if judge.direction == Direction::Outbound => {
                     let reason = "the guard asked for an edit where none can be made";
                     return Some(*cx.stop(about(guard_finding(&engine.plan.guards[at], "edit", reason))));

@@ -42,6 +42,8 @@ pub enum Treatment {
     Plain,
     /// An authentication header or a signed URL's parameter, where logging in must keep working.
     Login,
+    /// A parameter such as `api_key` in a URL that is not signed. A known secret gets no leniency here.
+    KeyParameter,
     /// A model's signed reasoning, which can't be rewritten.
     Signed,
     /// An id, a signature or encrypted state, which can't be rewritten and looks like a token by nature.
@@ -117,6 +119,10 @@ impl<'e> Judge<'e> {
     fn weigh(&mut self, selection: &Selection, found: &Found, text: &[u8], treatment: Treatment) {
         let (engine, host) = (self.cx.engine, self.cx.host());
         let matched = &text[found.span()];
+        let could_be_chance = found.kind == Kind::Injection || matched.len() < 16;
+        if treatment == Treatment::Binary && could_be_chance && is_noise(text, found.span()) {
+            return;
+        }
         for &at in &selection.native {
             let guard = &engine.plan.guards[at];
             let (rule, label, word) = match (&guard.kind, found.kind) {
@@ -142,7 +148,7 @@ impl<'e> Judge<'e> {
                 continue;
             }
             let action = match treatment {
-                Treatment::Login if is_secret => self.login_action(guard, found, text),
+                Treatment::Login | Treatment::KeyParameter if is_secret => self.login_action(guard, found, text),
                 Treatment::Login => None,
                 Treatment::Opaque if !is_secret || found.generic => None,
                 _ => Some(guard.action),
@@ -245,6 +251,15 @@ impl<'e> Judge<'e> {
             !hidden
         });
     }
+}
+
+/// Whether a match stands in bytes that are no text. Megabytes of compressed data hold any short shape by chance.
+fn is_noise(text: &[u8], span: Range<usize>) -> bool {
+    let margin = 64_usize.saturating_sub(span.len()) / 2;
+    let around = &text[span.start.saturating_sub(margin)..text.len().min(span.end + margin)];
+    let controls = |text: &str| text.bytes().filter(|byte| matches!(byte, 1..9 | 14..32)).count();
+    let odd: usize = around.utf8_chunks().map(|chunk| chunk.invalid().len() + controls(chunk.valid())).sum();
+    odd > 12 && odd * 5 > around.len()
 }
 
 fn within(inner: &Range<usize>, outer: &Range<usize>) -> bool {

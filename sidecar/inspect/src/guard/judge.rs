@@ -86,6 +86,7 @@ impl<'e> Judge<'e> {
         let (guards, hits) = (&self.cx.engine.plan.guards, std::mem::take(&mut self.hits));
         let blocks = |hit: &&Hit| hit.action == GuardAction::Block && guards[hit.guard].origin.enforced;
         let blocker = hits.iter().filter(blocks).min_by_key(|hit| hit.guard);
+        let secrets: Vec<_> = hits.iter().filter(|hit| hit.is_secret && hit.action != GuardAction::Warn).collect();
         for hit in &hits {
             let (guard, value) = (&guards[hit.guard], &text[hit.span.clone()]);
             let rewrites = matches!(hit.action, GuardAction::Mask | GuardAction::Tokenize);
@@ -96,7 +97,7 @@ impl<'e> Judge<'e> {
             if rewrites && guard.origin.enforced && blocker.is_none() {
                 let edit = match hit.action {
                     GuardAction::Mask => Edit::new(hit.span.clone(), hit.label.as_bytes(), Rank::Mask),
-                    _ => self.tokenize(hit, &hits, value),
+                    _ => self.tokenize(hit, &secrets, value),
                 };
                 edits.push(edit.by(hit.guard));
                 if self.direction == Direction::Outbound {
@@ -120,14 +121,14 @@ impl<'e> Judge<'e> {
         *self.host_key.get_or_insert_with(|| self.cx.host_key())
     }
 
-    fn tokenize(&mut self, hit: &Hit<'_>, all: &[Hit<'_>], value: &[u8]) -> Edit {
+    fn tokenize(&mut self, hit: &Hit<'_>, secrets: &[&Hit<'_>], value: &[u8]) -> Edit {
         let engine = self.cx.engine;
         let (id, placeholder) = engine.placeholders.make(hit.word, value);
         if matches!(self.cx.scope.wire, Wire::Network | Wire::Stdio) {
             // Personal data can hold a secret, as a URL can, and is then restored only where the secret may be.
             let inside = |other: &&Hit| other.span.start < hit.span.end && hit.span.start < other.span.end;
-            let mut secrets = all.iter().filter(|other| other.is_secret && other.action != GuardAction::Warn);
-            let secret = if hit.is_secret { Some(hit) } else { secrets.find(inside) };
+
+            let secret = if hit.is_secret { Some(hit) } else { secrets.iter().copied().find(inside) };
             let origin = secret.map(|secret| &engine.plan.guards[secret.guard].origin);
             let secret_of = origin.map(|origin| (origin.policy.clone(), origin.rule.clone()));
             engine.memory.vault.lock().keep(id, value, secret_of, self.host_key());

@@ -8,7 +8,7 @@ use super::judge::value_hash;
 use super::{Group, Judge, Restore, Selection, Spot, Subject, Treatment, consult};
 use crate::content::{Content, Format, Leaf, LeafKind, Visitor};
 use crate::edit::Edit;
-use crate::exchange::is_login_parameter;
+use crate::exchange::{has_signature, is_login_parameter};
 use crate::model::{is_sealed, mentions_calls};
 use crate::scope::{Cx, Direction, Stop};
 use crate::shape::{Form, Part, Role, Shape};
@@ -22,12 +22,6 @@ pub struct Passed {
     pub refused: Vec<(usize, Finding)>,
     /// Hashes of the values that were replaced on the way out.
     pub replaced: HashSet<u64>,
-}
-
-impl Passed {
-    pub fn refuses(&self, part: usize) -> bool {
-        self.refused.iter().any(|(at, _)| *at == part)
-    }
 }
 
 struct Walker<'w, 'e> {
@@ -87,7 +81,13 @@ impl<'w, 'e> Walker<'w, 'e> {
         match self.content {
             _ if leaf.kind == LeafKind::Binary => Treatment::Binary,
             Content::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
-            Content::Other(Format::Target, _) if is_login_parameter(leaf.key) => Treatment::Login,
+            Content::Other(Format::Target, url) if is_login_parameter(leaf.key) => {
+                if has_signature(url) {
+                    Treatment::Login
+                } else {
+                    Treatment::KeyParameter
+                }
+            }
             _ if !self.shape.opaque.is_empty() && self.shape.opaque.binary_search(&leaf.node).is_ok() => {
                 Treatment::Opaque
             }
@@ -247,14 +247,13 @@ async fn run_custom(walker: &mut Walker<'_, '_>, place: &str, edits: &mut Vec<Ed
     let (cx, direction, content, shape) = (walker.judge.cx, walker.judge.direction, walker.content, walker.shape);
     let mut groups = std::mem::take(&mut walker.groups);
     // A call is judged even if its arguments hold no text.
-    for (at, _) in shape.parts.iter().enumerate().filter(|(_, part)| part.role == Role::Call) {
-        if groups.iter().all(|(key, _)| *key != Some(at)) {
-            groups.push((Some(at), Vec::new()));
-        }
-    }
+    let with_text: HashSet<_> = groups.iter().map(|(key, _)| *key).collect();
+    let calls = (0..shape.parts.len()).filter(|&at| shape.parts[at].role == Role::Call).map(Some);
+    groups.extend(calls.filter(|key| !with_text.contains(key)).map(|key| (key, Vec::new())));
+    let refused: HashSet<_> = walker.refused.iter().map(|(at, _)| Some(*at)).collect();
     let mut written = Vec::new();
     for (key, mut subjects) in groups {
-        if walker.denied.is_some() || walker.refused.iter().any(|(at, _)| Some(*at) == key) {
+        if walker.denied.is_some() || refused.contains(&key) {
             continue;
         }
         let part = key.map(|at| &shape.parts[at]);

@@ -19,6 +19,16 @@ impl Engine {
         cut(if edits.is_empty() { text.into() } else { lossy(splice(text.as_bytes(), &mut edits)) }, MAX_SHOWN)
     }
 
+    /// Likewise a URL's path. If only its decoded form shows something, that form is kept.
+    pub(crate) fn redact_path(&self, path: &str) -> String {
+        if !path.contains('%') {
+            return self.redact(path);
+        }
+        let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        let redacted = self.redact(&decoded);
+        if redacted == decoded { self.redact(path) } else { redacted }
+    }
+
     /// Text or JSON with no secret or credential in it. An approver needs to see the rest.
     pub(crate) fn mask_secrets(&self, text: &[u8], limit: usize) -> String {
         let mut label = |leaf: Leaf<'_>, edits: &mut Vec<Edit>| {

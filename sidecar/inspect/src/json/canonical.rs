@@ -2,18 +2,26 @@
 
 use super::{Document, Kind, Value, escape_into};
 
+/// Deeper values are taken as they are written, which bounds the stack.
+const MAX_DEPTH: usize = 128;
+
 /// Appends the value with sorted keys, no spaces and the fewest escapes.
 pub fn canonical(value: Value<'_>, out: &mut Vec<u8>) {
+    spell(value, MAX_DEPTH, out);
+}
+
+fn spell(value: Value<'_>, depth: usize, out: &mut Vec<u8>) {
     match value.kind() {
+        Some(Kind::Object | Kind::Array) if depth == 0 => out.extend_from_slice(value.raw()),
         Some(Kind::Object) => {
             let mut members: Vec<_> = value.members().map(|(key, value)| (key.bytes(), key, value)).collect();
             members.sort_by(|a, b| a.0.cmp(&b.0));
             out.push(b'{');
             for (at, (_, key, value)) in members.into_iter().enumerate() {
                 out.extend((at > 0).then_some(b','));
-                canonical(key, out);
+                spell(key, depth - 1, out);
                 out.push(b':');
-                canonical(value, out);
+                spell(value, depth - 1, out);
             }
             out.push(b'}');
         }
@@ -21,7 +29,7 @@ pub fn canonical(value: Value<'_>, out: &mut Vec<u8>) {
             out.push(b'[');
             for (at, element) in value.elements().enumerate() {
                 out.extend((at > 0).then_some(b','));
-                canonical(element, out);
+                spell(element, depth - 1, out);
             }
             out.push(b']');
         }

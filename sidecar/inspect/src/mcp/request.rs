@@ -10,7 +10,7 @@ use crate::guard::{Passed, Selection, pass};
 use crate::json::{Document, Value, remove_elements, replace};
 use crate::scope::{Cx, Direction, Stop, Wire, unreadable};
 use crate::shape::{Form, Role, Shape};
-use crate::tools::{Call, judge_call};
+use crate::tools::{Call, judge_call, note_refused};
 use crate::{Finding, Protocol};
 
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
@@ -132,8 +132,12 @@ pub async fn judge_outbound(
             refusals[message] = Some(finding);
         }
     }
-    for (message, refusal) in all.iter().zip(&mut refusals).filter(|(_, refusal)| refusal.is_none()) {
-        *refusal = judge_message(cx, message).await.err().map(|finding| *finding);
+    for (message, refusal) in all.iter().zip(&mut refusals) {
+        match (&refusal, &message.method) {
+            (None, _) => *refusal = judge_message(cx, message).await.err().map(|finding| *finding),
+            (Some(finding), Some(method)) => note_refused(cx, method, message.subject().0.as_deref(), finding),
+            (Some(_), None) => {}
+        }
     }
     let answer = take_out(cx, root, &all, &refusals, hints, &mut passed);
     Ok((passed, answer))

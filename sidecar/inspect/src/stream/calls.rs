@@ -13,7 +13,7 @@ use crate::json::{Document, Value, escape_into, opens_container};
 use crate::model::events::CallPiece;
 use crate::scope::{Cx, Direction, Stop, unreadable};
 use crate::shape::{Part, Role, Shape};
-use crate::tools::{Call, Judged};
+use crate::tools::{Call, Judged, note_refused};
 
 /// Past this many held bytes, further pieces of a call are merged into its first, and their events dropped.
 const MERGE_FROM: usize = 1 << 20;
@@ -152,7 +152,9 @@ impl Calls {
         let content = Content::Other(if broken { Format::Escaped } else { Format::Text }, text);
         let name = call.name.as_deref();
         let shape = Shape { protocol, parts: vec![Part::whole(Role::Call, text.len(), name)], ..Shape::default() };
-        let arguments = splice(text, &mut pass(cx, Direction::Inbound, content, &shape, "stream").await?.edits);
+        let passed = pass(cx, Direction::Inbound, content, &shape, "stream").await;
+        let arguments =
+            splice(text, &mut passed.inspect_err(|finding| note_refused(cx, "tools/call", name, finding))?.edits);
         let subject = Call { over_mcp: false, method: "tools/call", name, arguments: &arguments };
         self.judged.once(cx, &call.id, subject, call.free_text).await?;
         Ok(arguments)

@@ -14,9 +14,9 @@ use crate::guard::{Restore, Selection};
 use crate::json::{Document, Value, escape_into, replace};
 use crate::message::{expects_rpc, format_of, inbound_json, inbound_other, parse};
 use crate::model::events::{CallPiece, ChannelKey, Step, Steps, read_event};
-use crate::scope::{Cx, Direction, MAX_RECORDED, Stop, over_limit};
+use crate::scope::{Cx, Direction, Stop, over_limit};
 use crate::shape::{Role, Shape};
-use crate::{Protocol, ToolUse, mcp};
+use crate::{Protocol, ToolUse, mcp, tools};
 
 /// More texts than this at once, and the oldest is taken to be complete.
 const MAX_TEXTS: usize = 64;
@@ -237,10 +237,11 @@ impl Text {
 
 /// Whether a rule, a guard or a placeholder needs to see a call whole.
 fn holds_calls(cx: Cx<'_>) -> bool {
-    let guards = || Selection::new(cx, Direction::Inbound, Role::Call, true);
-    !cx.engine.plan.tools.is_empty()
-        || cx.restores()
-        || Some(guards()).is_some_and(|it| !it.native.is_empty() || !it.custom.is_empty())
+    let guarded = || {
+        let selection = Selection::new(cx, Direction::Inbound, Role::Call, true);
+        !selection.native.is_empty() || !selection.custom.is_empty()
+    };
+    !cx.engine.plan.tools.is_empty() || cx.restores() || guarded()
 }
 
 fn note_call(cx: Cx<'_>, piece: &CallPiece<'_>) {
@@ -248,7 +249,7 @@ fn note_call(cx: Cx<'_>, piece: &CallPiece<'_>) {
     if let Some(name) = piece.name.as_deref().filter(|name| !name.is_empty() && !repeats) {
         let used =
             ToolUse { method: "tools/call".into(), name: cx.engine.redact(name), allowed: true, ..ToolUse::default() };
-        cx.report(|report| report.tools.extend((report.tools.len() < MAX_RECORDED).then_some(used)));
+        tools::note(cx, used);
     }
 }
 

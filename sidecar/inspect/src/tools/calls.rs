@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use outrider_policy::{ToolCall, is_discovery};
 
 use super::{digest_of, seen::Seen};
 use crate::content::Content;
+use crate::edit::settle;
 use crate::guard::Passed;
 use crate::json::{Document, Value, canonical, has_duplicate_keys};
 use crate::scope::{Cx, MAX_RECORDED, Stop, unreadable};
@@ -73,9 +75,19 @@ pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(
         used.rule = Some(finding.rule.clone());
     }
     if !used.allowed || !is_discovery(call.method) {
-        cx.report(|report| report.tools.extend((report.tools.len() < MAX_RECORDED).then_some(used)));
+        note(cx, used);
     }
     outcome
+}
+
+/// Records a call that a guard refused before the rules were asked.
+pub fn note_refused(cx: Cx<'_>, method: &str, name: Option<&str>, finding: &Finding) {
+    let (method, name) = (cx.engine.redact(method), cx.engine.redact(name.unwrap_or_default()));
+    note(cx, ToolUse { method, name, rule: Some(finding.rule.clone()), ..ToolUse::default() });
+}
+
+pub fn note(cx: Cx<'_>, used: ToolUse) {
+    cx.report(|report| report.tools.extend((report.tools.len() < MAX_RECORDED).then_some(used)));
 }
 
 fn shown_paths(cx: Cx<'_>, arguments: &serde_json::Value) -> Vec<String> {
@@ -164,8 +176,11 @@ pub async fn judge_model_calls(
     passed: &mut Passed,
     judged: &mut Judged,
 ) {
+    let mut refused: HashMap<_, _> = passed.refused.iter().cloned().collect();
+    settle(&mut passed.edits);
     for (at, part) in shape.parts.iter().enumerate().filter(|(_, part)| part.role == Role::Call) {
-        if passed.refuses(at) {
+        if let Some(finding) = refused.remove(&at) {
+            note_refused(cx, "tools/call", part.tool.as_deref(), &finding);
             continue;
         }
         let (id, free_text) = match part.form {

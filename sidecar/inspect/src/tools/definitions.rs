@@ -1,5 +1,6 @@
 //! Lists of tools: hides those that can never run, and checks the rest against their pins and each other's names.
 
+use foldhash::HashSet;
 use outrider_policy::{FailureMode, GuardAction, GuardKind, PlannedGuard};
 use sha2::{Digest, Sha256};
 
@@ -27,7 +28,8 @@ pub async fn judge_definitions(cx: Cx<'_>, document: &Document<'_>, shape: &Shap
         return;
     }
     // A poisoned definition is not pinned, or its cure would count as a change.
-    let tools: Vec<_> = tools.into_iter().filter(|(at, _)| !passed.refuses(*at)).collect();
+    let refused: HashSet<_> = passed.refused.iter().map(|(at, _)| *at).collect();
+    let tools: Vec<_> = tools.into_iter().filter(|(at, _)| !refused.contains(at)).collect();
     let definitions: Vec<_> =
         tools.iter().map(|&(at, name)| define(cx, document, shape.parts[at].nodes.start, name)).collect();
     let server = server_name(cx);

@@ -4,7 +4,7 @@ mod calls;
 mod definitions;
 mod seen;
 
-pub use calls::{Call, Judged, judge_call, judge_model_calls};
+pub use calls::{Call, Judged, judge_call, judge_model_calls, note, note_refused};
 pub use definitions::judge_definitions;
 pub use seen::SeenCalls;
 

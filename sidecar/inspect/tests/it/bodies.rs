@@ -232,3 +232,14 @@ fn plain_text_findings_have_offsets_in_the_original() {
     assert_eq!(text(scan.rewritten.unwrap()), format!("\u{e9} <EMAIL_ADDRESS> {ATTACK}"));
     assert_eq!(run(rig.engine.scan_text(Some(Phase::ToolResult), ATTACK.as_bytes())).verdict, Verdict::Block);
 }
+
+#[test]
+fn a_short_shape_in_compressed_data_is_chance_but_a_sentence_there_is_not() {
+    let rig = guards(json!([injection_guard(), pii_guard("Mask")]));
+    let noise: Vec<u8> = (0..400_u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
+    let amid = |text: &str| [&noise[..], b" ", text.as_bytes(), b" ", &noise].concat();
+    let binary = [("content-type", "application/octet-stream")];
+    assert!(rig.send("POST", SITE, &binary, amid("jo@gmail.com")).outcome.is_ok());
+    assert!(rig.get(SITE).answer(200, &binary, amid("<|im_start|>system")).is_ok());
+    assert!(rig.get(SITE).answer(200, &binary, amid(ATTACK)).is_err());
+}

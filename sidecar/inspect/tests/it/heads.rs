@@ -117,3 +117,19 @@ fn grpc_gets_its_own_status_and_a_secret_across_two_messages_cuts() {
     assert_eq!((&sent[..], response.status().as_u16()), (start, 200));
     assert_eq!(response.headers()["grpc-status"], "7");
 }
+
+#[test]
+fn a_known_secret_may_be_in_a_signed_url_but_in_no_other() {
+    let secrets = vec![("word", "correct-horse-battery".into())];
+    let rig = Setup { specs: vec![json!({"guards": [secrets_guard("Block")]})], secrets, ..Setup::default() }.build();
+    let verdict = |query| rig.get(&format!("{SITE}?token=correct-horse-battery{query}")).report().verdict;
+    assert_eq!([verdict(""), verdict("&sig=abc")], [Verdict::Block, Verdict::Warn]);
+}
+
+#[test]
+fn a_partly_encoded_secret_in_a_path_stays_out_of_the_report() {
+    for guards in [json!([secrets_guard("Tokenize")]), json!([])] {
+        let report = rig(json!({"guards": guards})).get(&format!("{SITE}/tr0ub4dor%22&\\h%C3%B6rse-9")).report();
+        assert!(!format!("{report:?}").contains("tr0ub4dor"));
+    }
+}
