@@ -1,5 +1,7 @@
 """What `make grafana` installs, less Grafana: Prometheus finds the pods, and one chart value turns on tracing."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import yaml
 
@@ -15,6 +17,8 @@ pytestmark = pytest.mark.disruptive
 POLICY = """
 egress:
   rules: [{name: opaque, hosts: [db.upstream.svc.cluster.local], action: Allow, inspect: HostOnly}]
+tools:
+  rules: [{name: ask, tools: [echo], action: Ask}]
 """
 
 
@@ -64,6 +68,20 @@ def test_spans_of_the_sidecar_and_the_operator_reach_jaeger(cluster, agent, upst
         assert (span.tags["k8s.namespace.name"], span.tags["k8s.pod.name"]) == (agent.namespace, agent.name)
         admitted = {"k8s.namespace.name": agent.namespace, "outrider.admission.kind": "Pod"}
         eventually(lambda: jaeger.search("outrider-operator", admitted), "the pod's admission")
+
+
+def test_the_wait_for_approval_is_a_span_that_names_the_approver(cluster, shared_namespace, agent, upstream):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"text": "hi"}}}
+    with ThreadPoolExecutor() as pool:
+        headers = {"accept": "application/json, text/event-stream"}
+        pool.submit(agent.curl, upstream.url("/mcp"), body=call, headers=headers)
+        [pending] = eventually(lambda: shared_namespace.get("toolapprovals")["items"], "the request for approval")
+        shared_namespace.plugin("approve", pending["metadata"]["name"])
+    with cluster.port_forward(stack.NAMESPACE, "service/jaeger", 16686) as port:
+        found = eventually(lambda: Jaeger(port).search("outrider-sidecar", {"gen_ai.tool.name": "echo"}), "the trace")
+    spans = {span.name: span for span in found if span.tags["service.name"] == "outrider-sidecar"}
+    assert spans["approval"].parent == spans["tools/call echo"].id
+    assert spans["approval"].tags["outrider.approver"]
 
 
 def test_the_pod_monitor_names_a_label_and_a_port_that_guarded_pods_have(cluster, agent):

@@ -81,26 +81,14 @@ def test_a_model_call_has_the_gen_ai_attributes(client, upstream, jaeger):
     assert tags["gen_ai.request.model"] == model and tags["gen_ai.usage.output_tokens"] > 0
 
 
-def call_tool(client, upstream, parent):
+def test_a_tool_call_continues_the_trace_in_its_meta(client, upstream, jaeger):
+    parent = Parent()
     params = {"name": "echo", "arguments": {"text": "hi"}, "_meta": parent.headers}
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     client.post(upstream.https + "/mcp", json=request, headers={"accept": "application/json, text/event-stream"})
-
-
-def test_a_tool_call_continues_the_trace_in_its_meta(client, upstream, jaeger):
-    parent = Parent()
-    call_tool(client, upstream, parent)
     span, _ = parent.child(jaeger)
     assert span.name == "tools/call echo"
     assert (span.tags["mcp.method.name"], span.tags["gen_ai.tool.name"]) == ("tools/call", "echo")
-
-
-def test_a_call_that_needs_approval_has_a_span_for_the_wait(start_proxy, upstream, ports, jaeger):
-    policy = "tools: {rules: [{name: ask, tools: [echo], action: Ask}]}"
-    parent = Parent()
-    with start_proxy(policy, env=exporting_to(ports["OTLP_HTTP"])).client() as client:
-        call_tool(client, upstream, parent)
-    assert parent.child(jaeger)[1] == ["approval", "guards"]
 
 
 def test_a_block_is_always_sampled_and_is_in_the_dashboards_table(client, upstream, jaeger):
