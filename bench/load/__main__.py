@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -92,6 +93,7 @@ def main() -> None:
     results, page = RESULTS, PAGE
     if args.trial or args.form.is_smoke or PROFILE != "release":
         results, page = TRIAL, TRIAL / PAGE.name
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the namespace is deleted
     try:
         measure(args.sections or SECTIONS, args.form, peer, results, page)
     except (WrongReply, Unavailable) as error:

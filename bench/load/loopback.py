@@ -102,6 +102,7 @@ class Loopback:
                 section.add(case, hop.name, self._wrk(hop, size, connections, seconds * (2 if hop is self.peer else 1)))
 
     def _wrk(self, hop: Hop, size: int, connections: int, seconds: int) -> Round:
+        """One round, made longer if no request completes in it."""
         texts = self.folder / "texts"
         texts.write_text("\n".join(nginx.texts(size, 0)))
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", f"--script={_SCRIPT}"]
@@ -110,7 +111,10 @@ class Loopback:
         before = hop.cpu_seconds()
         output = run(tool("wrk"), *options, hop.url, "--", *script).stdout
         measured = Round(**json.loads(output.splitlines()[-1]))
-        if measured.errors or not (measured.requests or self.form.is_smoke):
+        if not (measured.requests or measured.errors) and seconds < 30:
+            hop.wait_until_idle()
+            return self._wrk(hop, size, connections, seconds * 3)
+        if measured.errors or not measured.requests:
             raise WrongReply(f"{hop.name} at {size} B over {connections} connections:\n{output}")
         if hop.pid:
             hop.wait_until_idle()

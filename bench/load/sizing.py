@@ -31,13 +31,19 @@ def case(body: str, rate: int) -> str:
     return f"{body} at {rate}/s"
 
 
-def holds(section: Section, body: str, rate: int, route: str) -> bool:
+def _keeps_up(section: Section, body: str, rate: int, route: str) -> bool:
     name = case(body, rate)
     return (
         route in section.cases.get(name, {})
         and not any(section.values(name, route, "errors"))
         and section.median(name, route, "rate") >= 0.95 * rate
-        and statistics.median(section.added(name, route, "p99")) < BUDGET
+    )
+
+
+def holds(section: Section, body: str, rate: int, route: str) -> bool:
+    return (
+        _keeps_up(section, body, rate, route)
+        and statistics.median(section.added(case(body, rate), route, "p99")) < BUDGET
     )
 
 
@@ -93,7 +99,7 @@ def _shared_proxy(bench: Bench, section: Section, route_name: str, policy: Polic
 
 
 def _climb(bench: Bench, section: Section, routes: list[Route], body: str) -> None:
-    """Raises the rate until no proxy holds it. Each step has its own rounds of the direct route."""
+    """Raises the rate until no proxy keeps up with it. Each step has its own rounds of the direct route."""
     form = bench.form
     args = {"up": BODIES[body], "down": BODIES[body]}
     for rate in RATES[:1] if form.is_smoke else RATES:
@@ -107,7 +113,7 @@ def _climb(bench: Bench, section: Section, routes: list[Route], body: str) -> No
             for route in routes:
                 measured = route.run("text", args, users=users, calls=calls, rate=rate, strict=form.is_smoke)
                 section.add(case(body, rate), route.name, measured)
-        routes = [route for route in routes if route.name == DIRECT or holds(section, body, rate, route.name)]
+        routes = [route for route in routes if route.name == DIRECT or _keeps_up(section, body, rate, route.name)]
         if len(routes) == 1:
             return
 

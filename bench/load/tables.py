@@ -22,7 +22,8 @@ def duration(microseconds: float) -> str:
 
 
 def spread(values: Sequence[float], show: Callable[[float], str] = duration) -> str:
-    return f"{show(statistics.median(values))} ({show(min(values))} to {show(max(values))})"
+    middle = show(statistics.median(values))
+    return f"{middle} ({show(min(values))} to {show(max(values))})" if len(values) > 1 else middle
 
 
 def _added(section: Section, case: str, route: str) -> list[str]:
@@ -64,9 +65,9 @@ def hop(section: Section) -> str:
         if peer:
             ratios.append(_ratios(section.added(case, peer, "p50"), section.added(case, OUTRIDER, "p50")))
         rows.append([case, *(spread(each, _times) for each in ratios)])
-    shown = "; ".join(f"{route}: {', '.join(guards)}" for route, guards in section.guards.items())
+    shown = "; ".join(f"{', '.join(guards)} in {route}" for route, guards in section.guards.items())
     idle = section.facts[OUTRIDER]["idle_memory"] / (1 << 20)
-    notes = f"Shown to be on before the run. {shown}. Outrider's resident memory when idle: {idle:.1f} MiB."
+    notes = f"Guards shown to be on: {shown}. Outrider's resident memory when idle: {idle:.1f} MiB."
     return "\n\n".join([table(head, rows), overhead(section), notes])
 
 
