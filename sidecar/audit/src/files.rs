@@ -27,10 +27,12 @@ pub fn verify_files(logs: &[PathBuf], checkpoints: &[PathBuf], mut options: Opti
         signed.extend(Checkpoint::parse_all(&text).map_err(io::Error::from).map_err(unreadable(path))?);
     }
     let mut verifier = Verifier::new(&signed, options)?;
-    let logs = match logs {
-        [log] if !is_stdin(log) => rotated_set(log),
-        _ => logs.to_vec(),
-    };
+    let rotated = matches!(logs, [log] if !is_stdin(log));
+    let mut logs = if rotated { rotated_set(&logs[0]) } else { logs.to_vec() };
+    // A crash in mid-rotation leaves no current file. If one with records was removed, a checkpoint shows it.
+    if rotated && logs.len() > 1 {
+        logs.pop_if(|current| !current.exists());
+    }
     // All are opened before any is read, so that a rotation meanwhile moves nothing away.
     let open = |path: &PathBuf| (!is_stdin(path)).then(|| File::open(path).map_err(unreadable(path))).transpose();
     let files = logs.iter().map(open).collect::<Result<Vec<_>, _>>()?;

@@ -49,7 +49,7 @@ fn rotation_keeps_a_set_that_verifies_and_misses_no_file() {
     assert_eq!(files.len(), 3);
     assert!(files.iter().all(|file| file.metadata().unwrap().len() <= 1200));
     assert_eq!(folder.verify().unwrap().records, 8);
-    for file in &files[..2] {
+    for file in &files {
         let content = fs::read(file).unwrap();
         fs::remove_file(file).unwrap();
         assert!(folder.complaint().contains("is missing"));
@@ -77,6 +77,7 @@ fn a_crash_in_mid_write_verifies_and_the_next_run_carries_on() {
 fn a_crash_in_mid_rotation_loses_nothing() {
     let folder = Folder::with_records(3);
     fs::rename(&folder.log, folder.log.with_added_extension("1")).unwrap();
+    assert_eq!(folder.verify().unwrap().records, 3);
     folder.append(2);
     assert_eq!(folder.verify().unwrap().records, 5);
 }

@@ -73,13 +73,13 @@ async fn a_rotated_secret_is_guarded_and_placeholders_outlast_a_restart() {
 #[tokio::test]
 async fn an_override_ends_by_itself_and_both_ends_are_audited() {
     let folder = Folder::new();
+    let runtime = folder.proxy("{}", &[]).await;
     let expiry = jiff::Timestamp::now() + Duration::from_secs(6);
     let spec = format!("{{mode: Lockdown, reason: drill, expiresAt: '{expiry}'}}");
     let locked = policy(&spec).replace("GuardPolicy", "GuardOverride");
-    let runtime = folder.proxy(&format!("{{}}\n---\n{locked}"), &[]).await;
-    eventually("the end of the lockdown", || runtime.engine().plan().lockdown.is_none()).await;
-    assert!(jiff::Timestamp::now() >= expiry);
-    eventually("the records", || folder.records().len() == 2).await;
+    folder.write("policy.yaml", locked);
+    eventually("the lockdown and its end", || folder.records().len() == 2).await;
+    assert!(runtime.engine().plan().lockdown.is_none() && folder.records()[1].time >= expiry);
     let told: Vec<_> = folder.records().into_iter().filter_map(|record| record.message).collect();
     assert!(told[0].starts_with("lockdown") && told[0].ends_with("drill") && told[1] == "policy in force", "{told:?}");
 }
