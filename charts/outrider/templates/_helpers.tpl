@@ -50,7 +50,7 @@ capabilities: {drop: [ALL]}
 {{- $env := include "outrider.strings" $sidecar.settings | fromJson }}
 {{- with .Values.otlp.endpoint }}{{ $env = merge $env (dict "OTEL_EXPORTER_OTLP_ENDPOINT" .) }}{{ end }}
 {{- $_ := set $env "OUTRIDER_MAX_MODULE_BYTES" (toJson .Values.wasm.maxModuleBytes) }}
-{{- $env = merge $env (dict "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod)) }}
+{{- $_ = set $env "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod) }}
 {{- $sizes := dict }}
 {{- range $name, $size := $sidecar.sizes }}
 {{- $own := include "outrider.strings" $size.settings | fromJson }}

@@ -49,7 +49,7 @@ def test_the_chart_accepts_exactly_the_settings_that_the_sidecar_reads(shared_na
     read = set(re.findall(r"\[env: (OUTRIDER_\w+)", run(binary("outrider"), "sidecar", "--help").stdout))
     schema = json.loads((CHART / "values.schema.json").read_text())
     accepted = set(schema["definitions"]["settings"]["properties"])
-    needs_a_file = {"OUTRIDER_UPSTREAM_CA"}
+    needs_a_file = {"OUTRIDER_UPSTREAM_CA", "OUTRIDER_POLICY", "OUTRIDER_BUILTIN_GUARDS"}
     assert accepted == (read | {"OUTRIDER_LOG", "OUTRIDER_LOG_FORMAT"}) - injected - needs_a_file
 
 

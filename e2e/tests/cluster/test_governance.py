@@ -121,7 +121,8 @@ def test_an_agents_account_cannot_override_its_policy_but_can_do_its_ordinary_wo
 
 def test_an_agents_account_may_exec_in_its_own_container_and_not_in_the_sidecar(shared_namespace, agent):
     shared_namespace.agent("running")
-    assert shared_namespace.kubectl("exec", agent, "running", "-c", "agent", "--", "echo", "hi").stdout == "hi\n"
+    in_agent = ["exec", agent, "running", "-c", "agent", "--", "sh", "-c", "echo hi"]
+    assert shared_namespace.kubectl(*in_agent).stdout == "hi\n"
     in_sidecar = ["exec", agent, "running", "-c", "outrider", "--", "/outrider", "--version"]
     assert "may not run commands in a sidecar" in shared_namespace.kubectl(*in_sidecar, check=False).stderr
 
