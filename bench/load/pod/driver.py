@@ -162,7 +162,8 @@ def run(job: Job) -> dict[str, Any]:
     child_cpu = child.cpu() if child else 0
     start = time.perf_counter()
     runner.spawn_users({Agent.__name__: job.users}, wait=True)
-    seconds = time.perf_counter() - start
+    # A paced job's last call starts one interval before its time is up.
+    seconds = max(time.perf_counter() - start, job.calls * job.users / job.rate if job.rate else 0)
     runner.greenlet.kill()
     cuts = statistics.quantiles((times or [0]) * 2, n=100, method="inclusive")
     return {
