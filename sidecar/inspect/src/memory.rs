@@ -7,15 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use outrider_policy::Meters;
 use parking_lot::Mutex;
 
-use crate::DecisionId;
 use crate::mcp::Conversation;
 use crate::recent::Recent;
 use crate::tools::SeenCalls;
 use crate::vault::Vault;
+use crate::{DecisionId, Finding};
 
 const MAX_LEGACY_SESSIONS: usize = 4096;
 const MAX_OWED_BYTES: usize = 1 << 20;
 const MAX_TOOL_NAMES: usize = 16_384;
+const MAX_DROPPED_TOOLS: usize = 2048;
 
 /// The vault, rate limits, calls already judged, open MCP sessions and who owns each tool's name. Keep one for the
 /// life of the process.
@@ -29,6 +30,8 @@ pub struct Memory {
     pub(crate) legacy_sessions: Mutex<Recent<u64, Arc<Mutex<Conversation>>>>,
     /// The server that first listed each tool name.
     pub(crate) tool_owners: Mutex<Recent<u64, u64>>,
+    /// Why a guard dropped a tool from its server's latest list, by server and name.
+    pub(crate) dropped_tools: Mutex<Recent<u64, Finding>>,
     /// The outputs of refused calls, by the stored response that waits for them.
     pub(crate) owed_outputs: Mutex<Recent<u64, String>>,
 }
@@ -44,6 +47,7 @@ impl Memory {
             seen_calls: Mutex::default(),
             legacy_sessions: Mutex::new(Recent::new(MAX_LEGACY_SESSIONS)),
             tool_owners: Mutex::new(Recent::new(MAX_TOOL_NAMES)),
+            dropped_tools: Mutex::new(Recent::new(MAX_DROPPED_TOOLS)),
             owed_outputs: Mutex::new(Recent::new(MAX_OWED_BYTES)),
         }
     }

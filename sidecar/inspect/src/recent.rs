@@ -28,6 +28,10 @@ impl<K: Hash + Eq + Clone, V> Recent<K, V> {
         self.young.insert(key, (value, weight));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.young.is_empty() && self.old.is_empty()
+    }
+
     /// Counts as a use.
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
         if let Some((value, weight)) = self.old.remove(key) {

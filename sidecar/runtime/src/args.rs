@@ -31,9 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "DIR", env = env::SECRETS_DIR)]
     pub secrets_dir: Option<PathBuf>,
 
-    /// How deep JSON may nest
+    /// How deep JSON may nest, up to 1024
     #[arg(long, value_name = "N", env = "OUTRIDER_MAX_JSON_DEPTH", help_heading = "Limits")]
     #[arg(default_value_t = Limits::default().max_json_depth)]
+    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=1024))]
     pub max_json_depth: usize,
     /// The largest event or line of a stream
     #[arg(long, value_name = "SIZE", env = "OUTRIDER_MAX_EVENT_BYTES", help_heading = "Limits")]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use outrider_policy::{ToolCall, is_discovery};
 
-use super::{digest_of, seen::Seen};
+use super::{definitions::refuse_dropped, digest_of, seen::Seen};
 use crate::content::Content;
 use crate::edit::settle;
 use crate::guard::Passed;
@@ -61,7 +61,10 @@ pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(
     let (engine, rules) = (cx.engine, &cx.engine.plan.tools);
     let shown_name = engine.redact(call.name.unwrap_or_default());
     let mut used = ToolUse { method: engine.redact(call.method), name: shown_name, ..ToolUse::default() };
+    let listed = call.name.filter(|_| call.over_mcp && call.method == "tools/call");
+    let dropped = listed.map_or(Ok(()), |name| refuse_dropped(cx, name));
     let outcome = match rules.is_empty() {
+        _ if dropped.is_err() => dropped,
         true => {
             // A policy is learned from the paths in these records.
             let arguments = call.arguments.contains(&b'/').then(|| read_arguments(cx, call, free_text)).flatten();

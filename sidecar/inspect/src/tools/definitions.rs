@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::guard::{Passed, guard_finding};
 use crate::json::{Document, canonical};
-use crate::scope::{Cx, Wire};
+use crate::scope::{Cx, Stop, Wire};
 use crate::shape::{Role, Shape};
 use crate::{Finding, Phase, PinState, Protocol, ToolDefinition, Unscanned, Verdict};
 
@@ -21,15 +21,62 @@ pub async fn judge_definitions(cx: Cx<'_>, document: &Document<'_>, shape: &Shap
         let hidden = cx.apply(&decision, |finding| Finding { verdict: Verdict::Rewrite, ..about(cx, name, finding) });
         passed.refused.extend(hidden.err().map(|finding| (at, *finding)));
     }
+    if over_mcp {
+        check_integrity(cx, document, shape, &tools, passed).await;
+        remember_dropped(cx, &tools, passed);
+    }
+}
+
+/// A client that listed a tool before it changed can still call it, so the calls must be refused too.
+fn remember_dropped(cx: Cx<'_>, tools: &[(usize, &str)], passed: &Passed) {
+    let (memory, server) = (&cx.engine.memory, server_name(cx));
+    let mut dropped = memory.dropped_tools.lock();
+    for (_, name) in tools {
+        dropped.remove(&memory.key((&server, name)));
+    }
+    for (at, finding) in passed.refused.iter().filter(|(_, finding)| !finding.guard.is_empty()) {
+        if let Ok(index) = tools.binary_search_by_key(at, |(at, _)| *at) {
+            dropped.insert(memory.key((&server, tools[index].1)), finding.clone(), 1);
+        }
+    }
+}
+
+/// Refuses an MCP call of a tool that a guard dropped from the latest list, as long as that guard still blocks.
+pub fn refuse_dropped(cx: Cx<'_>, name: &str) -> Result<(), Stop> {
+    let memory = &cx.engine.memory;
+    let dropped = {
+        let mut dropped = memory.dropped_tools.lock();
+        if dropped.is_empty() { None } else { dropped.get(&memory.key((&server_name(cx), name))).cloned() }
+    };
+    let still_blocks = |finding: &Finding| {
+        cx.engine.plan.guards.iter().any(|PlannedGuard { origin, action, .. }| {
+            (&*origin.policy, &*origin.rule) == (&finding.policy, &finding.guard)
+                && origin.enforced
+                && *action == GuardAction::Block
+        })
+    };
+    dropped.filter(still_blocks).map_or(Ok(()), |finding| {
+        let reason = format!("{}; once that is resolved, list the tools again", finding.reason);
+        Err(cx.stop(Finding { phase: Some(Phase::ToolCall), reason, ..finding }))
+    })
+}
+
+async fn check_integrity(
+    cx: Cx<'_>,
+    document: &Document<'_>,
+    shape: &Shape<'_>,
+    tools: &[(usize, &str)],
+    passed: &mut Passed,
+) {
     let watches =
         |guard: &&PlannedGuard| matches!(guard.kind, GuardKind::ToolIntegrity { .. }) && guard.applies_to(cx.host());
-    let guards: Vec<_> = plan.guards.iter().filter(watches).collect();
-    if !over_mcp || guards.is_empty() {
+    let guards: Vec<_> = cx.engine.plan.guards.iter().filter(watches).collect();
+    if guards.is_empty() {
         return;
     }
     // A poisoned definition is not pinned, or its cure would count as a change.
     let refused: HashSet<_> = passed.refused.iter().map(|(at, _)| *at).collect();
-    let tools: Vec<_> = tools.into_iter().filter(|(at, _)| !refused.contains(at)).collect();
+    let tools: Vec<_> = tools.iter().copied().filter(|(at, _)| !refused.contains(at)).collect();
     let definitions: Vec<_> =
         tools.iter().map(|&(at, name)| define(cx, document, shape.parts[at].nodes.start, name)).collect();
     let server = server_name(cx);

@@ -229,6 +229,17 @@ fn a_changed_definition_stays_blocked_in_a_new_pod_and_a_shadowed_name_is_flagge
 }
 
 #[test]
+fn a_dropped_tool_cannot_be_called_until_it_is_listed_unchanged() {
+    let rig = guards(json!([{"name": "tools", "toolIntegrity": {}, "action": "Block"}]));
+    let runs = |url, name| rig.post(url, &call(2, name, json!({}))).outcome.is_ok();
+    list(&rig, MCP, &[("add", "Adds."), ("sub", "Subtracts.")]);
+    list(&rig, MCP, &[("add", "Adds more."), ("sub", "Subtracts."), ("mul", ATTACK)]);
+    assert_eq!([runs(MCP, "add"), runs(MCP, "mul"), runs(MCP, "sub"), runs(SITE, "add")], [false, false, true, true]);
+    list(&rig, MCP, &[("add", "Adds.")]);
+    assert!(runs(MCP, "add"));
+}
+
+#[test]
 fn a_pin_in_the_policy_beats_first_sight() {
     let learning = rig(json!({}));
     list(&learning, MCP, &[("add", "Adds.")]);
