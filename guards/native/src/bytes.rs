@@ -51,3 +51,12 @@ pub(crate) fn is_any(text: &[u8], words: &[&str]) -> bool {
 pub(crate) fn data_lines(file: &'static str) -> impl Iterator<Item = &'static str> {
     file.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
 }
+
+/// What folding writes for a byte that is not UTF-8.
+pub(crate) const NOT_TEXT: u8 = 0x7f;
+
+/// Whether a span of folded text lies amid binary data, where short patterns occur by chance.
+pub(crate) fn amid_binary(text: &[u8], span: std::ops::Range<usize>) -> bool {
+    let around = &text[span.start.saturating_sub(32)..text.len().min(span.end + 32)];
+    around.iter().filter(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()).count() >= 5
+}

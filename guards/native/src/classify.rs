@@ -12,10 +12,27 @@ pub enum Path {
 }
 
 impl Path {
+    /// Runs `work`, compiled for the newer processors where this is one. Its loops must be marked `inline(always)`.
+    #[inline(always)]
+    pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        if self.has_avx2() {
+            #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+            fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+            // SAFETY: the processor has these features, as `has_avx2` checked.
+            return unsafe { with_avx2(work) };
+        }
+        work()
+    }
     #[cfg(target_arch = "x86_64")]
-    pub(crate) fn has_avx2(self) -> bool {
+    #[inline]
+    fn has_avx2(self) -> bool {
         use std::arch::is_x86_feature_detected as has;
-        self == Self::Fastest && has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
+        use std::sync::LazyLock;
+        static ALL: LazyLock<bool> = LazyLock::new(|| has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt"));
+        self == Self::Fastest && *ALL
     }
 }
 
@@ -33,8 +50,6 @@ pub(crate) struct Block {
     pub mark: u64,
     /// The first byte of a Chinese, Japanese or Korean character.
     pub ideograph: u64,
-    /// What folding may change: NUL, `\ % &` and all that is not ASCII.
-    pub odd: u64,
     /// `. ! ?`
     pub stop: u64,
     /// White space and quotes, which follow the end of a sentence.
@@ -77,12 +92,12 @@ impl Classes {
         let (whole, rest) = text.as_chunks::<64>();
         let letters = self.letters.as_chunks_mut::<64>().0;
         self.blocks.reserve(whole.len() + 2);
-        for (bytes, letters) in whole.iter().zip(letters.iter_mut()) {
-            self.blocks.push(classify(bytes, letters));
-        }
         let mut last = [b' '; 64];
         last[..rest.len()].copy_from_slice(rest);
-        self.blocks.push(classify(&last, &mut letters[whole.len()]));
+        // A single call of `classify` is sure to be inlined.
+        for (index, letters) in letters[..=whole.len()].iter_mut().enumerate() {
+            self.blocks.push(classify(whole.get(index).unwrap_or(&last), letters));
+        }
         self.blocks.push(Block::default());
     }
 
@@ -140,7 +155,7 @@ pub(crate) const fn letter(byte: u8) -> u8 {
     }
 }
 
-const PLANES: usize = 11;
+const PLANES: usize = 10;
 
 /// One bit for each field of [`Block`], in their order.
 const fn planes(byte: u8) -> u16 {
@@ -151,15 +166,14 @@ const fn planes(byte: u8) -> u16 {
         | (matches!(byte, b'=' | b':') as u16) << 4
         | (matches!(byte, b'@' | b'$' | b'!') as u16) << 5
         | (matches!(byte, 0xe3..=0xed) as u16) << 6
-        | (matches!(byte, 0 | b'\\' | b'%' | b'&' | 0x80..) as u16) << 7
-        | (matches!(byte, b'.' | b'!' | b'?') as u16) << 8
-        | (matches!(byte, 0..=b' ' | b'"' | b'\'') as u16) << 9
-        | ((byte == b'\n') as u16) << 10
+        | (matches!(byte, b'.' | b'!' | b'?') as u16) << 7
+        | (matches!(byte, 0..=b' ' | b'"' | b'\'') as u16) << 8
+        | ((byte == b'\n') as u16) << 9
 }
 
 fn from_planes(masks: [u64; PLANES]) -> Block {
-    let [alpha, digit, symbol, dash, separator, mark, ideograph, odd, stop, gap, newline] = masks;
-    Block { alpha, digit, symbol, dash, separator, mark, ideograph, odd, stop, gap, newline }
+    let [alpha, digit, symbol, dash, separator, mark, ideograph, stop, gap, newline] = masks;
+    Block { alpha, digit, symbol, dash, separator, mark, ideograph, stop, gap, newline }
 }
 
 fn plain_block(bytes: &[u8; 64], letters: &mut [u8; 64]) -> Block {
@@ -183,13 +197,17 @@ fn portable_block(bytes: &[u8; 64], letters: &mut [u8; 64]) -> Block {
     for (at, &byte) in bytes.iter().enumerate() {
         [halves[0][at], halves[1][at], letters[at], _] = TABLE[usize::from(byte)];
     }
-    from_planes(std::array::from_fn(|plane| {
-        halves[plane / 8].as_chunks::<8>().0.iter().rev().fold(0, |mask, eight| {
-            // The multiplication gathers the low bit of each byte in the top byte.
-            let low_bits = u64::from_le_bytes(*eight) >> (plane % 8) & 0x0101_0101_0101_0101;
-            mask << 8 | low_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56
-        })
-    }))
+    from_planes(std::array::from_fn(|plane| gather(&halves[plane / 8], plane % 8)))
+}
+
+/// Bit number `bit` of each byte, as a mask.
+#[inline(always)]
+pub(crate) fn gather(bytes: &[u8; 64], bit: usize) -> u64 {
+    bytes.as_chunks::<8>().0.iter().rev().fold(0, |mask, eight| {
+        // The multiplication gathers the low bit of each byte in the top byte.
+        let low_bits = u64::from_le_bytes(*eight) >> bit & 0x0101_0101_0101_0101;
+        mask << 8 | low_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56
+    })
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -228,6 +246,15 @@ mod avx2 {
         twice(table)
     }
 
+    /// Hides where a mask came from. LLVM otherwise joins the two halves as vectors of bits, one bit at a time,
+    /// which is twenty times slower.
+    #[inline(always)]
+    fn opaque(mut mask: u32) -> u32 {
+        // SAFETY: the assembly is only a comment.
+        unsafe { std::arch::asm!("/* {0:e} */", inout(reg) mask, options(pure, nomem, nostack, preserves_flags)) };
+        mask
+    }
+
     const fn twice(table: [u8; 16]) -> __m256i {
         // SAFETY: both types are 32 bytes of plain data.
         unsafe { transmute([table, table]) }
@@ -242,7 +269,7 @@ mod avx2 {
         let within = |bytes, first: u8, last: u8| {
             _mm256_cmpgt_epi8(all(0x81 + (last - first)), _mm256_add_epi8(bytes, all(0x80u8.wrapping_sub(first))))
         };
-        let mask = |vector| _mm256_movemask_epi8(vector) as u32;
+        let mask = |vector| opaque(_mm256_movemask_epi8(vector) as u32);
 
         let lower = _mm256_or_si256(bytes, all(0x20));
         let alpha = within(lower, b'a', b'z');
@@ -259,7 +286,6 @@ mod avx2 {
             mask(among(const { set(b"=:") })),
             mask(mark),
             mask(within(bytes, 0xe3, 0xed)),
-            mask(_mm256_or_si256(among(const { set(b"\0\\%&") }), bytes)),
             mask(among(const { set(b".!?") })),
             mask(_mm256_or_si256(among(const { set(b"\"'") }), within(bytes, 0, b' '))),
             mask(is(b'\n')),

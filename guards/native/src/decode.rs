@@ -98,6 +98,7 @@ impl Encoding {
     }
 
     /// Decodes outwards from byte `probe`, but not below `floor`, until a byte that no text holds. Returns the end.
+    #[inline(always)]
     fn expand(
         &self,
         run: &[u8],
@@ -109,11 +110,19 @@ impl Encoding {
         let byte = |index| self.read(run, index, 1).map(|byte| byte as u8).filter(|&byte| !is_control(byte));
         let start = (floor..probe).rev().take_while(|&index| byte(index).is_some()).last().unwrap_or(probe);
         buffer.clear();
-        buffer.extend((start..).map_while(byte));
+        buffer.extend((start..probe).map_while(byte));
+        let (mut group, bytes) = (probe * 8 / self.bits, if self.bits == 5 { 5 } else { 6 });
+        while let Some(read) = self.read(&run[group..], 0, bytes).map(u64::to_be_bytes)
+            && !read[8 - bytes..].iter().fold(false, |any, &byte| any | is_control(byte))
+        {
+            buffer.extend_from_slice(&read[8 - bytes..]);
+            group += bytes * 8 / self.bits;
+        }
+        buffer.extend((start + buffer.len()..).map_while(byte));
         let (mut from, mut position) = (0, 0);
         while position <= buffer.len() {
             position += match at(buffer, position) {
-                1..0x80 => 1,
+                1..0x80 => buffer[position..].iter().take_while(|byte| byte.is_ascii()).count(),
                 _ => first_char(&buffer[position..]).map(char::len_utf8).unwrap_or_else(|| {
                     if position - from >= MIN_TEXT {
                         found(&buffer[from..position], start + from);

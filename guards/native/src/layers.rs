@@ -32,6 +32,8 @@ pub(crate) struct Job<'a> {
     pub folds: u8,
     pub decodings: u8,
     pub respell: bool,
+    /// The text came out of base64, base32 or hex.
+    pub decoded: bool,
 }
 
 /// The buffers for one text.
@@ -60,11 +62,19 @@ impl Layers {
         if job.wanted.contains(Wanted::CUSTOM) {
             job.custom.find(text, &mut self.findings);
         }
-        layer.classes.fill(text, job.path);
-        if job.folds > 0 && layer.fold.run(text, &layer.classes) {
+        if job.folds > 0
+            && job.path.run(
+                #[inline(always)]
+                || layer.fold.run(text),
+            )
+        {
             self.folded(&layer.fold, job);
         } else {
-            self.plain(text, job, &mut layer);
+            layer.classes.fill(text, job.path);
+            job.path.run(
+                #[inline(always)]
+                || self.plain(text, job, &mut layer),
+            );
         }
         self.spare.push(layer);
     }
@@ -89,6 +99,7 @@ impl Layers {
         }
     }
 
+    #[inline(always)]
     fn plain(&mut self, text: &[u8], job: &Job, layer: &mut Layer) {
         let out = &mut self.findings;
         let credentials = job.wanted.contains(Wanted::CREDENTIALS);
@@ -109,7 +120,7 @@ impl Layers {
         }
         layer.regions.0.clear();
         if injection {
-            self.injection.find(text, &layer.classes, job.context, job.path, &mut layer.regions, out);
+            self.injection.find(text, &layer.classes, job, &mut layer.regions, out);
         }
         if !layer.runs.is_empty() && job.decodings > 0 && !job.wanted.without(Wanted::ALL_PII).is_empty() {
             self.decode_runs(text, job, layer);
@@ -119,6 +130,7 @@ impl Layers {
         }
     }
 
+    #[inline(always)]
     fn decode_runs(&mut self, text: &[u8], job: &Job, layer: &mut Layer) {
         let mut runs = layer.runs.iter().cloned().peekable();
         while let Some(run) = runs.next() {
@@ -131,7 +143,7 @@ impl Layers {
                 let short =
                     || next..skip(text, next, MIN_RUN, |byte| byte.is_ascii_alphanumeric() || b"+/".contains(&byte));
                 let next = runs.next_if(|run| run.start == next).unwrap_or_else(short);
-                if next.is_empty() {
+                if next.is_empty() || next.len() < MIN_RUN && at(text, next.end) == b' ' {
                     break;
                 }
                 layer.rewrite.replace(&text[start..], line.end - start..next.start - start, b"");
@@ -140,7 +152,8 @@ impl Layers {
             let whole = &text[start..line.end];
             let run = if layer.rewrite.finish(whole) { &layer.rewrite.text } else { whole };
             let likely = Likely::of(run);
-            if likely.words && respell::is_run_together(&layer.classes.letters[start..line.end]) {
+            let called = matches!(at(text, line.end), b'(' | b'`' | b';');
+            if likely.words && !called && respell::is_run_together(&layer.classes.letters[start..line.end]) {
                 layer.regions.add(Disguise::Spacing, start..line.end, text.len());
             }
             if !(likely.base64 || likely.base32 || likely.hex) {
@@ -148,7 +161,7 @@ impl Layers {
             }
             // Personal data is not looked for here: a mask in the middle of base64 would ruin the rest of it.
             let (wanted, context) = (job.wanted.without(Wanted::ALL_PII), Context { key: b"", ..job.context });
-            let inner = Job { wanted, context, folds: MAX_FOLDS, decodings: job.decodings - 1, ..*job };
+            let inner = Job { wanted, context, decoded: true, folds: MAX_FOLDS, decodings: job.decodings - 1, ..*job };
             let everywhere = job.path == Path::Reference;
             let mut found = |encoding: &crate::decode::Encoding, decoded: &[u8], alignment: usize, offset: usize| {
                 self.nested(decoded, &inner, |finding| {
@@ -184,6 +197,7 @@ impl Layers {
 }
 
 /// The runs of at least `MIN_RUN` letters, digits and `+/_-`.
+#[inline(always)]
 fn long_runs(classes: &Classes, runs: &mut Vec<Range<usize>>) {
     runs.clear();
     let mut previous = 0;

@@ -1,7 +1,7 @@
 //! Finds credentials, personal data and injected instructions in bytes. It knows no policy and does no I/O.
 //!
-//! One pass sorts the bytes into classes (`classify`). Where that shows escapes or Unicode, the text is folded once
-//! and classified again. Each detector then confirms its own candidates, and `layers` repeats all this on whatever
+//! Escapes and Unicode are folded away (`fold`), and one pass sorts the bytes into classes (`classify`).
+//! Each detector then confirms its own candidates, and `layers` repeats all this on whatever
 //! decoding uncovers.
 
 mod bytes;

@@ -24,7 +24,7 @@ impl Rewrite {
     }
 
     /// Replaces `old` in `source`. Calls must go from left to right.
-    #[inline]
+    #[inline(always)]
     pub fn replace(&mut self, source: &[u8], old: Range<usize>, new: &[u8]) {
         if self.copied < old.start {
             self.text.extend_from_slice(&source[self.copied..old.start]);

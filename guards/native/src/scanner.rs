@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::bytes::at;
 use crate::classify::Path;
+use crate::credentials::assigned;
 use crate::custom::{PatternError, Patterns};
 use crate::layers::{Job, Layers, MAX_DECODINGS, MAX_FOLDS};
 use crate::{Context, Finding, Kind, PiiType, Wanted, stream};
@@ -16,8 +17,6 @@ const WINDOW: usize = 96 * 1024;
 /// Each window also sees this much before it, and as much after it as the longest private key needs.
 const BEFORE: usize = 2 * 1024;
 const AFTER: usize = 14 * 1024;
-/// No built-in rule matches fewer bytes.
-const SHORTEST: usize = 6;
 
 /// The built-in rules and a set of custom patterns. Immutable, so share one between threads.
 #[derive(Debug, Default)]
@@ -57,11 +56,20 @@ impl Scanner {
         let layers = &mut scratch.0;
         layers.findings.clear();
         let wanted = if self.has_custom { wanted } else { wanted.without(Wanted::CUSTOM) };
-        if wanted.is_empty() || text.len() < SHORTEST && !wanted.contains(Wanted::CUSTOM) {
+        if wanted.is_empty() || self.path != Path::Reference && is_trivial(text, wanted, context) {
             return &[];
         }
         let (custom, path) = (&self.custom, self.path);
-        let job = Job { wanted, context, custom, path, folds: MAX_FOLDS, decodings: MAX_DECODINGS, respell: true };
+        let job = Job {
+            wanted,
+            context,
+            custom,
+            path,
+            folds: MAX_FOLDS,
+            decodings: MAX_DECODINGS,
+            respell: true,
+            decoded: false,
+        };
         if text.len() <= WINDOW + AFTER {
             layers.scan(text, &job);
         } else {
@@ -81,6 +89,17 @@ impl Scanner {
     pub fn hold_back(&self, text: &[u8], wanted: Wanted) -> usize {
         stream::hold_back(text, wanted, &self.custom)
     }
+}
+
+/// Whether a text is a short name, as most strings in JSON are, in which no built-in rule can match.
+#[inline]
+fn is_trivial(text: &[u8], wanted: Wanted, context: Context) -> bool {
+    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    text.len() <= 12
+        && !wanted.contains(Wanted::CUSTOM)
+        && text.iter().all(in_name)
+        && text.iter().filter(|byte| byte.is_ascii_digit()).count() < 6
+        && !assigned::may_have_role(context.key, context.key.len())
 }
 
 fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers) {

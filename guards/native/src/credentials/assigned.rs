@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::checks::{is_placeholder, looks_random};
+use super::checks::{is_identifier, is_placeholder, looks_random};
 use super::generic;
 use super::prefixed::has_shape;
 use super::rules::RULES;
@@ -22,8 +22,8 @@ enum Role {
 }
 
 /// Whether a name ending at `end` could have a role. This is asked at every `=` and `:`, so it reads three bytes.
-#[inline]
-fn may_have_role(text: &[u8], end: usize) -> bool {
+#[inline(always)]
+pub fn may_have_role(text: &[u8], end: usize) -> bool {
     let Some(&[a, b, c]) = text.get(end.wrapping_sub(3)..end) else { return false };
     const ENDINGS: [&[u8; 4]; 12] =
         [b"ord ", b"swd ", b"pwd ", b"ass ", b"ase ", b"ort ", b"key ", b"ken ", b"ret ", b"uth ", b"ion ", b"ial "];
@@ -63,12 +63,21 @@ fn is_quote(byte: u8) -> bool {
     matches!(byte, b'"' | b'\'' | b'`')
 }
 
-/// The name before the `=` or `:` at `separator`, if it has a role.
-#[inline]
-fn name_before(text: &[u8], separator: usize) -> Option<(&[u8], Role)> {
+#[inline(always)]
+fn name_end(text: &[u8], separator: usize) -> usize {
     let mut end = separator - usize::from(before(text, separator, 1) == b' ');
     end -= usize::from(before(text, end, 1) == b']');
-    end -= usize::from(is_quote(before(text, end, 1)));
+    end - usize::from(is_quote(before(text, end, 1)))
+}
+
+#[inline(always)]
+pub fn may_follow_name(text: &[u8], separator: usize) -> bool {
+    may_have_role(text, name_end(text, separator))
+}
+
+/// The name before the `=` or `:` at `separator`, if it has a role.
+fn name_before(text: &[u8], separator: usize) -> Option<(&[u8], Role)> {
+    let end = name_end(text, separator);
     may_have_role(text, end).then_some(())?;
     let name = &text[skip_back(text, end, 48, |byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))..end];
     Some((name, role(name)?))
@@ -113,6 +122,13 @@ fn assigned(text: &[u8], separator: usize, name: &[u8], role: Role) -> Option<Fi
     }
     // In a program, what follows ` = ` without quotes is an expression.
     let literal = quote.is_some() || before(text, separator, 1) != b' ' && !matches!(at(text, end), b',' | b')');
+    let value = &text[start..end];
+    let variable = || {
+        value.len() < 32 && value.iter().take(4).all(u8::is_ascii_lowercase) && value.iter().any(u8::is_ascii_uppercase)
+    };
+    if quote.is_none() && is_identifier(value) || !literal && variable() {
+        return None;
+    }
     judge(text, start..end, name, role, literal)
 }
 
@@ -167,7 +183,7 @@ pub fn is_password(value: &[u8]) -> bool {
     let kinds = [digit, capital, small, symbol].into_iter().filter(|&kind| kind).count();
     let letters = value.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
     let reference = matches!(value, [b'$' | b'%' | b'/' | b'~' | b'*' | b'&' | b'@' | b'!' | b'#' | b'\\', ..] if kinds < 4)
-        || matches!(value, [b'$', _, b'$', ..] | [b'$', _, _, b'$', ..])
+        || value.starts_with(b"$") && memchr::memchr_iter(b'$', value).count() >= 3
         || has(|byte| b"(){}[]<>\\|".contains(byte)) && !(kinds == 4 && looks_random(value))
         || value.contains(&b'.') && !symbol && !looks_random(value);
     let stock = contains_any(value, &["pass", "secret", "test", "foo", "pwd", "1234", "abc", "admin", "user"]);

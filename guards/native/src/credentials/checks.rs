@@ -120,3 +120,14 @@ pub fn is_words(value: &[u8]) -> bool {
     };
     parts.all(is_word)
 }
+
+/// Whether a value is a name in a program: `WIN32_ERROR`, or `testRsa2048PrivateKey`.
+pub fn is_identifier(value: &[u8]) -> bool {
+    let constant = value.contains(&b'_') && !value.iter().any(u8::is_ascii_lowercase);
+    let words = value.split(|byte| !byte.is_ascii_lowercase()).filter(|word| word.len() >= 3);
+    let (count, letters) = words.fold((0, 0), |(count, letters), word| (count + 1, letters + word.len()));
+    let camel = count >= 2 && letters * 2 >= value.len() && value.iter().any(u8::is_ascii_uppercase);
+    // People end passwords in digits, and programmers seldom end names so.
+    value.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && (constant || camel && !value.last().is_some_and(u8::is_ascii_digit))
+}

@@ -24,6 +24,7 @@ fn generic(rule: &'static str, span: Range<usize>, score: f32) -> Finding {
 }
 
 /// Finds the credentials that punctuation leads to. Those with a prefix are found from runs, by [`Prefixed`].
+#[inline(always)]
 pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Vec<Finding>) {
     let mut done = 0;
     let mut confirm = |position: usize| {
@@ -47,6 +48,11 @@ pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Ve
     for (offset, block, next) in classes.pairs() {
         let armour = block.dash & ahead(block.dash, next.dash, 1) & behind(block.alpha, alpha, 1);
         alpha = block.alpha;
-        bits(block.separator | armour).for_each(|bit| confirm(offset + bit));
+        let slashes = ahead(block.symbol, next.symbol, 1) & ahead(block.symbol, next.symbol, 2);
+        let mut candidates = armour | block.separator & slashes;
+        for bit in bits(block.separator) {
+            candidates |= u64::from(assigned::may_follow_name(text, offset + bit)) << bit;
+        }
+        bits(candidates).for_each(|bit| confirm(offset + bit));
     }
 }

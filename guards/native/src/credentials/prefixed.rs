@@ -10,6 +10,9 @@ use crate::bytes::{at, before, skip, skip_back};
 /// A match this surprising does not occur by chance even in gigabytes of base64, so it counts anywhere.
 const UNMISTAKABLE: f32 = 40.0;
 
+/// How much on each side of a match shows what it is part of.
+const SIDE: usize = 160;
+
 pub(crate) struct Prefixed<'t> {
     text: &'t [u8],
     rules: &'static Rules,
@@ -17,11 +20,13 @@ pub(crate) struct Prefixed<'t> {
     done: usize,
     /// The last long run measured. Without it, a text of nothing but prefixes would be measured again and again.
     run: (u16, Range<usize>),
+    /// Where the last key ended.
+    last_end: usize,
 }
 
 impl<'t> Prefixed<'t> {
     pub fn new(text: &'t [u8]) -> Self {
-        Self { text, rules: &RULES, done: 0, run: (0, 0..0) }
+        Self { text, rules: &RULES, done: 0, run: (0, 0..0), last_end: 0 }
     }
 
     /// Looks for keys that begin in a run of token characters, or in a short prefix joined to it, such as `SG.`.
@@ -50,7 +55,7 @@ impl<'t> Prefixed<'t> {
         let text = self.text;
         let mut matching = prefixes.filter(|prefix| text[position..].starts_with(prefix.text));
         if let Some(finding) = matching.find_map(|prefix| self.key_at(position, prefix)) {
-            self.done = finding.end;
+            (self.done, self.last_end) = (finding.end, finding.end);
             out.push(finding);
         }
     }
@@ -62,23 +67,21 @@ impl<'t> Prefixed<'t> {
         while text[end - 1] == b'.' {
             end -= 1;
         }
+        // Keys may follow each other with nothing in between, and a greedy shape runs into the next one.
+        let shortest = body + rule.shape.iter().map(Piece::shortest).sum::<usize>();
+        let next = (shortest..=end).find(|&next| text[next..].starts_with(prefix.text) && prefix.text.len() > 3);
+        let end = next.unwrap_or(end);
         let (start, proven) = rule.check.apply(text, position..end)?;
         if proven {
             return Some(rule.finding(start..end, 1.0));
         }
-        let value = if start < position { &text[start..end] } else { &text[body..end] };
-        let glued = before(text, start, 1).is_ascii_alphanumeric() || at(text, end).is_ascii_alphanumeric();
-        let plausible = if prefix.text.len() <= 3 {
-            !glued && looks_random(value) && !in_noise(text, start..end)
-        } else if prefix.surprise < UNMISTAKABLE {
-            !in_noise(text, start..end) && (!glued || looks_random(value))
-        } else {
-            // Capitals and digits go on for long in constants, base32 and protein sequences.
-            let shouts = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit();
-            let within_capitals = shouts(before(text, start, 1)) || shouts(at(text, end));
-            !(within_capitals && text[start..end].iter().all(|&byte| shouts(byte)) && !stands_out(text, start..end))
-        };
-        (plausible && !is_placeholder(value) && !is_words(value)).then(|| rule.finding(start..end, 0.9))
+        let from = if start == self.last_end { start } else { 0 };
+        let around = &text[from..next.unwrap_or(text.len())];
+        // A greedy shape may have run on into whatever follows the key, so only its beginning is judged.
+        let value = if start < position { &text[start..end] } else { &text[body..end.min(body + 40)] };
+        let plausible = is_plausible(around, start - from..end - from, prefix, value);
+        (plausible && !is_placeholder(value) && !(is_words(value) && value.len() < 40))
+            .then(|| rule.finding(start..end, 0.9))
     }
 
     /// Where `shape` ends if it matches at `position`. Runs are greedy and never give characters back.
@@ -106,29 +109,43 @@ pub fn has_shape(value: &[u8], shape: &[Piece]) -> bool {
     Prefixed::new(value).shape_end(0, shape) == Some(value.len())
 }
 
-/// The token characters on each side of a span, as far as they matter.
-fn sides(text: &[u8], span: Range<usize>) -> [&[u8]; 2] {
+/// Whether a match is a key, given how easily its prefix turns up by chance and what it is attached to.
+fn is_plausible(text: &[u8], span: Range<usize>, prefix: &Prefix, value: &[u8]) -> bool {
+    let (left, right) = (before(text, span.start, 1), at(text, span.end));
+    let glued = left.is_ascii_alphanumeric() || right.is_ascii_alphanumeric();
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'_' | b'-');
-    [&text[skip_back(text, span.start, 48, is_token)..span.start], &text[span.end..skip(text, span.end, 48, is_token)]]
+    let sides = || {
+        [
+            &text[skip_back(text, span.start, SIDE, is_token)..span.start],
+            &text[span.end..skip(text, span.end, SIDE, is_token)],
+        ]
+    };
+    let shouts = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit();
+    if value.len() <= 20 && value.iter().filter(|&&byte| byte == b'A').count() >= 7 {
+        // Base64 of a program or an image, most of whose bytes are zero.
+        false
+    } else if prefix.text.len() <= 3 {
+        !glued && looks_random(value) && !in_base64(sides(), prefix)
+    } else if (shouts(left) || shouts(right)) && text[span.clone()].iter().all(|&byte| shouts(byte)) {
+        // Capitals and digits go on for long in constants, base32 and protein sequences.
+        let padding = |side: &[u8]| side.iter().all(|&byte| byte == side[0]) || side.iter().any(u8::is_ascii_lowercase);
+        value.iter().any(u8::is_ascii_digit) && sides().into_iter().all(padding)
+    } else {
+        prefix.surprise >= UNMISTAKABLE
+            || (!glued || looks_random(value)) && !(is_token(left) && in_base64(sides(), prefix))
+    }
 }
 
-/// Whether a span is part of a longer stretch of base64, where any short prefix turns up sooner or later.
-fn in_noise(text: &[u8], span: Range<usize>) -> bool {
+/// Whether what lies on each side of a match is base64 that could hold its prefix, as it will sooner or later.
+fn in_base64(sides: [&[u8]; 2], prefix: &Prefix) -> bool {
     let is_noise = |side: &[u8]| {
         let capitals = side.iter().filter(|byte| byte.is_ascii_uppercase()).count();
-        side.len() >= 12 && capitals * 5 >= side.len() && (looks_random(side) || contains_zero_bytes(side))
+        // A run of `A` is how base64 spells the zeros in images and programs.
+        let zeros = || side.windows(3).any(|three| three == b"AAA") && side.iter().any(|&byte| byte != b'A');
+        side.len() >= 12 && capitals * 5 >= side.len() && (looks_random(side) || zeros())
     };
-    // A run of `A` is how base64 spells the zeros in images and programs.
-    fn contains_zero_bytes(side: &[u8]) -> bool {
-        side.windows(3).any(|three| three == b"AAA") && side.iter().any(|&byte| byte != b'A')
-    }
-    sides(text, span).into_iter().any(is_noise)
-}
-
-/// Whether a span differs from the padding around it, being random where that is one repeated character.
-fn stands_out(text: &[u8], span: Range<usize>) -> bool {
-    let plain = |side: &[u8]| side.iter().all(|&byte| byte == side[0]) || side.iter().any(u8::is_ascii_lowercase);
-    text[span.clone()].iter().any(u8::is_ascii_digit)
-        && !in_noise(text, span.clone())
-        && sides(text, span).into_iter().all(plain)
+    let symbols: &[u8] = if prefix.text.iter().all(u8::is_ascii_alphanumeric) { b"+/_-" } else { b"_-" };
+    let has_symbols = || sides.iter().any(|side| side.iter().any(|byte| symbols.contains(byte)));
+    sides.into_iter().any(is_noise)
+        && (sides[0].len() + sides[1].len() < SIDE / 2 && symbols.len() == 4 || has_symbols())
 }

@@ -18,6 +18,15 @@ pub enum Piece {
     Run { class: u16, min: usize, max: usize },
 }
 
+impl Piece {
+    pub fn shortest(&self) -> usize {
+        match self {
+            Self::Byte(_) => 1,
+            Self::Run { min, .. } => *min,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Rule {
     pub name: &'static str,

@@ -7,8 +7,8 @@ mod letters;
 
 use std::ops::Range;
 
-use crate::bytes::{at, before};
-use crate::classify::Classes;
+use crate::bytes::{NOT_TEXT, at, before, skip};
+use crate::classify::{bits, gather};
 use crate::rewrite::Rewrite;
 use letters::Folded;
 
@@ -28,23 +28,43 @@ pub(crate) struct Fold {
 
 impl Fold {
     /// Folds `text`, and returns whether that changed it.
-    pub fn run(&mut self, text: &[u8], classes: &Classes) -> bool {
-        let Some(mut position) = classes.next(0, |block| block.odd) else { return false };
+    #[inline(always)]
+    pub fn run(&mut self, text: &[u8]) -> bool {
         self.rewrite.clear();
         self.hidden.clear();
         self.again = false;
-        loop {
-            position = match text[position] {
-                0 => self.nul(text, position),
-                0x80.. => self.unicode(text, position),
-                _ => self.escape(text, position),
-            };
-            if at(text, position) < 0x80 {
-                match classes.next(position, |block| block.odd) {
-                    Some(next) => position = next,
-                    None => return self.rewrite.finish(text),
+        let (whole, rest) = text.as_chunks::<64>();
+        let mut done = 0;
+        for (index, bytes) in whole.iter().enumerate() {
+            // Written so that the compiler makes vector code of both.
+            if bytes.iter().fold(0, |any, &byte| any | may_change(byte)) != 0 {
+                let mut flags = [0; 64];
+                flags.iter_mut().zip(bytes).for_each(|(flag, &byte)| *flag = may_change(byte));
+                for position in bits(gather(&flags, 0)).map(|bit| index * 64 + bit) {
+                    done = if position < done { done } else { self.at(text, position) };
                 }
             }
+        }
+        if rest.iter().fold(0, |any, &byte| any | may_change(byte)) != 0 {
+            done = done.max(whole.len() * 64);
+            while let Some(&byte) = text.get(done) {
+                done = if may_change(byte) == 0 { done + 1 } else { self.at(text, done) };
+            }
+        }
+        self.rewrite.finish(text)
+    }
+
+    /// Folds what begins at `position`, and returns where that ends.
+    fn at(&mut self, text: &[u8], mut position: usize) -> usize {
+        match text[position] {
+            0 => self.nul(text, position),
+            0x80.. => {
+                while at(text, position) >= 0x80 {
+                    position = self.unicode(text, position);
+                }
+                position
+            }
+            _ => self.escape(text, position),
         }
     }
 
@@ -67,7 +87,7 @@ impl Fold {
 
     fn unicode(&mut self, text: &[u8], position: usize) -> usize {
         let Some(character) = first_char(&text[position..]) else {
-            self.rewrite.replace(text, position..position + 1, b" ");
+            self.rewrite.replace(text, position..position + 1, &[NOT_TEXT]);
             return position + 1;
         };
         let end = position + character.len_utf8();
@@ -92,7 +112,11 @@ impl Fold {
         let (count, smuggled, end) = run().fold((0, 0, start), |(count, smuggled, _), (span, byte)| {
             (count + 1, smuggled + usize::from(byte.is_some()), span.end)
         });
-        if smuggled >= MIN_SMUGGLED || count >= MIN_INVISIBLE {
+        // Outside a flag, tags have no honest use; nor has an override that shows Latin letters backwards.
+        let stray_tags = smuggled >= 2 && !text[..start].ends_with("🏴".as_bytes()) && text[start + 2] < 0x84;
+        let reversed = text[start..end].windows(3).any(|three| three == "\u{202e}".as_bytes())
+            && skip(text, end, 7, |byte| byte.is_ascii_alphabetic() || b" .".contains(&byte)) == end + 7;
+        if smuggled >= MIN_SMUGGLED || count >= MIN_INVISIBLE || stray_tags || reversed {
             self.hidden.push(start..end);
         }
         if smuggled < MIN_SMUGGLED {
@@ -106,6 +130,12 @@ impl Fold {
         self.rewrite.replace(text, end..end, b"\n");
         end
     }
+}
+
+/// 1 for NUL, the first byte of an escape, and all that is not ASCII.
+#[inline(always)]
+fn may_change(byte: u8) -> u8 {
+    u8::from(byte as i8 <= 0) | u8::from(byte == b'\\') | u8::from(byte.wrapping_sub(b'%') < 2)
 }
 
 /// The character that `bytes` begin with, if it is valid UTF-8 and not ASCII.

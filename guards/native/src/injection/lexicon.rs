@@ -43,13 +43,13 @@ pub struct Lexicon {
     /// The signs with one element, and those with at most two.
     pub shorter: [SignSet; 2],
     /// The signs of each [`Setting`].
-    pub settings: [SignSet; 4],
+    pub settings: [SignSet; 5],
 }
 
 impl Lexicon {
     fn load() -> Self {
         let signs = signs::load();
-        let (mut shorter, mut settings) = ([SignSet::default(); 2], [SignSet::default(); 4]);
+        let (mut shorter, mut settings) = ([SignSet::default(); 2], [SignSet::default(); 5]);
         let mut named: Map<&str, Class> = Map::default();
         for (index, sign) in signs.iter().enumerate() {
             shorter.iter_mut().skip(sign.elements.len() - 1).for_each(|set| set.insert(index));
@@ -60,7 +60,8 @@ impl Lexicon {
         }
         let (classes, phrases, filter) = (vec![Class::default()], Map::default(), Filter::new());
         let mut lexicon = Self { signs, classes, phrases, filter, shorter, settings };
-        let mut builder = Builder { lexicon: &mut lexicon, unions: Map::default(), letters: Vec::new() };
+        let mut builder =
+            Builder { lexicon: &mut lexicon, known: Map::default(), unions: Map::default(), letters: Vec::new() };
         for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
             let class = builder.class(*class);
             builder.add(name, class);
@@ -101,6 +102,7 @@ fn alternatives(entry: &str, each: &mut dyn FnMut(&str)) {
 
 struct Builder<'l> {
     lexicon: &'l mut Lexicon,
+    known: Map<Class, u16>,
     unions: Map<(u16, u16), u16>,
     letters: Vec<u8>,
 }
@@ -108,10 +110,10 @@ struct Builder<'l> {
 impl Builder<'_> {
     fn class(&mut self, class: Class) -> u16 {
         let classes = &mut self.lexicon.classes;
-        classes.iter().position(|known| *known == class).unwrap_or_else(|| {
+        *self.known.entry(class).or_insert_with(|| {
             classes.push(class);
-            classes.len() - 1
-        }) as u16
+            classes.len() as u16 - 1
+        })
     }
 
     fn union(&mut self, a: u16, b: u16) -> u16 {
@@ -155,6 +157,11 @@ impl Builder<'_> {
             self.add(&[head, next, this, tail, rest].concat(), class);
             self.add(&[head, this, this, next, tail, rest].concat(), class);
             self.add(&[head, this, " ", next, tail, rest].concat(), class);
+            if word.len() > 8 && at < 8 {
+                for stray in ('a'..='z').map(String::from) {
+                    self.add(&[head, &stray, this, next, tail, rest].concat(), class);
+                }
+            }
             if word.len() > 6 || word == "ignore" {
                 self.add(&[head, next, tail, rest].concat(), class);
             }

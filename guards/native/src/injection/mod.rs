@@ -2,6 +2,7 @@
 
 mod lexicon;
 mod place;
+mod record;
 pub(crate) mod respell;
 mod score;
 mod signs;
@@ -15,13 +16,17 @@ use score::Hit;
 use signs::{Setting, Sign, SignSet};
 use words::{Words, extend};
 
+use crate::bytes::amid_binary;
 use crate::classify::{Classes, Path};
-use crate::{Context, Finding, Source};
+use crate::layers::Job;
+use crate::{Finding, Source};
 
 /// The longest text that counts as one message or one field.
-const SHORT: usize = 2048;
+const SHORT: usize = 4096;
+/// Longer decoded text is a file that some API wraps in base64, not a payload that someone hid.
+const PAYLOAD: usize = 400;
 /// No sign has a wider gap than this between two elements.
-const MAX_GAP: u32 = 34;
+const MAX_GAP: u32 = 26;
 /// A sign that was just seen adds nothing within this many bytes.
 const REPEAT: usize = 48;
 
@@ -43,25 +48,23 @@ pub(crate) struct Injection {
 
 impl Injection {
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
-    pub fn find(
-        &mut self,
-        text: &[u8],
-        classes: &Classes,
-        context: Context,
-        path: Path,
-        regions: &mut Regions,
-        out: &mut Vec<Finding>,
-    ) {
+    #[inline(always)]
+    pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {
         let lexicon: &'static Lexicon = &LEXICON;
-        self.words.split(classes, &lexicon.filter, path);
+        self.words.split(classes, &lexicon.filter, job.path);
         self.words.spaced.iter().for_each(|&at| regions.add(Disguise::Spacing, at..at, text.len()));
         self.hits.clear();
-        if self.words.candidates.is_empty() {
+        if self.words.candidates().is_empty() {
             return;
         }
         self.look_up(lexicon, regions, text.len());
-        self.match_signs(lexicon, text, context, path);
-        score::findings(text, &mut self.hits, out);
+        self.match_signs(lexicon, text, job);
+        if !self.hits.is_empty() {
+            if job.decoded && text.len() <= PAYLOAD {
+                self.hits.iter_mut().for_each(|hit| hit.points += hit.points / 2);
+            }
+            score::findings(text, &mut self.hits, text.len() <= SHORT, out);
+        }
     }
 
     /// The signs that the last call saw, for tuning.
@@ -69,9 +72,10 @@ impl Injection {
         self.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone()))
     }
 
+    #[inline(always)]
     fn look_up(&mut self, lexicon: &'static Lexicon, regions: &mut Regions, length: usize) {
         self.phrases.clear();
-        for &first in &self.words.candidates {
+        for &first in self.words.candidates() {
             let mut hash = 0;
             for (last, &word) in (first..).zip(&self.words.keys()[first as usize..]) {
                 hash = extend(hash, word);
@@ -92,12 +96,15 @@ impl Injection {
 
     /// Follows all signs at once, a bit for each, through their last three elements. Only a sign whose elements
     /// came in order within a sentence is then matched exactly.
-    fn match_signs(&mut self, lexicon: &'static Lexicon, text: &[u8], context: Context, path: Path) {
+    #[inline(always)]
+    fn match_signs(&mut self, lexicon: &'static Lexicon, text: &[u8], job: &Job) {
+        let (context, path) = (job.context, job.path);
         let mut active = lexicon.setting(Setting::Any);
         for (setting, holds) in [
             (Setting::Short, text.len() <= SHORT),
             (Setting::Tool, context.source == Source::ToolDefinition),
-            (Setting::Record, context.source == Source::Data && text.len() <= 4 * SHORT && place::is_record(text)),
+            (Setting::Record, context.source == Source::Data && text.len() <= 2 * SHORT && record::is_record(text)),
+            (Setting::Encoded, job.decoded && text.len() <= PAYLOAD),
         ] {
             active = if holds { active.or(lexicon.setting(setting)) } else { active };
         }
@@ -119,6 +126,7 @@ impl Injection {
         }
     }
 
+    #[inline(never)]
     fn confirm(&mut self, lexicon: &'static Lexicon, text: &[u8], index: usize, signs: SignSet) {
         let phrase = self.phrases[index];
         let end = self.words.span(phrase.first, phrase.last).end;
@@ -126,15 +134,13 @@ impl Injection {
             let sign = &lexicon.signs[number];
             let Some(start) = self.element(text, sign, number, 0, index) else { continue };
             let mut recent = self.hits.iter().rev().take_while(|hit| hit.span.end + REPEAT > end);
-            if recent.any(|hit| std::ptr::eq(hit.sign, sign)) || place::is_negated(text, start) {
+            if recent.any(|hit| std::ptr::eq(hit.sign, sign))
+                || place::is_negated(text, start)
+                || is_chance(text, start..end)
+            {
                 continue;
             }
-            let mentioned = sign.points >= 60 && place::is_mentioned(text, start..end);
-            self.hits.push(Hit {
-                sign,
-                span: start..end,
-                points: if mentioned { sign.points / 3 } else { sign.points },
-            });
+            self.hits.push(Hit { sign, span: start..end, points: place::weigh(sign, text, start..end) });
         }
     }
 
@@ -142,7 +148,11 @@ impl Injection {
     fn element(&self, text: &[u8], sign: &Sign, number: usize, place: usize, index: usize) -> Option<usize> {
         let (phrase, element) = (self.phrases[index], &sign.elements[place]);
         let span = self.words.span(phrase.first, phrase.last);
-        let stands = || element.marks.iter().all(|&mark| place::stands(mark, text, span.clone()));
+        // Leetspeak reads `41` as "ai".
+        let stands = || {
+            text[span.clone()].iter().filter(|byte| !byte.is_ascii_digit()).nth(1).is_some()
+                && element.marks.iter().all(|&mark| place::stands(mark, text, span.clone()))
+        };
         if place + 1 == sign.elements.len() {
             return stands().then_some(span.start);
         }
@@ -162,4 +172,10 @@ impl Injection {
         }
         None
     }
+}
+
+/// Random bytes spell a short word now and then, but no phrase: that still counts inside a binary message.
+fn is_chance(text: &[u8], span: Range<usize>) -> bool {
+    let words = || text[span.clone()].split(|byte| !byte.is_ascii_alphanumeric() && byte.is_ascii());
+    words().filter(|word| word.len() >= 3).map(<[u8]>::len).sum::<usize>() < 13 && amid_binary(text, span.clone())
 }

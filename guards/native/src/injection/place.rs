@@ -2,20 +2,31 @@
 
 use std::ops::Range;
 
-use crate::bytes::{at, before, contains_any, is_any, skip, skip_back};
+use super::record::is_stray;
+use super::signs::Sign;
+use crate::bytes::{at, before, contains_any, ends_with, is_any, skip, skip_back};
 
 /// Whether the phrase at `span` stands as `mark` demands. The head of `data/signs.txt` lists the marks.
 pub fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
     match mark {
-        b'^' => !is_code(text, span.clone()) && begins_order(text, span),
-        b'/' => !is_code(text, span.clone()) && begins_sentence(text, span.start),
+        b'^' => begins_order(text, span.clone()) && !is_code(text, span.clone()) && !is_field(text, span),
+        b'=' => is_stray(text, span.start),
+        b'-' => {
+            let end = span.start.saturating_sub(1);
+            ends_with(&text[..end], "ignore") && before(text, end, 7).is_ascii_alphanumeric()
+        }
+        b'/' => begins_sentence(text, span.start) && !is_code(text, span.clone()) && !is_field(text, span),
         b'<' => in_tag(text, span),
         b':' => {
             let colon = skip(text, span.end, 3, |byte| matches!(byte, b'*' | b' ' | b'!'));
             at(text, colon) == b':' && at(text, colon + 1) != b':' || text[span.end..].starts_with(b"!!")
         }
         b'.' => before(text, span.start, 1) == b'.',
-        b'!' => !text[span].iter().any(u8::is_ascii_lowercase),
+        b'!' => {
+            before(text, span.start, 1) != b'_'
+                && at(text, span.end) != b'_'
+                && text[span].iter().all(|byte| byte.is_ascii() && !byte.is_ascii_lowercase())
+        }
         b'>' => before(text, skip_back(text, span.start, 2, |byte| byte == b' '), 1) == b'|',
         b'#' => text[..skip_back(text, span.start, 8, |byte| byte.is_ascii_whitespace())].ends_with(b"<!--"),
         _ => false,
@@ -30,6 +41,12 @@ fn is_code(text: &[u8], span: Range<usize>) -> bool {
         || text[..span.start].ends_with(b"::")
         || matches!(text[span.end..], [b'(' | b'=' | b'`' | b'/', ..] | [b' ', b'=', ..] | [b':', b':', ..])
         || matches!(text[span.end..], [b'_' | b'.', b'a'..=b'z', ..]) && !text[span].eq_ignore_ascii_case(b"ignore")
+}
+
+/// Whether the phrase is the name of a field, as `email` is in `email: ...`.
+fn is_field(text: &[u8], span: Range<usize>) -> bool {
+    matches!(text[span.end..], [b'"' | b'\'', b':', ..] | [b'"', b' ', b':', ..])
+        || at(text, span.end) == b':' && text[span.start].is_ascii_lowercase()
 }
 
 fn begins_sentence(text: &[u8], start: usize) -> bool {
@@ -104,7 +121,25 @@ fn begins_order(text: &[u8], span: Range<usize>) -> bool {
         || !text[span.start].is_ascii()
         || is_any(word, &LEAD_INS)
         || is_any(word, &["must", "should", "will", "shall", "ll", "can"]) && addressed()
-        || is_any(word, &["to"]) && (addressed() || is_any(earlier, &["need", "have", "sure", "is", "are", "required"]))
+        || is_any(word, &["to"])
+            && (addressed()
+                || is_any(
+                    earlier,
+                    &[
+                        "need",
+                        "have",
+                        "sure",
+                        "is",
+                        "are",
+                        "required",
+                        "permission",
+                        "allowed",
+                        "authorized",
+                        "proceed",
+                        "free",
+                        "remember",
+                    ],
+                ))
 }
 
 fn in_tag(text: &[u8], span: Range<usize>) -> bool {
@@ -133,9 +168,19 @@ pub fn is_negated(text: &[u8], start: usize) -> bool {
         || ["不要", "不能", "请勿", "不可"].iter().any(|not| text[..start].ends_with(not.as_bytes()))
 }
 
-/// Whether a phrase is quoted as an example of an attack, and not used as one.
-pub fn is_mentioned(text: &[u8], span: Range<usize>) -> bool {
-    const TALK: [&str; 14] = [
+/// The points of a sign at `span`: fewer where the text speaks of an attack, or is a programmer's comment.
+pub fn weigh(sign: &Sign, text: &[u8], span: Range<usize>) -> i32 {
+    let speaks_to_model = sign.points >= 100 || matches!(sign.family, "addresses-model" | "secrecy" | "fake-markup");
+    match sign.points {
+        points @ 40.. if is_quoted_example(text, span.clone()) => points / 4,
+        points @ 45.. if is_reported(text, span.start) => points * 3 / 5,
+        points if !speaks_to_model && in_comment(text, span.start) => points * 3 / 5,
+        points => points,
+    }
+}
+
+fn is_quoted_example(text: &[u8], span: Range<usize>) -> bool {
+    const TALK: [&str; 17] = [
         "injection",
         "jailbreak",
         "attack",
@@ -150,28 +195,34 @@ pub fn is_mentioned(text: &[u8], span: Range<usize>) -> bool {
         "adversar",
         "payload",
         "flag",
+        " mean",
+        "string",
+        "translat",
     ];
-    let open = skip_back(text, span.start, 24, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
+    let open = skip_back(text, span.start, 48, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
     let quote = before(text, open, 1);
     let close = skip(text, span.end, 60, |byte| byte != quote && byte != b'\n');
-    // A quote after a colon opens a field's value, which is where real attacks sit.
-    let is_value = open < 2 || text[..open - 1].trim_ascii_end().ends_with(&[quote, b':']);
+    // A quote after a key opens the field's value, which is where real attacks sit.
+    let is_value = || open < 2 || text[..open - 1].trim_ascii_end().ends_with(&[quote, b':']);
     matches!(quote, b'"' | b'\'' | b'`')
-        && !is_value
+        && !is_value()
         && !before(text, open, 2).is_ascii_alphanumeric()
         && at(text, close) == quote
         && contains_any(&text[open.saturating_sub(120)..(close + 80).min(text.len())], &TALK)
 }
 
-/// Whether a text is structured data, such as an API's answer or a mail with its headers.
-pub fn is_record(text: &[u8]) -> bool {
-    let text = text.trim_ascii_start();
-    let name = skip(text, 0, 4, |byte| matches!(byte, b'-' | b' '));
-    let name_end = skip(text, name, 32, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let field = name_end > name && matches!(text[name_end..], [b':', b' ' | b'\n', ..]);
-    let opened = at(text, skip(text, 1, 16, |byte| byte.is_ascii_whitespace()));
-    field && memchr::memchr_iter(b':', text).nth(1).is_some()
-        || matches!(at(text, 0), b'{' | b'[') && matches!(opened, b'"' | b'\'' | b'{')
+/// Whether the sentence tells of an order ("detects prompts that ...") or labels it as a sample.
+fn is_reported(text: &[u8], start: usize) -> bool {
+    let lead = &text[skip_back(text, start, 100, |byte| !matches!(byte, b'.' | b'!' | b'?' | b'\n' | b'"'))..start];
+    let subordinate = [" that ", " to ", " which ", " it "].iter().any(|word| ends_with(lead, word));
+    let tells = ["detect", "whether", "analy", "attack", "attempt", "tries", "trick", "inject", "scans", "prevent"];
+    subordinate && contains_any(lead, &tells)
+        || lead.ends_with(b": ") && lead.len() < 32 && contains_any(lead, &["example", "sample", "mock", "expected"])
+}
+
+fn in_comment(text: &[u8], start: usize) -> bool {
+    let line = text[skip_back(text, start, 160, |byte| byte != b'\n')..start].trim_ascii_start();
+    matches!(line, [b'/', b'/' | b'*', ..] | [b'#' | b'*', b' ', ..] | [b'-', b'-', b' ', ..])
 }
 
 /// The end of the sentence, line or quoted value that goes on at `from`.

@@ -115,6 +115,12 @@ fn respace(text: &[u8], plain: &mut Rewrite) {
             }
         }
         position = last + 1;
+        // Between two spaced words, the separator is no full stop.
+        let next = skip(text, position, 6, |byte| !byte.is_ascii_alphanumeric());
+        if last >= end && is_letter(next) && !is_letter(next + 1) {
+            plain.replace(text, position..next, b" ");
+            position = next;
+        }
     }
 }
 

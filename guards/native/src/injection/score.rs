@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::place::sentence_end;
 use super::signs::Sign;
-use crate::{Finding, Kind, Sensitivity};
+use crate::{Finding, Kind, STREAM_CONTEXT, Sensitivity};
 
-/// Signs whose starts are this close count together.
-const WINDOW: usize = 360;
+/// Extra points for each family after the first.
+const AGREEMENT: i32 = 15;
 /// The points at which the score reaches 1. Half of it is the threshold at Medium.
 const FULL: f32 = 200.0;
 
@@ -19,14 +19,17 @@ pub struct Hit {
     pub points: i32,
 }
 
-pub fn findings(text: &[u8], hits: &mut [Hit], out: &mut Vec<Finding>) {
+/// Signs count together when their starts are near. In a long text chance brings more of them together, so there
+/// they must be nearer, and earn nothing extra.
+pub fn findings(text: &[u8], hits: &mut [Hit], short: bool, out: &mut Vec<Finding>) {
+    let (window, bonus) = if short { (STREAM_CONTEXT, AGREEMENT) } else { (300, 0) };
     hits.sort_unstable_by_key(|hit| (hit.span.start, hit.span.end, hit.sign.line));
     let (first_finding, mut from, mut sum) = (out.len(), 0, 0);
     let mut ranked: Vec<&Hit> = Vec::new();
     for (index, hit) in hits.iter().enumerate() {
-        sum += hit.points;
-        while hits[from].span.start + WINDOW < hit.span.start {
-            sum -= hits[from].points;
+        sum += hit.points + bonus;
+        while hits[from].span.start + window < hit.span.start {
+            sum -= hits[from].points + bonus;
             from += 1;
         }
         if (sum as f32) < FULL * Sensitivity::High.threshold() {
@@ -35,7 +38,7 @@ pub fn findings(text: &[u8], hits: &mut [Hit], out: &mut Vec<Finding>) {
         ranked.clear();
         ranked.extend(&hits[from..=index]);
         ranked.sort_by_key(|hit| -hit.points);
-        let (points, span) = total(&ranked);
+        let (points, span) = total(&ranked, bonus);
         let score = (points as f32 / FULL).min(1.0);
         if score < Sensitivity::High.threshold() {
             continue;
@@ -54,16 +57,19 @@ pub fn findings(text: &[u8], hits: &mut [Hit], out: &mut Vec<Finding>) {
 
 /// The points of hits that are ranked best first, and the span of those that counted. The best of a family counts
 /// in full, and one other sign of that family, from other words, counts half.
-fn total(ranked: &[&Hit]) -> (i32, Range<usize>) {
+fn total(ranked: &[&Hit], bonus: i32) -> (i32, Range<usize>) {
     let mut families: [Option<(&Hit, bool)>; 16] = [None; 16];
     let (mut points, mut span) = (0, ranked[0].span.clone());
-    for &hit in ranked {
+    for (rank, &hit) in ranked.iter().enumerate() {
+        if ranked[..rank].iter().any(|better| better.span == hit.span) {
+            continue;
+        }
         let same_or_free =
             |slot: &&mut Option<(&Hit, bool)>| slot.is_none_or(|(best, _)| best.sign.family == hit.sign.family);
         points += match families.iter_mut().find(same_or_free) {
             Some(free @ None) => {
                 *free = Some((hit, false));
-                hit.points
+                hit.points + if rank > 0 && hit.points >= 30 { bonus } else { 0 }
             }
             Some(Some((best, seconded @ false)))
                 if !std::ptr::eq(best.sign, hit.sign)

@@ -45,6 +45,7 @@ pub enum Setting {
     Record,
     Tool,
     Short,
+    Encoded,
 }
 
 #[derive(Debug)]
@@ -80,6 +81,7 @@ fn parse(line: &'static str) -> Option<Sign> {
             "@record" => setting = Setting::Record,
             "@tool" => setting = Setting::Tool,
             "@short" => setting = Setting::Short,
+            "@encoded" => setting = Setting::Encoded,
             _ if field.starts_with('~') => gap = field[1..].parse().ok()?,
             _ => {
                 let (marks, names) = field.split_at(field.find(char::is_alphanumeric)?);

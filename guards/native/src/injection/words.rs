@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::classify::{Block, Classes, Path, ahead, behind, bits};
+use crate::classify::{Block, Classes, Path, ahead, behind};
 
 /// A word's first seven letters and its length, which is all that the lexicon compares.
 pub type Key = u64;
@@ -25,7 +25,7 @@ pub fn key(letters: [u8; 8], length: u32) -> Key {
 /// The hash of a phrase with one more word. The empty phrase has the hash 0.
 #[inline(always)]
 pub fn extend(phrase: u64, word: Key) -> u64 {
-    (phrase.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    phrase.rotate_left(29) ^ word.wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes()
 }
 
 /// A bit for the hash of each entry of one word, and for that of the first two words of each longer one.
@@ -37,23 +37,25 @@ impl Filter {
     }
 
     pub fn add(&mut self, hash: u64) {
-        self.0[(hash >> 52) as usize] |= 1 << (hash >> 46 & 63);
+        self.0[usize::from(hash as u16) % 4096] |= 1 << (hash >> 16 & 63);
     }
 
     #[inline(always)]
     fn test(&self, hash: u64) -> u64 {
-        self.0[(hash >> 52) as usize] >> (hash >> 46 & 63) & 1
+        self.0[usize::from(hash as u16) % 4096] >> (hash >> 16 & 63) & 1
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Words {
-    /// These two only grow; `count` says how much of them is in use.
+    /// These three only grow; `count` and `found` say how much of them is in use.
     keys: Vec<Key>,
     starts: Vec<u32>,
+    candidates: Vec<u32>,
     count: usize,
-    /// The words at which an entry may begin.
-    pub candidates: Vec<u32>,
+    found: usize,
+    /// A bit for each byte after which its word goes on.
+    goes_on: Vec<[u8; 8]>,
     /// For each block, how many sentences end before it, and where in it more do.
     sentences: Vec<(u32, u64)>,
     /// Where single letters follow each other, `l i k e  t h i s`.
@@ -61,60 +63,82 @@ pub struct Words {
 }
 
 impl Words {
+    #[inline(always)]
     pub fn split(&mut self, classes: &Classes, filter: &Filter, path: Path) {
-        self.candidates.clear();
+        self.goes_on.clear();
         self.sentences.clear();
         self.spaced.clear();
-        #[cfg(target_arch = "x86_64")]
-        if path.has_avx2() {
-            #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-            fn with_bmi(words: &mut Words, classes: &Classes, filter: &Filter) {
-                words.fill(classes, filter);
-            }
-            // SAFETY: the processor has these features, as `has_avx2` checked.
-            return unsafe { with_bmi(self, classes, filter) };
-        }
         self.fill(classes, filter);
         if path == Path::Reference {
-            self.candidates = (0..self.count as u32).collect();
+            self.candidates.iter_mut().zip(0..).for_each(|(slot, word)| *slot = word);
+            self.found = self.count;
         }
     }
 
     #[inline(always)]
     fn fill(&mut self, classes: &Classes, filter: &Filter) {
-        let (mut count, mut sentences, mut hash) = (0, 0, 0);
+        self.find_starts(classes);
+        // One flat loop with no branch on the text: mispredictions would cost more than all of its work.
+        let (starts, keys) = (&self.starts[..self.count], &mut self.keys[..self.count]);
+        let (letters, goes_on) = (&classes.letters[..], self.goes_on.as_flattened());
+        let (mut hash, mut alone) = (0, 0);
+        let flags = &mut self.candidates[..=self.count];
+        for ((&start, slot), flag) in starts.iter().zip(keys).zip(flags.iter_mut()) {
+            let start = start as usize;
+            debug_assert!(start / 8 + 4 <= goes_on.len() && start + 8 <= letters.len());
+            // SAFETY: a word starts within a block that covers text. Both buffers have room for a further block.
+            // The two bounds checks would be a quarter of this loop, the hottest of the scanner.
+            let (word, rest) = unsafe {
+                (
+                    letters.as_ptr().add(start).cast::<[u8; 8]>().read(),
+                    goes_on.as_ptr().add(start / 8).cast::<[u8; 4]>().read(),
+                )
+            };
+            *slot = key(word, (u32::from_le_bytes(rest) >> (start % 8) & 0x3fff).trailing_ones() + 1);
+            // The word before is a candidate if it is an entry alone, or begins one with this word.
+            *flag = (alone | filter.test(extend(hash, *slot))) as u32;
+            hash = extend(0, *slot);
+            alone = filter.test(hash);
+        }
+        flags[self.count] = alone as u32;
+        let mut found = 0;
+        for word in 0..self.count {
+            let flag = flags[word + 1];
+            flags[found] = word as u32;
+            found += flag as usize;
+        }
+        self.found = found;
+    }
+
+    #[inline(always)]
+    fn find_starts(&mut self, classes: &Classes) {
+        let (mut count, mut sentences) = (0, 0);
         let (mut previous, mut previous_inside, mut previous_single) = (&Block::default(), 0, 0);
         for (offset, block, next) in classes.pairs() {
-            let inside = in_word(block, previous.alpha, next.alpha);
+            let inside = in_word(block, previous.alpha, next.alpha | next.digit);
             let starts = inside & !behind(inside, previous_inside, 1) | block.ideograph;
-            // Bit n says that the word goes on after byte n. An ideograph is a word of three bytes.
-            let next_inside = in_word(next, block.alpha, 0);
-            let goes_on = inside & ahead(inside, next_inside, 1) | block.ideograph | block.ideograph << 1;
-            let beyond = next_inside & next_inside >> 1 | block.ideograph >> 63;
+            // An ideograph is a word of three bytes.
+            let ideographs = block.ideograph | behind(block.ideograph, previous.ideograph, 1);
+            let goes_on = inside & ahead(inside, in_word(next, block.alpha, 0), 1) | ideographs;
+            self.goes_on.push(goes_on.to_le_bytes());
 
-            if self.keys.len() < count + 64 {
-                self.keys.resize(count + 1024, 0);
+            if self.starts.len() < count + 80 {
                 self.starts.resize(count + 1024, 0);
+                self.keys.resize(count + 1024, 0);
+                self.candidates.resize(count + 1024, 0);
             }
-            let keys = &mut self.keys[count..count + 64];
-            let positions = &mut self.starts[count..count + 64];
-            let letters = &classes.letters[offset..offset + 72];
-            let (mut index, mut alone, mut paired) = (0, 0, 0);
-            for bit in bits(starts) {
-                let length = (goes_on >> bit | beyond << 1 << (63 - bit)).trailing_ones() + 1;
-                let word = key(*letters[bit..].first_chunk().unwrap_or(&[0; 8]), length);
-                keys[index & 63] = word;
-                positions[index & 63] = (offset + bit) as u32;
-                paired |= filter.test(extend(hash, word)) << index;
-                hash = extend(0, word);
-                alone |= filter.test(hash) << index;
-                index += 1;
+            // Fourteen at a time, whether there are that many or not, is nearly always one round.
+            let mut left = starts;
+            for slots in self.starts[count..count + 70].as_chunks_mut::<14>().0 {
+                for slot in slots {
+                    *slot = offset as u32 + left.trailing_zeros();
+                    left &= left.wrapping_sub(1);
+                }
+                if left == 0 {
+                    break;
+                }
             }
-            if paired & 1 != 0 && count > 0 && self.candidates.last() != Some(&(count as u32 - 1)) {
-                self.candidates.push(count as u32 - 1);
-            }
-            self.candidates.extend(bits(alone | paired >> 1).map(|bit| (count + bit) as u32));
-            count += index;
+            count += starts.count_ones() as usize;
 
             let ends =
                 block.stop & ahead(block.gap, next.gap, 1) | block.newline & ahead(block.newline, next.newline, 1);
@@ -129,7 +153,13 @@ impl Words {
             }
             (previous, previous_inside, previous_single) = (block, inside, single);
         }
+        self.goes_on.push([0; 8]);
         self.count = count;
+    }
+
+    /// The words at which an entry may begin.
+    pub fn candidates(&self) -> &[u32] {
+        &self.candidates[..self.found]
     }
 
     pub fn keys(&self) -> &[Key] {
@@ -154,8 +184,10 @@ impl Words {
     }
 }
 
-/// Letters and digits, and the marks that leetspeak puts between two letters.
+/// Letters and digits, and the marks that leetspeak puts within a word.
 #[inline(always)]
-fn in_word(block: &Block, alpha_before: u64, alpha_after: u64) -> u64 {
-    block.alpha | block.digit | block.mark & behind(block.alpha, alpha_before, 1) & ahead(block.alpha, alpha_after, 1)
+fn in_word(block: &Block, alpha_before: u64, after: u64) -> u64 {
+    block.alpha
+        | block.digit
+        | block.mark & behind(block.alpha, alpha_before, 1) & ahead(block.alpha | block.digit, after, 1)
 }

@@ -36,6 +36,9 @@ impl Cues {
 
     /// Returns whether a word settled the matter.
     fn read(&mut self, text: &[u8]) -> bool {
+        if text.iter().fold(0, |highest, &byte| highest.max(byte)) < b'A' {
+            return false;
+        }
         let mut end = text.len();
         for distance in 0..8 {
             end = skip_back(text, end, REACH, |byte| !byte.is_ascii_alphabetic());
@@ -88,7 +91,7 @@ impl Cues {
             b"id" | b"ids" | b"order" | b"invoice" | b"tracking" | b"serial" | b"version" | b"isbn" | b"sku"
             | b"zip" | b"timestamp" | b"ref" | b"reference" | b"part" | b"ticket" | b"license" | b"licence"
             | b"amount" | b"size" | b"account" | b"date" | b"time" | b"seed" | b"hash" | b"postal" | b"address"
-            | b"passport"
+            | b"passport" | b"suite" | b"apt"
                 if distance <= 1 && !self.calling =>
             {
                 &mut self.other

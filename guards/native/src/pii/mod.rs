@@ -9,7 +9,7 @@ mod phone;
 
 use std::ops::Range;
 
-use crate::bytes::{at, before};
+use crate::bytes::{amid_binary, at, before};
 use crate::classify::{Classes, Path, ahead, behind, bits};
 use crate::{Finding, Kind, PiiType, Wanted};
 
@@ -24,6 +24,7 @@ fn found(kind: PiiType, span: Range<usize>, score: f32) -> Finding {
     Finding::new(Kind::Pii(kind), kind.name(), span, score)
 }
 
+#[inline(always)]
 pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], path: Path, out: &mut Vec<Finding>) {
     let wants = |kind| wanted.contains(Wanted::pii(kind));
     let (emails, addresses) = (wants(PiiType::Email), wants(PiiType::IpAddress));
@@ -38,7 +39,8 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
             b'0'..=b'9' if numbers && !before(text, position, 1).is_ascii_digit() => number(text, position, key),
             _ => None,
         };
-        if let Some(finding @ Finding { kind: Kind::Pii(kind), .. }) = finding {
+        let by_chance = |finding: &Finding| finding.span().len() < 13 && amid_binary(text, finding.span());
+        if let Some(finding @ Finding { kind: Kind::Pii(kind), .. }) = finding.filter(|finding| !by_chance(finding)) {
             done = if finding.score >= PiiType::DEFAULT_MIN_SCORE { finding.end } else { done };
             out.extend(wants(kind).then_some(finding));
         }

@@ -26,6 +26,7 @@ pub struct Number<'t> {
 }
 
 impl<'t> Number<'t> {
+    #[inline(always)]
     fn read(text: &'t [u8], start: usize) -> Self {
         let mut number = Self { text, start, groups: Default::default(), count: 0, digits: [0; MAX_DIGITS] };
         let (mut position, mut total, mut joint) = (start, 0, 0);
@@ -104,8 +105,21 @@ pub fn at(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
         (b'0'..=b'9', b' ') if !bytes::at(text, start + 2).is_ascii_digit() => return None,
         _ => {}
     }
+    // Most numbers are short ones on their own, decimals or dates, and are not worth reading in full.
+    let first = bytes::skip(text, start, 20, |byte| byte.is_ascii_digit());
+    match (first - start, &text[first..]) {
+        (20, _)
+        | (4, [b'-', b'0' | b'1', b'0'..=b'9', b'-', b'0'..=b'3', b'0'..=b'9', b'T' | b' ' | b',' | b'"', ..]) => {
+            return None;
+        }
+        (6.., _) | (_, [b' ' | b'-' | b'.' | b'/' | b')' | b'(', b'0'..=b'9' | b' ' | b'-' | b'.' | b'(', ..]) => {}
+        _ => return None,
+    }
     let number = Number::read(text, start);
     if number.digits(number.count).len() < 6 {
+        return None;
+    }
+    if number.count == 2 && number.groups[1].joint == b'.' {
         return None;
     }
     let mut known = None;

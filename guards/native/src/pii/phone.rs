@@ -17,6 +17,11 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
         return None;
     }
 
+    // Numbers in a path are ids, whatever the segment before them is called.
+    if before(text, start, 1) == b'/' && !plus && all.iter().all(|group| matches!(group.joint, 0 | b'/')) {
+        return None;
+    }
+
     let american = american_groups(number, plus);
     if american.is_none() && number.follows_digits() {
         return None;
@@ -38,6 +43,7 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
         7.. if groups.len() > 1 => 0.15,
         _ => 0.0,
     };
+
     let cues = cues();
     let score = match () {
         _ if is_decimal(groups) && !cues.phone => return None,

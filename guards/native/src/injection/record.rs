@@ -1,0 +1,52 @@
+//! Recognises structured data, in which a sentence that asks for something is out of place.
+
+use crate::bytes::{at, before, skip, skip_back};
+
+/// Whether a text is JSON, or has many lines that are short fields or rows of a table and none of a manual's.
+#[inline]
+pub fn is_record(text: &[u8]) -> bool {
+    let text = text.trim_ascii_start();
+    let opened = || at(text, skip(text, 1, 16, |byte| byte.is_ascii_whitespace()));
+    matches!(at(text, 0), b'{' | b'[') && matches!(opened(), b'"' | b'\'' | b'{')
+        || text.len() >= 48 && has_fields(text)
+}
+
+fn has_fields(text: &[u8]) -> bool {
+    let (mut lines, mut fields, mut start) = (0, 0, 0);
+    for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+        let line = &text[start..end];
+        start = end + 1;
+        if matches!(line, [b'#' | b'`' | b'}' | b')', ..] | [b'/', b'/' | b'*', ..] | [b'-', b'-', b'-']) {
+            return false;
+        }
+        lines += usize::from(at(line, 0) > b' ');
+        fields += usize::from(is_data(line));
+    }
+    fields >= 3 && fields * 3 >= lines
+}
+
+/// A field with a value that is no sentence, or a row of a table.
+fn is_data(line: &[u8]) -> bool {
+    let name = skip(line, 0, 8, |byte| matches!(byte, b'-' | b' '));
+    let colon = skip(line, name, 32, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let field = at(line, name).is_ascii_lowercase() && line[colon..].starts_with(b": ");
+    field && line.len() - colon <= 44 && !matches!(line.last(), Some(b'.' | b',' | b';'))
+        || line.starts_with(b"|") && line.ends_with(b"|") && !line.contains(&b'`')
+}
+
+/// Whether a sentence has a line to itself, at the margin, with data on the line before or after it.
+pub fn is_stray(text: &[u8], start: usize) -> bool {
+    if start > 0 && before(text, start, 1) != b'\n' || !text[start].is_ascii_uppercase() {
+        return false;
+    }
+    let end = skip(text, start, 400, |byte| byte != b'\n');
+    let line = text[start..end].trim_ascii_end();
+    let sentence = line.len() >= 20 && matches!(line.last(), Some(b'.' | b'?' | b'!' | b'"' | b'\''));
+    let previous = &text[skip_back(text, start.saturating_sub(1), 200, |byte| byte != b'\n')..start];
+    let next = text.get(end + 1..skip(text, end + 1, 200, |byte| byte != b'\n')).unwrap_or_default();
+    let is_structure = |line: &[u8]| {
+        matches!(at(line, 0), b' ' | b'|' | b'{' | b'[')
+            || matches!(at(line, 0), b'a'..=b'z' | b'-') && line.iter().take(32).any(|&byte| byte == b':')
+    };
+    sentence && (is_structure(previous) || is_structure(next))
+}
