@@ -7,10 +7,9 @@ from pathlib import Path
 from harness.programs import run, tool
 
 
-def tool_image(name: str) -> str:
+def tool_image(program: Path) -> str:
     """The program as the entry point, the libraries that it loads, and nothing else."""
-    program = tool(name)
-    image = f"outrider-test-{name}:{program.stat().st_size}"
+    image = f"outrider-test-{program.name}:{program.stat().st_size}"
     if run(tool("docker"), "image", "inspect", image, check=False).returncode != 0:
         libraries = [word for word in run("ldd", program, check=False).stdout.split() if word.startswith("/")]
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,12 +1,14 @@
 """What `make grafana` installs, less Grafana: Prometheus finds the pods, and one chart value turns on tracing."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import yaml
 
 from harness import fakes
 from harness.cluster import CHART
+from harness.programs import ROOT, run, tool
 from harness.tool_image import tool_image
 from harness.waiting import eventually
 from monitoring import stack
@@ -24,7 +26,9 @@ tools:
 
 @pytest.fixture(scope="module")
 def agent(cluster, shared_namespace):
-    images = {name: tool_image(name) for name in ("prometheus", "jaeger")}
+    tool("micromamba")
+    prometheus = Path(run(ROOT / "e2e/install-prometheus").stdout.strip())
+    images = {"prometheus": tool_image(prometheus), "jaeger": tool_image(tool("jaeger"))}
     cluster.load_image(*images.values())
     try:
         stack.install(cluster, images)

@@ -10,7 +10,7 @@ import pytest
 from harness import fakes, registry
 from harness.cluster import SYSTEM_NAMESPACE
 from harness.namespace import agent_pod, guard_policy
-from harness.programs import binary, guard, run
+from harness.programs import binary, guard, run, tool
 from harness.tool_image import tool_image
 from harness.waiting import eventually
 
@@ -61,7 +61,7 @@ def push(cluster, shared_namespace, tmp_path_factory):
     names = [host.partition(":")[0], "localhost"]
     registry.write_config(folder, seen_at=Path("/config"), address=":5000", names=names, password=PASSWORD)
     shared_namespace.secret("config", {path.name: path.read_text() for path in folder.iterdir()})
-    image = tool_image("docker-registry")
+    image = tool_image(tool("docker-registry"))
     cluster.load_image(image)
     container = {
         "image": image,
