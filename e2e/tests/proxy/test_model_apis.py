@@ -120,9 +120,8 @@ def test_the_model_never_sees_a_secret_and_the_agent_gets_it_back(split, chunk, 
     assert other[1]["command"].startswith("The password is ") and SECRET[:20] not in other[1]["command"]
 
 
-def test_signed_thinking_goes_back_to_the_provider_as_it_was_issued(ask, sdk, upstream):
-    if isinstance(sdk, SDKS["openai-chat"]):
-        pytest.skip("Chat Completions has no thinking blocks")
+@pytest.mark.parametrize("sdk", ["openai-responses", "anthropic", "gemini"], indirect=True)
+def test_signed_thinking_goes_back_to_the_provider_as_it_was_issued(ask, upstream):
     first = f"The password is {SECRET}"
     answer = ask(Turn("Noted.", thinking=f"I heard [{INPUT}] from ada@corp.example", signature="c2lnbmVk"), first)
     ask(Turn("Done."), first, *answer.history, "Go on.")
