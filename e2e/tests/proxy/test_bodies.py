@@ -79,9 +79,7 @@ def test_an_unknown_request_coding_is_refused(client, upstream):
     ("coding", "body"),
     [
         pytest.param("gzip", gzip.compress(b"clean ") + gzip.compress(TOKEN.encode()), id="second gzip member"),
-        pytest.param(
-            "zstd", ENCODERS["zstd"](b"clean ") + ENCODERS["zstd"](TOKEN.encode()), id="second zstd frame"
-        ),
+        pytest.param("zstd", ENCODERS["zstd"](b"clean ") + ENCODERS["zstd"](TOKEN.encode()), id="second zstd frame"),
         pytest.param("gzip", gzip.compress(b"clean ") + TOKEN.encode(), id="after the end of the stream"),
         pytest.param("gzip", gzip.compress(TOKEN.encode())[:-8], id="no checksum"),
         pytest.param("deflate", zlib.compress(TOKEN.encode(), wbits=-15), id="deflate without its header"),
