@@ -10,6 +10,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use outrider_inspect::{DECISION_HEADER, Denial, Phase, Unscanned, Verdict};
+use tokio::time::timeout;
 
 use super::coding::{self, CodingError, Decoder};
 use super::grpc::{Framing, Veto};
@@ -21,8 +22,11 @@ use crate::proxy::{may_warn, seconds};
 use crate::upstream::{self, Reply, UpstreamError, Wish};
 use crate::websocket::Upgrade;
 
-/// How long the rest of a refused body is read and thrown away. Most clients send it all before they look at a reply.
-const DISCARD_TIME: Duration = Duration::from_secs(30);
+/// The rest of a refused body is read and thrown away, since most clients send it all before they look at a reply.
+/// That ends after a pause of this length,
+const DISCARD_PAUSE: Duration = Duration::from_secs(30);
+/// or after this long in all.
+const DISCARD_TIME: Duration = Duration::from_secs(600);
 
 /// Why a request got no reply from its upstream.
 pub enum Stop {
@@ -81,8 +85,8 @@ struct Unread {
 impl Drop for Unread {
     fn drop(&mut self) {
         if let Some(mut body) = self.body.take().filter(|body| !self.waiting && !body.is_end_stream()) {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-            tokio::spawn(tokio::time::timeout(DISCARD_TIME, discard));
+            let discard = async move { while let Ok(Some(Ok(_))) = timeout(DISCARD_PAUSE, body.frame()).await {} };
+            tokio::spawn(timeout(DISCARD_TIME, discard));
         }
     }
 }
