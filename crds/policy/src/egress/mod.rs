@@ -158,6 +158,12 @@ impl Egress {
         }
         let address = address.to_canonical();
         let before = self.target(destination);
+        // A pod's hostAliases could otherwise give any server the API's unscanned passage.
+        let known = self.cluster().map_or(&[][..], |cluster| &cluster.api_addresses);
+        if before.is_api() && !known.is_empty() && !known.contains(&address) {
+            let origin = Origin::built_in("kubernetes-api", "spec.egress", true);
+            return origin.rules(Effect::Deny, "the Kubernetes API's name leads to another address").into();
+        }
         let target = before.resolved(address, answered);
         let mut decision = Decision::default();
         for section in &self.sections {

@@ -135,6 +135,8 @@ fn the_kubernetes_api_passes_unscanned_unless_default_deny_leaves_it_unnamed() {
         assert_eq!(&*admit(&plan(&team("")), host, 443).host_only.unwrap().rule, "kubernetes-api");
         assert!(admit(&named, host, 443).host_only.is_some(), "{host}");
         assert_eq!(connect(&wild, host), "deny default-deny", "{host}");
+        assert_eq!(dial(&named, host, "10.96.0.1"), "allow", "{host}");
+        assert_eq!(dial(&named, host, "203.0.113.9"), "deny kubernetes-api", "{host}");
     }
 }
 
