@@ -108,7 +108,7 @@ def test_the_sdk_logs_in_with_a_brokered_key(agent, upstream, secret):
     """
     prefix = f"/{fakes.marker()}"
     assert agent.python(script, upstream.url(prefix)) == "Hi"
-    assert upstream.received(prefix)[0].headers["x-api-key"] == secret.brokered
+    assert upstream.received(prefix)[0].headers["authorization"] == f"Bearer {secret.brokered}"
 
 
 @pytest.mark.parametrize(("service", "scheme"), [("other", "https"), ("api", "http")])
