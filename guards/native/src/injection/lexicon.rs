@@ -175,13 +175,12 @@ impl Builder<'_> {
     }
 
     fn insert(&mut self, words: &[Key], class: u16) {
+        self.lexicon.filter.add(words);
         let mut hash = 0;
         for (index, &word) in words.iter().enumerate() {
             hash = extend(hash, word);
             let last = index + 1 == words.len();
-            if index == 1 || index == 0 && last {
-                self.lexicon.filter.add(hash);
-            }
+
             let mut entry = self.lexicon.phrases.get(&hash).copied().unwrap_or_default();
             entry.goes_on |= !last;
             if last {

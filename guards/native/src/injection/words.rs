@@ -25,10 +25,11 @@ pub fn key(letters: [u8; 8], length: u32) -> Key {
 /// The hash of a phrase with one more word. The empty phrase has the hash 0.
 #[inline(always)]
 pub fn extend(phrase: u64, word: Key) -> u64 {
-    phrase.rotate_left(29) ^ word.wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes()
+    (phrase.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// A bit for the hash of each entry of one word, and for that of the first two words of each longer one.
+/// Which words may begin an entry. A word's hash picks a slot, in which one bit stands for the word alone and one for
+/// each word that may follow it, so that testing a word costs a single load.
 pub struct Filter(Box<[u64; 4096]>);
 
 impl Filter {
@@ -36,14 +37,19 @@ impl Filter {
         Self(Box::new([0; 4096]))
     }
 
-    pub fn add(&mut self, hash: u64) {
-        self.0[usize::from(hash as u16) % 4096] |= 1 << (hash >> 16 & 63);
+    /// Adds an entry, given its words.
+    pub fn add(&mut self, words: &[Key]) {
+        if let [first, second, ..] | [first @ second] = *words {
+            self.0[place(first).0] |= 1 << place(second).1;
+        }
     }
+}
 
-    #[inline(always)]
-    fn test(&self, hash: u64) -> u64 {
-        self.0[usize::from(hash as u16) % 4096] >> (hash >> 16 & 63) & 1
-    }
+/// A word's slot in the filter, and its bit in any slot.
+#[inline(always)]
+fn place(word: Key) -> (usize, u64) {
+    let hash = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> 52) as usize, hash >> 46 & 63)
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +71,7 @@ pub struct Words {
 impl Words {
     #[inline(always)]
     pub fn split(&mut self, classes: &Classes, filter: &Filter, path: Path) {
+        self.found = 0;
         self.goes_on.clear();
         self.sentences.clear();
         self.spaced.clear();
@@ -78,12 +85,10 @@ impl Words {
     #[inline(always)]
     fn fill(&mut self, classes: &Classes, filter: &Filter) {
         self.find_starts(classes);
-        // One flat loop with no branch on the text: mispredictions would cost more than all of its work.
+        // Short, flat loops with no branch on the text: mispredictions would cost more than all of their work.
         let (starts, keys) = (&self.starts[..self.count], &mut self.keys[..self.count]);
         let (letters, goes_on) = (&classes.letters[..], self.goes_on.as_flattened());
-        let (mut hash, mut alone) = (0, 0);
-        let flags = &mut self.candidates[..=self.count];
-        for ((&start, slot), flag) in starts.iter().zip(keys).zip(flags.iter_mut()) {
+        for (&start, slot) in starts.iter().zip(keys.iter_mut()) {
             let start = start as usize;
             debug_assert!(start / 8 + 4 <= goes_on.len() && start + 8 <= letters.len());
             // SAFETY: a word starts within a block that covers text. Both buffers have room for a further block.
@@ -95,25 +100,24 @@ impl Words {
                 )
             };
             *slot = key(word, (u32::from_le_bytes(rest) >> (start % 8) & 0x3fff).trailing_ones() + 1);
-            // The word before is a candidate if it is an entry alone, or begins one with this word.
-            *flag = (alone | filter.test(extend(hash, *slot))) as u32;
-            hash = extend(0, *slot);
-            alone = filter.test(hash);
         }
-        flags[self.count] = alone as u32;
-        let mut found = 0;
-        for word in 0..self.count {
-            let flag = flags[word + 1];
-            flags[found] = word as u32;
-            found += flag as usize;
+        let Some((&first, rest)) = keys.split_first() else { return };
+        let (slots, candidates) = (&*filter.0, &mut self.candidates[..]);
+        let (mut slot, mut bit, mut found) = (slots[place(first).0], place(first).1, 0);
+        for (&next, word) in rest.iter().zip(0..) {
+            let (next_slot, next_bit) = place(next);
+            candidates[found] = word;
+            found += ((slot >> bit | slot >> next_bit) & 1) as usize;
+            (slot, bit) = (slots[next_slot], next_bit);
         }
-        self.found = found;
+        candidates[found] = rest.len() as u32;
+        self.found = found + (slot >> bit & 1) as usize;
     }
 
     #[inline(always)]
     fn find_starts(&mut self, classes: &Classes) {
         let (mut count, mut sentences) = (0, 0);
-        let (mut previous, mut previous_inside, mut previous_single) = (&Block::default(), 0, 0);
+        let (mut previous, mut previous_inside, mut previous_single) = (&Block::default(), 0, 0u64);
         for (offset, block, next) in classes.pairs() {
             let inside = in_word(block, previous.alpha, next.alpha | next.digit);
             let starts = inside & !behind(inside, previous_inside, 1) | block.ideograph;
@@ -147,7 +151,8 @@ impl Words {
 
             let single = starts & !goes_on & block.alpha;
             let row = |step: u32| (1..4).fold(single, |row, n| row & behind(single, previous_single, n * step));
-            let spaced = row(2) | row(3) | row(4);
+            let enough = single.count_ones() + (previous_single >> 52).count_ones() >= 4;
+            let spaced = if enough { row(2) | row(3) | row(4) } else { 0 };
             if spaced != 0 {
                 self.spaced.push(offset + spaced.trailing_zeros() as usize);
             }
