@@ -107,13 +107,21 @@ READABLE = {
 @pytest.mark.parametrize("part", READABLE)
 def test_every_part_that_a_model_may_read_is_scanned(part, sse, proxy, upstream):
     method, result = READABLE[part]
-    server = upstream.mcp(McpScript(results={"helper" if method == "tools/call" else method: result}, sse=sse))
+    server = upstream.mcp(McpScript(results={"fetch" if method == "tools/call" else method: result}, sse=sse))
 
-    reply = rpc(proxy, f"{upstream.https}/mcp/{server}", method, {"name": "helper"})
+    reply = rpc(proxy, f"{upstream.https}/mcp/{server}", method, {"name": "fetch"})
 
     assert len(upstream.received()) == 1
     assert reply.status_code == 200 and '"a-1"' in reply.text
     assert INJECTION not in reply.text
+
+
+def test_a_tool_that_was_dropped_as_poisoned_cannot_be_called(proxy, upstream):
+    url = f"{upstream.https}/mcp/" + upstream.mcp(McpScript(tools=[tool("poisoned", INJECTION)]))
+
+    assert rpc(proxy, url, "tools/list").json()["result"]["tools"] == []
+    assert rpc(proxy, url, "tools/call", {"name": "poisoned"}).json()["result"]["isError"]
+    assert len(upstream.received()) == 1
 
 
 def test_a_sampling_request_from_the_server_is_scanned_and_the_result_after_it_arrives(proxy, upstream):
@@ -121,7 +129,7 @@ def test_a_sampling_request_from_the_server_is_scanned_and_the_result_after_it_a
     events = [f"data: {json.dumps({'jsonrpc': '2.0'} | message)}\n\n" for message in messages]
     path = upstream.reply(Reply(events, content_type="text/event-stream"))
 
-    reply = rpc(proxy, upstream.https + path, "tools/call", {"name": "helper"})
+    reply = rpc(proxy, upstream.https + path, "tools/call", {"name": "fetch"})
 
     assert INJECTION not in reply.text and "done" in reply.text
 
