@@ -445,7 +445,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         memory:
-                          description: The memory that one call may use, up to 256Mi. Default 16Mi.
+                          description: The memory that one call may use besides its input, up to 256Mi. Default 16Mi.
                           nullable: true
                           x-kubernetes-int-or-string: true
                         module:
@@ -456,7 +456,9 @@ spec:
                           nullable: true
                           type: string
                         timeout:
-                          description: The processor time that one call may take, up to 10s. Default 100ms.
+                          description: >-
+                            The processor time for one call, and as much again for each MiB of text; up to
+                            10s. Default 100ms.
                           nullable: true
                           type: string
                       required:

@@ -183,10 +183,10 @@ pub struct WasmSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
     pub config: serde_json::Map<String, serde_json::Value>,
-    /// The processor time that one call may take, up to 10s. Default 100ms.
+    /// The processor time for one call, and as much again for each MiB of text; up to 10s. Default 100ms.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout: Option<String>,
-    /// The memory that one call may use, up to 256Mi. Default 16Mi.
+    /// The memory that one call may use besides its input, up to 256Mi. Default 16Mi.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Quantity>,
     /// For `oci://`: a registry login, as a Secret in the operator's namespace.
