@@ -123,8 +123,7 @@ async fn headers_keep_their_case_and_those_of_one_hop_go() {
 
 #[tokio::test]
 async fn a_reply_to_head_keeps_its_length() {
-    let (proxy, upstream) =
-        (Program::proxy(GUARDED, &[]).await, Upstream::fixed(&[("content-length", "5")], "").await);
+    let (proxy, upstream) = (Program::proxy(GUARDED, &[]).await, Upstream::fixed(&[("content-length", "5")], "").await);
     for wire in WIRES {
         let answer = proxy.client(wire, upstream.port).await.call("HEAD", "/", &[], full("")).await;
         assert_eq!((answer.headers["content-length"].as_bytes(), answer.body.len()), (&b"5"[..], 0), "{wire:?}");
