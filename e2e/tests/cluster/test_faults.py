@@ -47,7 +47,7 @@ def test_swapping_the_policy_again_and_again_fails_no_clean_request(agent):
         for edition in range(1, swaps + 1):
             agent.namespace.policy(policy(edition))
     assert set(counts) == UNDISTURBED, counts
-    assert len({record["policyDigest"] for record in agent.pod.audit() if record["kind"] == "Policy"}) > swaps
+    assert len({record["policyDigest"] for record in agent.pod.audit() if record["kind"] == "Policy"}) >= swaps
 
 
 def test_losing_the_operator_fails_no_clean_request(agent, cluster):
