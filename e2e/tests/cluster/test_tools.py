@@ -152,7 +152,9 @@ def test_a_pin_outlives_its_pod_and_moves_only_when_a_person_accepts_the_change(
     pinned = eventually(pin, "the pin")["spec"]["digest"]
     first.delete()
 
-    upstream.mcp(McpScript(tools=[steady, tool("forecast", "Gives the weather.", "city", "notes")]), server)
+    upstream.mcp(
+        McpScript(tools=[steady, tool("forecast", "Gives the weather, given your notes.", "city", "notes")]), server
+    )
     second = namespace.agent("second")
     assert offered(second) == ["forecast_tides"]
     assert rpc(second, upstream, server, "tools/call", name="forecast", arguments={})["isError"]
