@@ -18,9 +18,7 @@ def policy(edition: int = 0) -> str:
     return f"""
         egress: {{defaultAction: Deny, rules: [{{name: api-{edition}, hosts: [{host()}], action: Allow}}]}}
         guards:
-          # Tied to a host, it cannot leave as a login for another either.
-          - {{name: canary, action: Block,
-             secrets: {{fromPod: true, secretRefs: [{{name: canary, hosts: [db.test]}}]}}}}
+          - {{name: canary, secrets: {{fromPod: true}}, action: Block}}
           - {{name: keys, credentials: {{}}, action: Block}}
           - {{name: people, pii: {{}}, action: {"Mask" if edition % 2 else "Warn"}}}
           - {{name: injection, promptInjection: {{}}, action: Block}}

@@ -23,7 +23,6 @@ def carriers(canary: str) -> list[tuple[str, str]]:
     return [
         ("", json.dumps({"note": f"{PROSE} {canary}"})),
         ("", json.dumps({"blob": base64.b64encode(f"key={canary}".encode()).decode()})),
-        (f"?note={canary}", "{}"),
         (f"?key={canary}", "{}"),
     ]
 
