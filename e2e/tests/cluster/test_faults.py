@@ -136,9 +136,9 @@ def test_a_full_audit_disk_stops_traffic_until_there_is_room(cluster, namespace,
         agent.pod.kill_sidecar()
         with agent.load():
             cluster.on_node("dd", "if=/dev/zero", f"of={folder}/filler", "bs=4k", "count=1024", check=False)
-            agent.wait_for("clean gaierror")  # open connections get 503, and then no name resolves
+            agent.wait_for("clean 503")
             stopped_at = agent.counts()["clean passed"]
-            agent.wait_for("clean gaierror", more=50)
+            agent.wait_for("clean 503", more=50)
             assert agent.counts()["clean passed"] == stopped_at
             cluster.on_node("rm", f"{folder}/filler")
         assert agent.pod.sidecar_status()["restartCount"] == 1

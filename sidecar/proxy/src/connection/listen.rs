@@ -2,17 +2,20 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use outrider_inspect::Destination;
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
 use super::clients::Registered;
 use super::{Aim, serve};
 use crate::audited::Audited;
-use crate::net::Socket;
+use crate::http::{LINGER, last_words};
+use crate::net::{Sniffed, Socket, Stream, sniff};
 use crate::proxy::Proxy;
 
 /// How connections come to a listener.
@@ -86,16 +89,25 @@ pub fn spawn(proxy: &'static Proxy, listener: TcpListener, arrival: Arrival) {
 }
 
 /// Records the refusal, and says it in HTTP in case the client speaks that.
-fn turn_away(proxy: &'static Proxy, mut stream: TcpStream, aim: Option<Aim>) {
+fn turn_away(proxy: &'static Proxy, stream: TcpStream, aim: Option<Aim>) {
     static LINGERING: Semaphore = Semaphore::const_new(64);
     let destination = aim.map(|aim| Destination::new(&aim.host(), aim.port, false)).unwrap_or_default();
-    let denial = Audited::new(proxy, destination).too_many("the number of open connections");
+    let denial = Audited::new(proxy, destination.clone()).too_many("the number of open connections");
     let Ok(permit) = LINGERING.try_acquire() else { return };
-    tokio::spawn(tokio::time::timeout(Duration::from_secs(1), async move {
-        let _permit = permit;
-        stream.write_all(&crate::http::last_words(&denial)).await?;
-        stream.shutdown().await?;
-        // Closing with the request unread would reset the connection, and lose the answer.
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-    }));
+    tokio::spawn(async move {
+        if let Ok(Some(stream)) = timeout(LINGER, greet(proxy, Socket::new(stream), &destination.host)).await {
+            last_words(stream, &denial).await;
+        }
+        drop(permit);
+    });
+}
+
+/// Gives a stream on which HTTP/1.1 can be spoken, through TLS if the client begins with that.
+async fn greet(proxy: &Proxy, mut socket: Socket, address: &str) -> Option<Stream> {
+    while sniff(socket.peeked()) == Sniffed::Undecided && socket.peek_more().await.ok()? {}
+    let Sniffed::Tls { server_name } = sniff(socket.peeked()) else { return Some(Stream::Plain(socket)) };
+    let mut config =
+        Arc::unwrap_or_clone(proxy.authority.server_config(server_name.as_deref().unwrap_or(address)).ok()?);
+    config.alpn_protocols.retain(|protocol| protocol != b"h2");
+    TlsAcceptor::from(Arc::new(config)).accept(socket).await.ok().map(Stream::tls)
 }

@@ -103,9 +103,6 @@ impl Server {
 
     async fn resolve(&'static self, question: &Query) -> Result<Vec<Record>, ResponseCode> {
         let (proxy, kind) = (self.proxy, question.query_type);
-        if !proxy.runtime.may_pass() {
-            return Err(ResponseCode::ServFail);
-        }
         let spelled = question.name.to_ascii();
         // "No such name" and not "refused", which would stop a resolver from trying its next search domain.
         if !self.permits(spelled.trim_end_matches('.')) {
@@ -139,7 +136,9 @@ impl Server {
         // A name that a rule denies must not reach the resolver with a search domain behind it either.
         let denied = typed.iter().find(|typed| typed.contains('.') && is_denied_by_rule(&engine, typed));
         let report = engine.dns_name(denied.copied().unwrap_or(spelled));
-        let permitted = report.verdict != Verdict::Block;
+        // A clean lookup has no record, so it goes on while the log is stuck. The connection is then told the reason.
+        let permitted =
+            report.verdict == Verdict::Allow || report.verdict != Verdict::Block && self.proxy.runtime.may_pass();
         self.record(report, &name, &typed);
         permitted
     }

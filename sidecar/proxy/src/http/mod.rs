@@ -9,13 +9,14 @@ mod reply;
 mod request;
 mod route;
 mod stream;
+mod unparsed;
 
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use body::Body;
-use http::StatusCode;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -23,6 +24,7 @@ use outrider_inspect::{DECISION_HEADER, Denial, Destination};
 use parking_lot::Mutex;
 pub use request::Stop;
 use tokio::io::AsyncWriteExt;
+use unparsed::Withholding;
 
 use crate::audited::Audited;
 use crate::connection::{Aim, Client};
@@ -31,6 +33,8 @@ use crate::websocket::Upgrade;
 
 /// Small, since the client is on the same machine, and a request that waits for memory holds this much.
 const STREAM_WINDOW: u32 = 64 * 1024;
+/// How long a client that is turned away has to take its answer.
+pub const LINGER: Duration = Duration::from_secs(2);
 
 /// What is known of a connection before its first request. The default is a client of the explicit proxy.
 #[derive(Default)]
@@ -102,7 +106,7 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
         .preserve_header_case(true)
         .header_read_timeout(None)
         .max_buf_size(buffer_size(limits.max_header_bytes))
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(Withholding { stream, withheld: None }), service);
     let mut told = false;
     let outcome = std::future::poll_fn(|cx| {
         if client.is_draining() && !std::mem::replace(&mut told, true) {
@@ -113,7 +117,7 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
     .await;
 
     let parts = connection.into_parts();
-    let mut stream = parts.io.into_inner();
+    let Withholding { mut stream, withheld } = parts.io.into_inner();
     let handover = conversation.handover.lock().take();
     match (outcome, handover) {
         (Ok(()), Some(Handover::Tunnel(aim))) => Some((stream.into_socket(&parts.read_buf)?, aim)),
@@ -121,25 +125,24 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
             Box::pin(upgrade.relay(stream, parts.read_buf)).await;
             None
         }
-        (Ok(()), None) => stream.shutdown().await.ok().and(None),
-        (Err(error), _) => {
-            // hyper has answered already; what is left is to record it.
-            if error.is_parse() {
-                let aimed = conversation.site.aim.as_ref().map(|aim| Destination::new(&aim.host(), aim.port, false));
-                let audited = Audited::new(client.proxy, aimed.unwrap_or_default());
-                if error.is_parse_too_large() {
-                    request::head_too_large(&audited);
-                } else {
-                    audited.malformed(StatusCode::BAD_REQUEST, "malformed-http", &error.to_string());
-                }
+        (Ok(()), None) => {
+            stream.write_all(withheld.unwrap_or_default()).await.ok()?;
+            stream.shutdown().await.ok().and(None)
+        }
+        (Err(error), _) if error.is_parse() => {
+            let aimed = conversation.site.aim.as_ref().map(|aim| Destination::new(&aim.host(), aim.port, false));
+            let denial = request::unparsed(&Audited::new(client.proxy, aimed.unwrap_or_default()), &error);
+            if withheld.is_some() {
+                Box::pin(last_words(stream, &denial)).await;
             }
             None
         }
+        (Err(_), _) => None,
     }
 }
 
-/// A denial as a whole HTTP/1.1 reply, for a connection that is not served.
-pub fn last_words(denial: &Denial) -> Vec<u8> {
+/// Sends a denial as a whole HTTP/1.1 reply, on a connection that is not served, and closes that.
+pub async fn last_words(mut stream: Stream, denial: &Denial) {
     let (status, body) = (denial.response.status(), denial.response.body());
     let head = format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{DECISION_HEADER}: {}\r\n\
@@ -147,5 +150,11 @@ pub fn last_words(denial: &Denial) -> Vec<u8> {
         body.len(),
         denial.id
     );
-    [head.as_bytes(), body].concat()
+    let said = async {
+        stream.write_all(&[head.as_bytes(), body].concat()).await?;
+        stream.shutdown().await?;
+        // Closing with the request unread would reset the connection, and lose the answer.
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _ = tokio::time::timeout(LINGER, said).await;
 }

@@ -186,9 +186,18 @@ async fn forward(
     Ok(response)
 }
 
-pub(super) fn head_too_large(audited: &Audited) -> Denial {
+fn head_too_large(audited: &Audited, what: &str) -> Denial {
     let (status, limit) = (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, audited.proxy.limits.max_header_bytes);
-    audited.past_limit(status, "the size of the URL and headers", "--max-header-bytes", limit)
+    audited.past_limit(status, what, "--max-header-bytes", limit)
+}
+
+/// The denial of a request that hyper would not parse. It doesn't say which of its limits was passed.
+pub(super) fn unparsed(audited: &Audited, error: &hyper::Error) -> Denial {
+    if error.is_parse_too_large() {
+        head_too_large(audited, "there are over 100 headers, or the size of the URL and headers")
+    } else {
+        audited.malformed(StatusCode::BAD_REQUEST, "malformed-http", &error.to_string())
+    }
 }
 
 async fn judge_head(audited: &mut Audited, head: &mut request::Parts, websocket: bool) -> Result<(), Denial> {
@@ -196,7 +205,7 @@ async fn judge_head(audited: &mut Audited, head: &mut request::Parts, websocket:
     let url = head.uri.path_and_query().map_or(0, |path| path.as_str().len());
     let size = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>();
     if url + size > audited.proxy.limits.max_header_bytes {
-        return Err(head_too_large(audited));
+        return Err(head_too_large(audited, "the size of the URL and headers"));
     }
     if !is_signed(head) {
         coding::narrow(&mut head.headers, ACCEPT_ENCODING);

@@ -37,6 +37,21 @@ async fn headers_past_the_limit_are_refused() {
 }
 
 #[tokio::test]
+async fn a_head_that_cannot_be_parsed_is_told_why() {
+    let proxy = Program::proxy(OPEN, &[]).await;
+    for (path, headers, status, cause) in [
+        (String::new(), format!("X-Long: {}\r\n", "a".repeat(1 << 20)), 431, "--max-header-bytes"),
+        ("a".repeat(66_000), String::new(), 431, "--max-header-bytes"),
+        (String::new(), "X-Many: a\r\n".repeat(101), 431, "100 headers"),
+        (String::new(), "No Colon\r\n".into(), 400, "invalid HTTP header"),
+    ] {
+        let reply = proxy.raw(format!("GET http://api.test/{path} HTTP/1.1\r\n{headers}\r\n")).await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")) && reply.contains(cause), "{reply}");
+        assert_eq!(reply.matches("HTTP/1.1").count(), 1, "{reply}");
+    }
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_is_refused_until_another_closes() {
     let (proxy, upstream) = (Program::proxy(OPEN, &["--max-connections=2"]).await, Upstream::echo().await);
     let (mut first, second) =

@@ -105,6 +105,19 @@ async fn plain_tcp_is_judged_by_the_name_that_was_looked_up() {
 }
 
 #[tokio::test]
+async fn a_client_past_the_limit_on_connections_is_told_so_through_tls() {
+    let Some(network) = Network::new() else { return };
+    let (address, mut sidecar) = (at(API[0], 443), network.launch(ONLY_API, &["--max-connections=1"]));
+    let _upstream = network.echo(address);
+    sidecar.wait_for_log("ready").await;
+    let mut first = client(&sidecar, address, Wire::Tls, "api.test").await;
+    first.get().await.assert(200, "");
+    let stream = TcpStream::connect(address).await.unwrap();
+    let mut second = tls(stream, &sidecar.path("shared/ca.pem"), "api.test", "http/1.1").await.unwrap();
+    assert!(read_rest(&mut second).await.contains("--max-connections"));
+}
+
+#[tokio::test]
 async fn udp_and_icmp_fail_at_once() {
     let Some(network) = Network::new() else { return };
     let _sidecar = network.sidecar(OPEN).await;
