@@ -25,7 +25,7 @@ CLUSTER_TESTS := e2e/tests/cluster
 
 .PHONY: help demo build guards images deploy down grafana dist
 .PHONY: test lint test-rust test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
-.PHONY: python test-tools
+.PHONY: bench-scale python test-tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -105,6 +105,9 @@ bench-quick: test-tools deploy ## The same in under ten minutes
 
 bench-smoke: test-tools deploy ## The same briefly, checking results and not times
 	$(WITH_TOOLS) python -m load run --smoke
+
+bench-scale: test-tools deploy ## Measure the operator with 2,000 simulated sidecars
+	$(WITH_TOOLS) python -m scale
 
 python:
 	@e2e/tools python
