@@ -3,6 +3,7 @@
 
 mod credentials;
 mod oci;
+mod reader;
 mod reference;
 
 use std::path::PathBuf;

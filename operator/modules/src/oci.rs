@@ -4,29 +4,30 @@ use std::error::Error as _;
 use std::future::Future;
 use std::time::Duration;
 
-use futures_util::TryStreamExt as _;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol, Config, ImageLayer};
-use oci_client::errors::{DigestError, OciDistributionError, OciErrorCode};
+use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest, OciManifest, WASM_LAYER_MEDIA_TYPE};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use outrider_component::{JUDGE, LOG, Module, ModuleError, digest, one_line};
 
+use crate::reader::Reader;
 use crate::{Credentials, FetchError, Pulled, Settings, reference};
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
 const DEADLINE: Duration = Duration::from_secs(60);
+/// A manifest of one layer has under a kilobyte.
+const MAX_MANIFEST_BYTES: usize = 256 << 10;
 
 pub(crate) struct Repository {
-    client: Client,
+    config: ClientConfig,
     reference: Reference,
     auth: RegistryAuth,
     max_bytes: usize,
 }
 
 impl Repository {
-    /// A client of its own each time, since a client remembers the first login that it was given.
     pub(crate) fn open(settings: &Settings, reference: &str, credentials: &Credentials) -> Result<Self, FetchError> {
         let reference = reference::parse(reference, &settings.allowed_registries)?;
         let plain = settings.plain_http_registries.iter().map(|host| host.trim().to_ascii_lowercase());
@@ -38,13 +39,22 @@ impl Repository {
             user_agent: concat!("outrider/", env!("CARGO_PKG_VERSION")),
             ..ClientConfig::default()
         };
-        let client = Client::try_from(config).map_err(|error| explain(&reference, error))?;
         let auth = credentials.for_repository(reference.registry(), reference.repository());
-        Ok(Self { client, reference, auth, max_bytes: settings.max_module_bytes })
+        Ok(Self { config, reference, auth, max_bytes: settings.max_module_bytes })
     }
 
     pub(crate) async fn pull(&self) -> Result<Pulled, FetchError> {
-        let (manifest, manifest_digest) = self.ask(self.client.pull_manifest(&self.reference, &self.auth)).await?;
+        let explain = |error| explain(&self.reference, error);
+        let mut reader = Reader::new(&self.config, &self.reference, &self.auth).map_err(explain)?;
+        let body = ask(&self.reference, reader.manifest(MAX_MANIFEST_BYTES)).await?;
+        if body.len() > MAX_MANIFEST_BYTES {
+            return Err(FetchError::NotWasm(format!("its manifest is larger than {MAX_MANIFEST_BYTES} bytes")));
+        }
+        let actual = digest(&body);
+        if let Some(expected) = self.reference.digest().filter(|expected| *expected != actual) {
+            return Err(ModuleError::WrongDigest { expected: expected.to_owned(), actual }.into());
+        }
+        let manifest: OciManifest = serde_json::from_slice(&body).map_err(|error| explain(error.into()))?;
         let OciManifest::Image(manifest) = manifest else {
             return Err(FetchError::NotWasm("it is an index of images".to_owned()));
         };
@@ -59,28 +69,12 @@ impl Repository {
         if usize::try_from(layer.size).map_or(true, |size| size > self.max_bytes) {
             return Err(ModuleError::TooLarge { limit: self.max_bytes }.into());
         }
-        let bytes = self.ask(self.download(&layer.digest)).await?;
+        let bytes = ask(&self.reference, reader.blob(&layer.digest, self.max_bytes)).await?;
         let module = Module::with_digest(&bytes, &one_line(&layer.digest, 200), self.max_bytes)?;
-        Ok(Pulled { module, pinned: self.pinned(&manifest_digest) })
+        Ok(Pulled { module, pinned: pinned(&self.reference, &actual) })
     }
 
-    /// Asks by digest alone, so that a layer's `urls` lead nowhere. Stops past the limit, whatever size was declared.
-    async fn download(&self, digest: &str) -> Result<Vec<u8>, OciDistributionError> {
-        let mut stream = self.client.pull_blob_stream(&self.reference, digest).await?.stream;
-        let mut bytes = Vec::new();
-        while bytes.len() <= self.max_bytes {
-            match stream.try_next().await {
-                Ok(Some(chunk)) => bytes.extend_from_slice(&chunk),
-                Ok(None) => break,
-                // The caller compares digests, and says so in the same words for every source.
-                Err(error) if error.get_ref().is_some_and(|cause| cause.is::<DigestError>()) => break,
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(bytes)
-    }
-
-    pub(crate) async fn push(&self, module: &Module) -> Result<String, FetchError> {
+    pub(crate) async fn push(self, module: &Module) -> Result<String, FetchError> {
         // With no time of creation, the same module always gets the same digest.
         let config = serde_json::json!({
             "architecture": "wasm",
@@ -95,28 +89,32 @@ impl Repository {
         manifest.media_type = Some(OCI_IMAGE_MEDIA_TYPE.to_owned());
 
         // The manifest is sent as bytes, so that its digest is known without asking what the tag now points to.
-        self.ask(async {
-            self.client.store_auth_if_needed(self.reference.resolve_registry(), &self.auth).await;
-            self.client.push_blob(&self.reference, layers[0].data.clone(), module.digest()).await?;
-            self.client.push_blob(&self.reference, config.data.clone(), &manifest.config.digest).await?;
+        let client = Client::try_from(self.config).map_err(|error| explain(&self.reference, error))?;
+        ask(&self.reference, async {
+            client.store_auth_if_needed(self.reference.resolve_registry(), &self.auth).await;
+            client.push_blob(&self.reference, layers[0].data.clone(), module.digest()).await?;
+            client.push_blob(&self.reference, config.data.clone(), &manifest.config.digest).await?;
             let body = serde_json::to_vec(&manifest)?;
-            let pinned = self.pinned(&digest(&body));
+            let pinned = pinned(&self.reference, &digest(&body));
             let content_type = http::HeaderValue::from_static(OCI_IMAGE_MEDIA_TYPE);
-            self.client.push_manifest_raw(&self.reference, body, content_type).await?;
+            client.push_manifest_raw(&self.reference, body, content_type).await?;
             Ok(pinned)
         })
         .await
     }
+}
 
-    fn pinned(&self, digest: &str) -> String {
-        format!("oci://{}/{}@{digest}", self.reference.registry(), self.reference.repository())
-    }
+fn pinned(reference: &Reference, digest: &str) -> String {
+    format!("oci://{}/{}@{digest}", reference.registry(), reference.repository())
+}
 
-    async fn ask<T>(&self, request: impl Future<Output = Result<T, OciDistributionError>>) -> Result<T, FetchError> {
-        let late = || std::io::Error::other(format!("no answer in {} s", DEADLINE.as_secs())).into();
-        let result = tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(late()));
-        result.map_err(|error| explain(&self.reference, error))
-    }
+async fn ask<T>(
+    reference: &Reference,
+    request: impl Future<Output = Result<T, OciDistributionError>>,
+) -> Result<T, FetchError> {
+    let late = || std::io::Error::other(format!("no answer in {} s", DEADLINE.as_secs())).into();
+    let result = tokio::time::timeout(DEADLINE, request).await.unwrap_or_else(|_| Err(late()));
+    result.map_err(|error| explain(reference, error))
 }
 
 fn roots(settings: &Settings) -> Result<Vec<Certificate>, FetchError> {
@@ -151,10 +149,6 @@ fn explain(reference: &Reference, error: OciDistributionError) -> FetchError {
             Some(OciErrorCode::Other(_)) | None => "it answered with an error".to_owned(),
             Some(code) => format!("it answered {code:?}"),
         },
-        E::DigestError(DigestError::VerificationError { expected, actual }) => {
-            return ModuleError::WrongDigest { expected: one_line(&expected, 200), actual: one_line(&actual, 200) }
-                .into();
-        }
         E::ServerError { code, .. } => format!("it answered with status {code}"),
         E::RequestError(error) => {
             let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
