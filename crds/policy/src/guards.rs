@@ -176,7 +176,7 @@ impl PlannedGuard {
             priority: spec.priority.unwrap_or(100),
             failure_mode: spec.failure_mode,
             restore_in_tools: ToolNames::new(&spec.restore_in_tools),
-            hosts: context.hosts(field, "hosts", &spec.hosts),
+            hosts: context.restricted_hosts(field, "hosts", &spec.hosts),
             except_hosts: context.hosts(field, "exceptHosts", &spec.except_hosts),
         })
     }
@@ -313,17 +313,21 @@ fn secrets(spec: &SecretsSpec, field: &str, scope: Scope, context: &mut Context)
 
 fn wasm(spec: &WasmSpec, field: &str, digest: Option<String>, context: &mut Context) -> PlannedWasm {
     let problems = &mut context.problems;
+    let is_name_and_key = |at: &str| {
+        at.split_once('/').is_some_and(|(name, key)| check_secret_name(name).and(check_secret_name(key)).is_ok())
+    };
     let wrong = match spec.module.split_once("://") {
         Some(("file", _)) if context.cluster.is_some() => {
             Some("file:// works only with no cluster; use oci:// or configmap://")
         }
-        Some(("configmap", rest)) if !rest.contains('/') => Some("write it as configmap://NAME/KEY"),
+        Some(("configmap", rest)) if !is_name_and_key(rest) => Some("write it as configmap://NAME/KEY"),
         Some(("oci" | "configmap" | "builtin" | "file", rest)) if !rest.is_empty() => None,
         _ => Some("write oci://REFERENCE, configmap://NAME/KEY, builtin://NAME or, with no cluster, file://PATH"),
     };
     problems.take(field, "module", wrong.map_or(Ok(()), |message| Err(message.into())));
     let unused = spec.pull_secret.is_some() && !spec.module.starts_with("oci://");
     problems.refuse(unused, field, "pullSecret", "only an oci:// module is pulled with a Secret");
+    problems.take(field, "pullSecret", spec.pull_secret.as_deref().map_or(Ok(()), check_secret_name));
     let timeout = problems.take(field, "timeout", parse_duration(spec.timeout.as_deref().unwrap_or("100ms")));
     let memory = problems.take(field, "memory", spec.memory.as_ref().map_or(Ok(16 << 20), Quantity::bytes));
     problems.refuse(timeout.is_some_and(|timeout| timeout.as_millis() > 10_000), field, "timeout", "is over 10s");

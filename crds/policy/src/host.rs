@@ -101,6 +101,8 @@ pub enum HostPattern {
     /// Subdomains at any depth. The suffix starts with its dot.
     Below(String),
     Exact(Host),
+    /// Any name with no dot, which is a Service of the pod's own namespace. No policy can write it.
+    Undotted,
 }
 
 impl HostPattern {
@@ -126,7 +128,7 @@ impl HostPattern {
         match (self, host) {
             (_, Host::Name(name)) => self.matches_name(name),
             (Self::Any, _) => true,
-            (Self::Below(_), _) => false,
+            (Self::Below(_) | Self::Undotted, _) => false,
             (Self::Exact(exact), _) => exact.address() == host.address(),
         }
     }
@@ -137,6 +139,7 @@ impl HostPattern {
             Self::Any => true,
             Self::Below(suffix) => name.ends_with(suffix.as_str()),
             Self::Exact(exact) => exact.name() == Some(name),
+            Self::Undotted => !name.contains('.') && name != "localhost",
         }
     }
 }

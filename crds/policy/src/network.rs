@@ -78,12 +78,38 @@ impl Cluster {
                     aliases.extend(names.map(|name| HostPattern::Exact(Host::Name(name))));
                 }
                 HostPattern::Below(suffix) => {
-                    aliases.extend(self.local_part(suffix).map(|local| HostPattern::Below(format!("{local}.svc"))));
+                    let Some(local) = self.wildcard_part(suffix) else { continue };
+                    aliases.extend(
+                        [format!("{local}.svc"), format!("{local}.svc.{}", self.domain)].map(HostPattern::Below),
+                    );
                 }
                 _ => {}
             }
         }
         HostSet(hosts.0.into_iter().chain(aliases).collect())
+    }
+
+    /// Adds the shortest names of the Services that each wildcard covers. `*.tools` may be a public domain too, so
+    /// this is only for a list that restricts.
+    pub(crate) fn with_shortest_names(&self, hosts: HostSet) -> HostSet {
+        let mut shortest = Vec::new();
+        for pattern in &hosts.0 {
+            let HostPattern::Below(suffix) = pattern else { continue };
+            let Some(local) = self.wildcard_part(suffix) else { continue };
+            if !local.is_empty() {
+                shortest.push(HostPattern::Below(local.to_owned()));
+            }
+            if local.is_empty() || local[1..] == self.namespace {
+                shortest.push(HostPattern::Undotted);
+            }
+        }
+        HostSet(hosts.0.into_iter().chain(shortest).collect())
+    }
+
+    /// What a wildcard for Services says before `.svc`: `.tools`, or nothing if it covers them all.
+    fn wildcard_part<'a>(&self, suffix: &'a str) -> Option<&'a str> {
+        let whole_domain = suffix.strip_prefix('.') == Some(self.domain.as_str());
+        self.local_part(suffix).or_else(|| suffix.strip_suffix(".svc")).or(whole_domain.then_some(""))
     }
 
     pub(crate) fn api_name(&self) -> String {

@@ -79,6 +79,15 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// As [`Self::hosts`], for a list that restricts, and which a Service's short name must therefore not evade.
+    pub fn restricted_hosts(&mut self, parent: &str, name: &str, patterns: &[String]) -> HostSet {
+        let hosts = self.hosts(parent, name, patterns);
+        match self.cluster {
+            Some(cluster) => cluster.with_shortest_names(hosts),
+            None => hosts,
+        }
+    }
+
     /// Whether the item at `parent` has yet to expire.
     pub fn is_live(&mut self, parent: &str, expires_at: Option<&str>) -> bool {
         let expiry = expires_at.and_then(|text| self.problems.take(parent, "expiresAt", parse_time(text)));

@@ -16,6 +16,7 @@ use crate::decision::{Decision, Effect, Origin, Ruling};
 use crate::host::Host;
 use crate::meter::Meters;
 use crate::network::{AddressKind, Cluster, classify};
+use crate::policy::Scope;
 use crate::spec::Access;
 
 const DENIED: &str = "an egress rule denies this";
@@ -104,14 +105,16 @@ impl Egress {
         let target = self.target(destination);
         let mut decision = self.judge_host(&target);
         if let Some((rule, reason)) = url::malformation(line.scheme, line.target) {
-            decision.rulings.push(self.built_in(rule, "spec.egress").rules(Effect::Deny, reason));
+            // Path rules rely on these checks, so they last as long as any section is enforced.
+            let enforced = self.enforce_built_in || self.sections.iter().any(EgressSection::is_enforced);
+            decision.rulings.push(Origin::built_in(rule, "spec.egress", enforced).rules(Effect::Deny, reason));
         }
         if line.target.len() > DEFAULT_MAX_URL_LENGTH && !self.has_own_defaults() {
             let origin = self.built_in("url-length", "spec.egress.maxUrlLength");
             decision.rulings.push(origin.rules(Effect::Deny, "the URL is longer than egress.maxUrlLength"));
         }
         if url::path_looks_encoded(line.target) {
-            self.object_to_entropy(&mut decision, "a segment of the URL's path looks like encoded data");
+            self.object_to_entropy(&mut decision, None, "a segment of the URL's path looks like encoded data");
         }
         let paths = OnceCell::new();
         let matches =
@@ -228,20 +231,22 @@ impl Egress {
         match target.host {
             Host::Address(address) => decision.rulings.extend(self.judge_address(target, address.to_canonical())),
             Host::Name(name) if url::subdomain_looks_encoded(name) => {
-                if !self.granting(target).any(|(_, rule)| rule.names(target)) {
-                    self.object_to_entropy(&mut decision, "a subdomain looks like encoded data");
-                }
+                let naming = self.granting(target).filter(|(_, rule)| rule.names(target));
+                let named_by = naming.map(|(section, _)| section.scope).min();
+                self.object_to_entropy(&mut decision, named_by, "a subdomain looks like encoded data");
             }
             Host::Name(_) => {}
         }
         decision
     }
 
-    fn object_to_entropy(&self, decision: &mut Decision, reason: &'static str) {
+    /// `named_by` is the widest scope that names the host. A team's word does not count for a cluster policy.
+    fn object_to_entropy(&self, decision: &mut Decision, named_by: Option<Scope>, reason: &'static str) {
         if !self.has_own_defaults() {
             decision.rulings.push(self.built_in("url-entropy", "spec.egress.entropy").rules(Effect::Warn, reason));
         }
-        let settings = self.sections.iter().filter_map(|section| section.entropy.as_ref());
+        let objecting = self.sections.iter().filter(|section| named_by.is_none_or(|scope| scope > section.scope));
+        let settings = objecting.filter_map(|section| section.entropy.as_ref());
         decision.rulings.extend(settings.map(|(origin, effect)| origin.rules(*effect, reason)));
     }
 
@@ -326,6 +331,10 @@ impl Egress {
 }
 
 impl EgressSection {
+    fn is_enforced(&self) -> bool {
+        self.too_long.1.origin.enforced
+    }
+
     /// Whether some request to this destination could get past the default action.
     fn lets_in(&self, target: &Target) -> bool {
         // The Kubernetes API opens only by its own name or address, never as part of a wildcard or range.

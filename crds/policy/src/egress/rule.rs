@@ -18,6 +18,7 @@ pub(super) const DEFAULT_MAX_URL_LENGTH: usize = 16 * 1024;
 
 #[derive(Debug)]
 pub(crate) struct EgressSection {
+    pub(super) scope: Scope,
     pub(super) rules: Vec<Rule>,
     /// Set under `defaultAction: Deny`.
     pub(super) default_deny: Option<Ruling>,
@@ -58,6 +59,7 @@ impl EgressSection {
         };
         let grants = policy.spec.mode != Mode::Audit;
         Self {
+            scope: policy.scope,
             rules,
             default_deny: (spec.default_action == DefaultAccess::Deny)
                 .then(|| deny("default-deny", "spec.egress.defaultAction", "no egress rule allows this")),

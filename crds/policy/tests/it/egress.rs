@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outrider_policy::{Admission, Destination, Effect, Host, Meters, Plan, RequestLine, Target};
 
-use crate::{baseline, bundle, now, plan, team, verdict};
+use crate::{baseline, bundle, now, object, plan, team, verdict};
 
 fn to(host: &str, port: u16) -> Destination {
     Destination { host: Host::parse(host).unwrap(), port }
@@ -227,4 +227,21 @@ fn rate_limits_and_data_budgets_run_out_and_refill() {
         verdict(&plan.egress.spend(&host, line("GET", "/"), bytes, &meters, now() + Duration::from_secs(after)))
     };
     assert_eq!([send(1000, 1), send(1000, 1), send(1000, 61)], ["allow", "deny l", "allow"]);
+}
+
+#[test]
+fn a_team_switches_off_none_of_a_cluster_policys_url_checks() {
+    let relaxed = |kind| object(kind, "incident", "mode: Audit, expiresAt: '2030-01-01T00:00:00Z', reason: testing");
+    let admin = rules("Allow", "{name: admin, paths: ['/admin/**'], action: Deny}");
+    let climb = |yaml: String| request(&plan(&yaml), "GET", "a.example.com", "/admin/../x");
+    assert_eq!(climb(baseline(&admin) + &relaxed("GuardOverride")), "deny url-traversal");
+    assert_eq!(climb(baseline(&admin) + &relaxed("ClusterGuardOverride")), "allow");
+    assert_eq!(climb(team(&admin) + &relaxed("GuardOverride")), "allow");
+
+    let host = "6d79207365637265742064617461.example.com";
+    let naming = format!("egress: {{entropy: Block, rules: [{{name: a, hosts: [{host}], action: Allow}}]}}");
+    let blocking = "egress: {entropy: Block}";
+    assert_eq!(connect(&plan(&(baseline(blocking) + &team(&naming))), host), "deny url-entropy");
+    assert_eq!(connect(&plan(&(baseline(&naming) + &team(blocking))), host), "allow");
+    assert_eq!(connect(&plan(&team(&naming)), host), "allow");
 }

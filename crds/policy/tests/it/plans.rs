@@ -116,3 +116,34 @@ fn a_bundle_of_format_one_opens_and_one_that_needs_more_is_refused() {
         assert!(matches!(Bundle::from_json(&newer), Err(BundleError::Unsupported(_))));
     }
 }
+
+#[test]
+fn a_services_short_name_evades_no_guard_and_gains_no_exemption() {
+    let applies = |field: &str, pattern: &str, name: &str| {
+        let plan = plan(&team(&format!("guards: [{{name: p, pii: {{}}, action: Block, {field}: ['{pattern}']}}]")));
+        plan.guards[0].applies_to(Some(&Host::parse(name).unwrap()))
+    };
+    for pattern in ["*.tools.svc.cluster.local", "*.tools.svc"] {
+        for name in ["files.tools", "files.tools.svc", "files.tools.svc.cluster.local"] {
+            assert!(applies("hosts", pattern, name), "{pattern} {name}");
+        }
+        assert!(!applies("hosts", pattern, "files") && !applies("hosts", pattern, "example.com"), "{pattern}");
+        assert!(applies("exceptHosts", pattern, "files.tools"), "{pattern}");
+    }
+    for pattern in ["*.agents.svc.cluster.local", "*.svc.cluster.local", "*.cluster.local"] {
+        assert!(applies("hosts", pattern, "files") && !applies("hosts", pattern, "example.com"), "{pattern}");
+    }
+}
+
+#[test]
+fn a_module_or_pull_secret_that_no_object_could_be_named_is_refused() {
+    for (wasm, field) in [
+        ("module: 'configmap://my rules/guard'", "module"),
+        ("module: 'configmap://rules/'", "module"),
+        ("module: 'oci://registry.example/guard:1', pullSecret: '../login'", "pullSecret"),
+    ] {
+        let yaml = team(&format!("guards: [{{name: w, wasm: {{{wasm}}}, action: Block}}]"));
+        let refusal = outrider_policy::load("test.yaml", yaml.as_bytes(), Target::Cluster).unwrap_err();
+        assert_eq!(refusal.0[0].field, format!("spec.guards[0].wasm.{field}"));
+    }
+}
