@@ -9,6 +9,8 @@ use crate::Pin;
 pub const HEARTBEAT_SECONDS: u64 = 20;
 /// A sidecar repeats its [`Report`] this often, and sends it at once after each change and each new watch.
 pub const REPORT_SECONDS: u64 = 60;
+/// The largest bundle that the operator sends. It locks down a pod whose policies come to more.
+pub const MAX_BUNDLE_BYTES: usize = 4 << 20;
 
 /// One line of the watch. Each field that is present replaces the earlier value; `{}` is a heartbeat.
 ///

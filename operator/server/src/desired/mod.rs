@@ -11,9 +11,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use outrider_api::ToolPin;
-use outrider_control::{Delivery, Pin, WatchEvent};
+use outrider_control::{Delivery, MAX_BUNDLE_BYTES, Pin, WatchEvent};
 use outrider_modules::Module;
-use outrider_policy::{Cluster, Mode, Override, OverrideMode, Policy, PolicySpec, compile};
+use outrider_policy::{Cluster, Mode, Override, OverrideMode, Policy, PolicySpec, Scope, compile};
 
 pub use self::policy::{Hold, Resolved};
 use crate::observe::modules::{Modules, Source};
@@ -65,6 +65,8 @@ pub struct Assignment {
     pub digest: Option<String>,
     /// What the bundle lacks, or why there is none.
     pub waiting: Option<String>,
+    /// The bundle is a lockdown, in place of one over the size limit.
+    pub too_large: bool,
     pub line: Bytes,
     pub needs: Needs,
 }
@@ -153,7 +155,16 @@ fn assign(
     if !recipe.held || lockdown {
         let overrides = overriding.iter().map(|(_, parsed)| (*parsed).clone()).collect();
         let cluster = Cluster { namespace: recipe.namespace.clone(), ..cluster.clone() };
-        match deliver(policies, overrides, cluster) {
+        let mut delivered = deliver(policies, overrides, cluster.clone());
+        let size = delivered.as_ref().map_or(0, |delivery| delivery.bundle.get().len());
+        if size > MAX_BUNDLE_BYTES {
+            // A sidecar could not take it in, and would stay deaf to cluster policies and lockdowns.
+            let why = format!("its policies and overrides have {size} bytes, over the limit of {MAX_BUNDLE_BYTES}");
+            (assignment.waiting, assignment.too_large) = (Some(format!("locked down: {why}")), true);
+            let stand_in = locked(Scope::Namespaced, Some(recipe.namespace.clone()), "policies-too-large");
+            delivered = deliver(vec![stand_in], Vec::new(), cluster);
+        }
+        match delivered {
             Ok(delivery) => (assignment.digest, event.bundle) = (Some(delivery.digest.clone()), Some(delivery)),
             Err(error) => assignment.waiting = Some(error),
         }
@@ -199,9 +210,14 @@ impl Resolved {
     }
 
     fn locked(&self) -> Policy {
-        let (id, spec) = (&self.object.id, PolicySpec { mode: Mode::Lockdown, ..Default::default() });
-        Policy { scope: id.scope(), namespace: id.namespace.clone(), name: id.name.clone(), spec, modules: [].into() }
+        let id = &self.object.id;
+        locked(id.scope(), id.namespace.clone(), &id.name)
     }
+}
+
+fn locked(scope: Scope, namespace: Option<String>, name: &str) -> Policy {
+    let spec = PolicySpec { mode: Mode::Lockdown, ..Default::default() };
+    Policy { scope, namespace, name: name.to_owned(), spec, modules: [].into() }
 }
 
 impl Desired {

@@ -74,7 +74,10 @@ pub fn rollouts<'a>(desired: &'a Desired, entries: &HashMap<&str, Reported>) -> 
     for (uid, placement) in &desired.pods {
         let (pod, assignment) = (&placement.pod, &placement.assignment);
         let entry = entries.get(uid.as_str()).map(|reported| reported.entry);
-        let current = entry.is_some_and(|entry| entry.running.is_some() && entry.running == assignment.digest);
+        let current = !assignment.too_large
+            && entry.is_some_and(|entry| entry.running.is_some() && entry.running == assignment.digest);
+        let too_large = assignment.waiting.as_ref().filter(|_| assignment.too_large);
+        let refused = too_large.or_else(|| entry?.refused.as_ref()).filter(|_| !current);
         for object in assignment.policies.iter().chain(&assignment.overrides) {
             let rollout = rollouts.entry(object.as_str()).or_default();
             rollout.counts.selected += 1;
@@ -83,7 +86,7 @@ pub fn rollouts<'a>(desired: &'a Desired, entries: &HashMap<&str, Reported>) -> 
             if needs.get(object).is_some_and(|needs| pod.lacks(needs).is_some()) {
                 rollout.needs_restart.push(pod.id.name.clone());
             }
-            if let Some(reason) = entry.and_then(|entry| entry.refused.as_ref()).filter(|_| !current) {
+            if let Some(reason) = refused {
                 rollout.refused.get_or_insert_with(|| format!("pod {}/{}: {reason}", pod.namespace, pod.id.name));
             }
         }

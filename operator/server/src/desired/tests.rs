@@ -181,3 +181,15 @@ fn the_report_of_a_large_namespace_fits_in_an_object_even_if_every_sidecar_compl
     assert_eq!(groups[0].pods.iter().filter(|pod| pod.refused.is_some()).count(), 3000);
     assert!(json!(groups).to_string().len() < 1 << 20);
 }
+
+#[test]
+fn policies_too_large_for_a_sidecar_lock_their_pods_down_and_say_so() {
+    let spec = json!({"podSelector": {"matchExpressions": [{"key": "x".repeat(500_000), "operator": "DoesNotExist"}]}});
+    let policies = (0..9).map(|number| policy(&format!("p{number}"), 1, spec.clone(), Value::Null));
+    let desired = afresh(&observed(policies.collect()));
+    let modes = |pod| bundle(&desired, pod).unwrap().policies.iter().map(|p| p.spec.mode).collect::<Vec<_>>();
+    assert_eq!([modes("running"), modes("elsewhere")], [vec![Mode::Lockdown], vec![]]);
+    let status = policy_status(&desired.policies["p0"], &rollouts(&desired, &HashMap::new())["p0"], now());
+    let rolled_out = &status.conditions[1];
+    assert!(rolled_out.reason == "Refused" && rolled_out.message.contains("over the limit"), "{rolled_out:?}");
+}

@@ -1,4 +1,4 @@
-//! Fetches the WASM modules that policies name, each on its own so that a slow registry delays no other.
+//! Fetches the WASM modules that policies name, several at a time so that one slow registry delays no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,11 +8,16 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use outrider_modules::{Credentials, Fetcher, Module};
 use outrider_telemetry::Backoff;
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Operator;
 
 const CONFIGMAP_POLL: Duration = Duration::from_secs(2);
+/// Any policy's author can name any number of modules, so both those on their way and those held are bounded.
+static PULLS: Semaphore = Semaphore::const_new(6);
+/// The room for pulled modules, as a number of the largest that is allowed.
+const ROOM: usize = 8;
 
 /// Where a module comes from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +47,21 @@ impl Modules {
             pinned == Some(&source.reference) && other.pull_secret == source.pull_secret
         };
         self.0.get(source).or_else(|| self.0.iter().find(by_pin).map(|(_, outcome)| outcome))
+    }
+
+    /// Keeps a pulled module if all of them then fit in `room` bytes. Equal ones share their bytes.
+    fn admit(&mut self, source: &Source, mut new: Fetched, room: usize) -> Result<Fetched, String> {
+        let pulled = self.0.values().flatten().filter(|fetched| fetched.pinned.is_some());
+        let held: BTreeMap<_, _> = pulled.map(|fetched| (fetched.module.digest(), &fetched.module)).collect();
+        if let Some(&same) = held.get(new.module.digest()) {
+            new.module = same.clone();
+        } else if held.values().map(|module| module.bytes().len()).sum::<usize>() + new.module.bytes().len() > room {
+            return Err(format!(
+                "the cluster's pulled modules would exceed {room} bytes, {ROOM} times wasm.maxModuleBytes"
+            ));
+        }
+        self.0.insert(source.clone(), Ok(new.clone()));
+        Ok(new)
     }
 }
 
@@ -119,6 +139,28 @@ async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result
         let config = config.ok_or_else(|| problem("it is not of type kubernetes.io/dockerconfigjson".into()))?;
         credentials.add_docker_config(&config.0).map_err(|error| problem(error.to_string()))?;
     }
+    let _turn = PULLS.acquire().await;
     let pulled = fetcher.pull(&source.reference, &credentials).await.map_err(|error| error.to_string())?;
-    Ok(Fetched { module: pulled.module, pinned: Some(pulled.pinned) })
+    let room = operator.args.modules.max_module_bytes.saturating_mul(ROOM);
+    operator.modules.lock().admit(source, Fetched { module: pulled.module, pinned: Some(pulled.pinned) }, room)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pulled_modules_are_held_within_their_room_and_an_equal_one_takes_none() {
+        let builtin_guards = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/guards");
+        let fetcher = Fetcher::new(outrider_modules::Settings { builtin_guards, ..Default::default() });
+        let guard = |name: &str| fetcher.builtin(name).expect("run `make guards`");
+        let (mut modules, room) = (Modules::default(), guard("replace-text").bytes().len());
+        let mut admit = |reference: &str, name: &str| {
+            let source = Source { reference: reference.into(), namespace: None, pull_secret: None };
+            modules.admit(&source, Fetched { module: guard(name), pinned: Some(reference.into()) }, room)
+        };
+        let (first, equal) = (admit("a", "replace-text").unwrap(), admit("b", "replace-text").unwrap());
+        assert!(Arc::ptr_eq(first.module.bytes(), equal.module.bytes()));
+        assert!(admit("c", "prompt-injection").unwrap_err().contains("wasm.maxModuleBytes"));
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use outrider_control::{Delivery, Refusal};
-use outrider_policy::Bundle;
+use outrider_policy::{Bundle, Scope, compile};
 use outrider_telemetry::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -105,9 +105,23 @@ impl Follower {
                 let refusal = Refusal { digest: wanted.digest.clone(), reason: error.to_string() };
                 self.outbox.report(|report| report.refused = Some(refusal));
                 if !matches!(error, LoadError::Bundle(_)) {
+                    self.take_cluster_part(&wanted).await;
                     self.retry_at = Some(Instant::now() + self.backoff.pause());
                 }
             }
+        }
+    }
+
+    /// A team's guard that won't load must not keep a cluster policy or an override from its pods.
+    async fn take_cluster_part(&mut self, refused: &Delivery) {
+        // A lockdown has nothing to tighten, and ends only with a whole bundle.
+        let open = self.loader.current.as_ref().is_some_and(|current| current.engine.load().plan().lockdown.is_none());
+        let running = self.running.as_deref().filter(|_| open);
+        let Some(mixed) = running.and_then(|running| with_team_policies(refused, running)).map(Arc::new) else {
+            return;
+        };
+        if matches!(self.apply(mixed.clone()).await, Ok(true)) {
+            self.keep(&mixed);
         }
     }
 
@@ -147,4 +161,14 @@ impl Follower {
             }
         }
     }
+}
+
+/// `new` with the GuardPolicies of `old` in place of its own, unless that is just one of the two.
+fn with_team_policies(new: &Delivery, old: &Delivery) -> Option<Delivery> {
+    let (new, old) = (Bundle::from_json(new.bundle.get()).ok()?, Bundle::from_json(old.bundle.get()).ok()?);
+    let of_cluster = new.policies.into_iter().filter(|policy| policy.scope == Scope::Cluster);
+    let of_team = old.policies.into_iter().filter(|policy| policy.scope == Scope::Namespaced);
+    let mixed = compile(of_cluster.chain(of_team).collect(), new.overrides, new.cluster).ok()?;
+    let bundle = serde_json::value::to_raw_value(&mixed).ok()?;
+    (mixed.digest != new.digest && mixed.digest != old.digest).then_some(Delivery { digest: mixed.digest, bundle })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use outrider_control::{Delivery, HEARTBEAT_SECONDS, WatchEvent, route};
+use outrider_control::{Delivery, HEARTBEAT_SECONDS, MAX_BUNDLE_BYTES, WatchEvent, route};
 use outrider_telemetry::{Backoff, Metrics};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -13,8 +13,7 @@ use super::link::{Link, LinkError, within};
 use super::outbox::Outbox;
 use crate::pins::OperatorPins;
 
-/// Well above the largest bundle that admission accepts.
-const MAX_LINE_BYTES: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 4 * MAX_BUNDLE_BYTES;
 /// Short, since a sidecar that is not watching does not hear of a lockdown.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 

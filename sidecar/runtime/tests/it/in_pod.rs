@@ -91,6 +91,18 @@ async fn a_lockdown_does_not_wait_for_a_module() {
 }
 
 #[tokio::test]
+async fn a_teams_module_that_will_not_load_does_not_hold_back_a_cluster_policy() {
+    let (_folder, operator, runtime) = pod(ASK, &[]).await;
+    let baseline = policy(DENY_TOOLS).replace("kind: ", "kind: Cluster");
+    let absent = format!("sha256:{}", "0".repeat(64));
+    let wanted = operator.deliver(&bundle(&format!("{baseline}---\n{}", policy(WASM)), &absent));
+    let mixed = bundle(&format!("{baseline}---\n{}", policy(ASK)), "").digest;
+    let report = operator.posted(route::REPORT, |report| report["digest"] == mixed).await;
+    assert_eq!(report["refused"]["digest"], wanted);
+    assert_eq!(call(&runtime, "read", json!({})).await.report.verdict, Verdict::Block);
+}
+
+#[tokio::test]
 async fn an_answer_to_an_ask_is_applied_and_its_approver_audited() {
     let (folder, operator, runtime) = pod(ASK, &[]).await;
     operator.state.approval.send_replace(Some(json!({"outcome": "Approved", "approver": "ada"})));
