@@ -33,7 +33,9 @@ pub fn uses<'a>(pod: &'a Value, container: &'a Value) -> Vec<SecretUse<'a>> {
         let projected = list(&volume["projected"]["sources"]).iter().map(|source| &source["secret"]);
         uses.extend(projected.map(|secret| whole(&secret["name"], &secret["items"])));
     }
-    uses.retain(|used| !used.secret.is_empty());
+    // The API server does not check a volume's `secretName`, and the name becomes a path in the sidecar.
+    let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    uses.retain(|used| used.secret.starts_with(char::is_alphanumeric) && used.secret.bytes().all(is_name_byte));
     uses
 }
 

@@ -258,3 +258,14 @@ fn a_new_ephemeral_container_loses_net_raw_and_gets_no_file_mounts() {
     assert_eq!(check_update(&new, &old, "alice", &site.context()), Ok(()));
     assert_eq!(mount_paths(&new["spec"]["ephemeralContainers"][0]), [path::SHARED]);
 }
+
+#[test]
+fn a_volumes_secret_name_cannot_place_a_mount_in_the_sidecar() {
+    for name in ["../../../../etc", "..", "x/../model", "a,b"] {
+        let volumes = json!({"volumes": [{"name": "v", "secret": {"secretName": name, "optional": true}}]});
+        let pod = pod(volumes, json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}));
+        let pod = Site::new().admit(&pod).unwrap().pod;
+        let mounts = mount_paths(&pod["spec"]["initContainers"][0]);
+        assert_eq!(mounts.iter().filter_map(|at| at.strip_prefix(path::SECRETS)).collect::<Vec<_>>(), ["/model"]);
+    }
+}
