@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{Api, DeleteParams, ListParams, Patch, Preconditions};
 use kube::{Resource, ResourceExt};
-use outrider_api::{ApprovalPhase, AuditCheckpoint, REPORT_LIFE};
+use outrider_api::{ApprovalPhase, AuditCheckpoint, GuardReport, REPORT_LIFE, ToolApproval};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -37,11 +37,12 @@ pub async fn run(operator: &Operator) {
             continue;
         }
         for approval in approvals.values().map(|approval| &approval.0) {
-            let phase = approval.phase(now);
-            if now.duration_since(approval.ends_at()) > APPROVAL_AFTERLIFE {
-                delete(operator, "ToolApproval", approval).await;
-            } else if approval.status.as_ref().and_then(|status| status.phase) != Some(phase) {
-                patch_status(operator, "ToolApproval", approval, json!({"phase": phase})).await;
+            match chore(approval, now) {
+                Some(Chore::Delete) => delete(operator, "ToolApproval", approval).await,
+                Some(Chore::Show(phase)) => {
+                    patch_status(operator, "ToolApproval", approval, json!({"phase": phase})).await
+                }
+                None => {}
             }
         }
         for pin in stores.pins.snapshot().values().map(|pin| &pin.0) {
@@ -50,7 +51,7 @@ pub async fn run(operator: &Operator) {
             }
         }
         for report in stores.reports.snapshot().values().map(|report| &report.0) {
-            if now.duration_since(report.spec.updated_at.0) > REPORT_LIFE {
+            if is_abandoned(report, now) {
                 delete(operator, "GuardReport", report).await;
             }
         }
@@ -63,6 +64,28 @@ pub async fn run(operator: &Operator) {
     }
 }
 
+#[derive(Debug, PartialEq)]
+enum Chore {
+    Show(ApprovalPhase),
+    Delete,
+}
+
+fn chore(approval: &ToolApproval, now: Timestamp) -> Option<Chore> {
+    if now.duration_since(approval.ends_at()) > APPROVAL_AFTERLIFE {
+        return Some(Chore::Delete);
+    }
+    let (phase, shown) = (approval.phase(now), approval.status.as_ref().and_then(|status| status.phase));
+    (shown != Some(phase)).then_some(Chore::Show(phase))
+}
+
+fn is_abandoned(report: &GuardReport, now: Timestamp) -> bool {
+    now.duration_since(report.spec.updated_at.0) > REPORT_LIFE
+}
+
+fn is_past_retention(object: &AuditCheckpoint, pod_runs: bool, retention: SignedDuration, now: Timestamp) -> bool {
+    !pod_runs && now.duration_since(object.spec.updated_at.0) > retention
+}
+
 /// Checkpoints are many and rarely read, so they are listed page by page and not cached.
 async fn sweep_checkpoints(operator: &Operator, now: Timestamp) -> kube::Result<()> {
     let retention = SignedDuration::from_hours(operator.args.settings.checkpoint_retention_hours.into());
@@ -71,7 +94,7 @@ async fn sweep_checkpoints(operator: &Operator, now: Timestamp) -> kube::Result<
         let found = Api::<AuditCheckpoint>::all(operator.client.clone()).list(&page).await?;
         for object in &found {
             let running = operator.desired.borrow().pods.contains_key(&object.spec.pod.uid);
-            if !running && now.duration_since(object.spec.updated_at.0) > retention {
+            if is_past_retention(object, running, retention, now) {
                 delete(operator, "AuditCheckpoint", object).await;
             }
         }
@@ -97,4 +120,62 @@ async fn delete<K: Namespaced>(operator: &Operator, kind: &'static str, object: 
     let unchanged = Preconditions { resource_version: object.resource_version(), uid: object.uid() };
     let params = DeleteParams::default().preconditions(unchanged);
     let _ = operator.metrics.wrote(kind, api(operator, object).delete(&object.name_any(), &params).await);
+}
+
+#[cfg(test)]
+mod tests {
+    use outrider_api::REPORT_HEARTBEAT;
+    use serde_json::from_value;
+
+    use super::*;
+
+    const START: &str = "2030-01-01T00:00:00Z";
+
+    fn minute(minutes: i64) -> Timestamp {
+        START.parse::<Timestamp>().unwrap() + SignedDuration::from_mins(minutes)
+    }
+
+    fn pod() -> Value {
+        json!({"name": "p", "uid": "u", "serviceAccount": "s"})
+    }
+
+    #[test]
+    fn an_approval_is_written_once_for_each_phase_and_deleted_half_an_hour_after_it_ends() {
+        use ApprovalPhase::{Approved, Expired, Pending};
+        let for_an_hour = json!({"verdict": "Approve", "forSeconds": 3600, "at": START});
+        for (answer, status, at, expected) in [
+            (Value::Null, Value::Null, 0, Some(Chore::Show(Pending))),
+            (Value::Null, json!({"phase": "Pending"}), 14, None),
+            (Value::Null, json!({"phase": "Pending"}), 15, Some(Chore::Show(Expired))),
+            (Value::Null, json!({"phase": "Expired"}), 45, None),
+            (Value::Null, json!({"phase": "Expired"}), 46, Some(Chore::Delete)),
+            (json!({"verdict": "Approve"}), json!({"phase": "Used", "usedAt": START}), 20, None),
+            (for_an_hour.clone(), json!({"phase": "Pending"}), 1, Some(Chore::Show(Approved))),
+            (for_an_hour.clone(), json!({"phase": "Approved"}), 59, None),
+            (for_an_hour, json!({"phase": "Expired"}), 91, Some(Chore::Delete)),
+        ] {
+            let spec = json!({
+                "pod": pod(), "server": "files", "tool": "write", "arguments": "{}", "policy": "p", "rule": "r",
+                "call": "c", "decision": "d", "expiresAt": "2030-01-01T00:15:00Z", "answer": answer,
+            });
+            let mut approval = ToolApproval::new("a", from_value(spec).unwrap());
+            approval.status = from_value(status).unwrap();
+            assert_eq!(chore(&approval, minute(at)), expected, "{answer} at minute {at}");
+        }
+    }
+
+    #[test]
+    fn a_report_outlives_a_missed_heartbeat_but_not_its_replica() {
+        let report = GuardReport::new("replica", from_value(json!({"updatedAt": START, "groups": []})).unwrap());
+        assert!(!is_abandoned(&report, minute(0) + REPORT_HEARTBEAT * 2));
+        assert!(is_abandoned(&report, minute(4)));
+    }
+
+    #[test]
+    fn checkpoints_stay_while_their_pod_runs_and_for_the_retention_after_the_last() {
+        let spec = json!({"pod": pod(), "updatedAt": START, "checkpoints": []});
+        let object = AuditCheckpoint::new("p", from_value(spec).unwrap());
+        let past = |runs, at| is_past_retention(&object, runs, SignedDuration::from_hours(1), minute(at));
+        assert_eq!([past(false, 60), past(false, 61), past(true, 100_000)], [false, true, false]);
+    }
 }
