@@ -142,7 +142,7 @@ impl Recorder {
             verdict: if refused { audit::Verdict::Warn } else { audit::Verdict::Allow },
             pod: self.pod.as_deref(),
             policy_digest: digest,
-            message: Some(message),
+            message: Some(record::cut(message)),
             ..Record::default()
         });
     }
