@@ -112,8 +112,18 @@ fn syntax_error(text: &str, cause: &serde_saphyr::Error) -> (u64, String) {
         let odd = indent.chars().find(|space| *space != ' ').filter(|_| !content.trim().is_empty())?;
         Some((at, if odd == '\t' { "a tab" } else { "a non-breaking space" }))
     });
-    match odd_indent {
-        Some((at, what)) => (at, format!("is indented with {what}, which YAML forbids; use spaces")),
+    if let Some((at, what)) = odd_indent {
+        return (at, format!("is indented with {what}, which YAML forbids; use spaces"));
+    }
+    let pasted = text.lines().zip(1..).take(line as usize).find_map(|(content, at)| match content {
+        _ if content.starts_with("```") => Some((at, "is a Markdown fence; remove the lines that start with ```")),
+        _ if content.split('#').next()?.contains(":\u{a0}") => {
+            Some((at, "has a non-breaking space after a colon; use a plain space"))
+        }
+        _ => None,
+    });
+    match pasted {
+        Some((at, message)) => (at, message.to_owned()),
         None => (line, format!("is not valid YAML: {}", cause.without_snippet())),
     }
 }
@@ -163,6 +173,9 @@ fn read_object(object: &Value, target: Target, loaded: &mut Loaded) -> Result<()
     }
     if version != API_VERSION {
         return wrong("apiVersion", format!("{version:?} is not known; write {API_VERSION:?}"));
+    }
+    if kind.is_empty() {
+        return wrong("kind", format!("is missing; the choices are {}", KINDS.join(", ")));
     }
     if !KINDS.contains(&kind) {
         return wrong(

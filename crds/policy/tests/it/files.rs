@@ -119,3 +119,16 @@ fn what_could_not_be_enforced_is_refused() {
         assert!(error.contains(field), "{field}: {error}");
     }
 }
+
+#[test]
+fn what_pasting_does_to_a_file_is_named() {
+    let clean = "apiVersion: outrider.dev/v1alpha1\nkind: GuardPolicy\nmetadata: {name: p}\nspec: {}\n";
+    for (yaml, start) in [
+        (format!("```yaml\n{clean}```\n"), "p.yaml:1: is a Markdown fence"),
+        (clean.replacen(": ", ":\u{a0}", 1), "p.yaml:1: has a non-breaking space"),
+        (clean.replace("kind: GuardPolicy\n", ""), "p.yaml:1: kind: is missing"),
+    ] {
+        let refusal = load("p.yaml", yaml.as_bytes(), Target::Cluster).unwrap_err().to_string();
+        assert!(refusal.starts_with(start), "{refusal}");
+    }
+}
