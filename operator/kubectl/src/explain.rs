@@ -40,10 +40,7 @@ struct Remedy {
 
 pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow::Result<()> {
     let mut found = None;
-    let keep_looking = |record: Record| {
-        found = (record.id == args.decision.trim()).then_some(record);
-        found.is_none()
-    };
+    let keep_looking = |record| consider(&mut found, record, args.decision.trim());
     args.source.read(connection, "", keep_looking).await?;
     let record = found.with_context(|| {
         format!("no record has the id {}; try -n or -A, or --file for a pod that is gone", args.decision)
@@ -51,6 +48,15 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow:
     let remedies = record.findings.iter().map(|finding| remedy(&record, finding, Timestamp::now())).collect();
     let explanation = Explanation { record, remedies };
     format.show(&explanation, || describe(&explanation))
+}
+
+/// A stream has several records under one id, and its denial may be in any. Says whether to read on.
+fn consider(found: &mut Option<Record>, record: Record, id: &str) -> bool {
+    let weight = |record: &Record| (record.verdict, record.findings.len());
+    if record.id == id && found.as_ref().is_none_or(|earlier| weight(&record) >= weight(earlier)) {
+        *found = Some(record);
+    }
+    found.as_ref().is_none_or(|record| record.verdict != Verdict::Block)
 }
 
 fn describe(Explanation { record, remedies }: &Explanation) -> String {
@@ -196,6 +202,15 @@ mod tests {
     fn request() -> Record {
         let (host, method, path) = (Some("a.example.com".into()), Some("GET".into()), Some("/x/[1]*".into()));
         Record { host, port: Some(443), method, path, ..Record::default() }
+    }
+
+    #[test]
+    fn a_streams_denial_is_found_behind_its_earlier_records() {
+        let mut found = None;
+        let records = [("a", Verdict::Allow), ("b", Verdict::Block), ("a", Verdict::Warn), ("a", Verdict::Block)];
+        let reads_on =
+            records.map(|(id, verdict)| consider(&mut found, Record { id: id.into(), verdict, ..request() }, "a"));
+        assert_eq!((reads_on, found.unwrap().verdict), ([true, true, true, false], Verdict::Block));
     }
 
     #[test]
