@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The most [`Sighting`]s or [`Denial`]s in one request.
 pub const MAX_BATCH: usize = 512;
 /// [`Sighting::definition`] is cut to this many bytes.
-pub const MAX_DEFINITION_BYTES: usize = 4096;
+pub const MAX_DEFINITION_BYTES: usize = 8 * 1024;
 
 /// The accepted definition of a tool, for all pods of a namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

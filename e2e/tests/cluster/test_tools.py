@@ -152,9 +152,7 @@ def test_a_pin_outlives_its_pod_and_moves_only_when_a_person_accepts_the_change(
     pinned = eventually(pin, "the pin")["spec"]["digest"]
     first.delete()
 
-    upstream.mcp(
-        McpScript(tools=[steady, tool("forecast", "Gives the weather, given your notes.", "city", "notes")]), server
-    )
+    upstream.mcp(McpScript(tools=[steady, tool("forecast", "Gives the weather.", "city", "notes")]), server)
     second = namespace.agent("second")
     assert offered(second) == ["forecast_tides"]
     assert rpc(second, upstream, server, "tools/call", name="forecast", arguments={})["isError"]
@@ -162,6 +160,8 @@ def test_a_pin_outlives_its_pod_and_moves_only_when_a_person_accepts_the_change(
     assert pin()["spec"]["digest"] == pinned != changed["digest"]
 
     name = pin()["metadata"]["name"]
-    assert name in namespace.plugin("pins").stdout and "notes" in namespace.plugin("pins", name).stdout
+    assert name in namespace.plugin("pins").stdout
+    shown = {line[0]: line for line in namespace.plugin("pins", name).stdout.splitlines()}
+    assert '"notes"' in shown["+"] and '"notes"' not in shown["-"]
     namespace.plugin("accept", name)
     eventually(lambda: "forecast" in offered(second), "the accepted tool to be offered")

@@ -23,6 +23,12 @@ pub struct AcceptArgs {
     digest: Option<String>,
 }
 
+/// Both texts from shortly before the first character in which they differ. None if they are the same.
+fn first_difference(old: &str, new: &str) -> Option<[String; 2]> {
+    let same = old.chars().zip(new.chars()).take_while(|(old, new)| old == new).count();
+    (old != new).then(|| [old, new].map(|text| text.chars().skip(same.saturating_sub(30)).take(110).collect()))
+}
+
 fn describe(pin: &ToolPin) -> String {
     let spec = &pin.spec;
     let mut lines = vec![
@@ -33,6 +39,11 @@ fn describe(pin: &ToolPin) -> String {
     if let Some(changed) = pin.pending_change() {
         lines.push(format!("Changed:  {}, seen by {} at {}", changed.digest, changed.pod, changed.seen_at.0));
         lines.push(format!("  {}", changed.definition));
+        match first_difference(&spec.definition, &changed.definition) {
+            _ if spec.definition.is_empty() => lines.push("The accepted definition's text was not recorded.".into()),
+            Some([old, new]) => lines.extend(["First difference:".into(), format!("- {old}"), format!("+ {new}")]),
+            None => lines.push("The change is in a part that is masked or cut off; read it at the server.".into()),
+        }
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
@@ -63,4 +74,16 @@ pub async fn accept(cluster: &Cluster, args: AcceptArgs, format: Format) -> anyh
     ensure!(as_reviewed, "the tool has changed again; review it with `kubectl outrider pins {}`", args.name);
     let pin = api.patch(&args.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
     format.show(&pin, || describe(&pin))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::first_difference;
+
+    #[test]
+    fn the_first_difference_is_shown_with_what_leads_up_to_it() {
+        let [old, new] = ["city", "notes"].map(|end| "\u{e9}".repeat(500) + end);
+        assert_eq!(first_difference(&old, &new), Some(["city", "notes"].map(|end| "\u{e9}".repeat(30) + end)));
+        assert_eq!(first_difference(&old, &old), None);
+    }
 }

@@ -58,8 +58,8 @@ pub struct ToolDefinition {
     pub name: String,
     /// `sha256:HEX` of the definition, whatever its key order and spacing.
     pub digest: String,
-    /// The start of the description, with secrets and credentials masked, for the person who accepts a change.
-    pub description: String,
+    /// The JSON that the digest is of, for the person who accepts a change: masked, and cut to fit in 8 KiB.
+    pub definition: String,
 }
 
 /// How a definition compares with its pin.

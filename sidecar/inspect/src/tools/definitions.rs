@@ -10,7 +10,8 @@ use crate::scope::{Cx, Stop, Wire};
 use crate::shape::{Role, Shape};
 use crate::{Finding, Phase, PinState, Protocol, ToolDefinition, Unscanned, Verdict};
 
-const MAX_SHOWN_DESCRIPTION: usize = 1024;
+/// With the note that says how much was cut, it stays within the 8 KiB that a pin keeps.
+const MAX_SHOWN_DEFINITION: usize = 8 * 1024 - 64;
 
 pub async fn judge_definitions(cx: Cx<'_>, document: &Document<'_>, shape: &Shape<'_>, passed: &mut Passed) {
     let (plan, over_mcp) = (&cx.engine.plan, shape.protocol == Protocol::Mcp);
@@ -118,14 +119,12 @@ fn server_name(cx: Cx<'_>) -> String {
 }
 
 fn define(cx: Cx<'_>, document: &Document<'_>, node: usize, name: &str) -> ToolDefinition {
-    let (tool, mut spelled) = (document.value(node), Vec::new());
-    canonical(tool, &mut spelled);
+    let mut spelled = Vec::new();
+    canonical(document.value(node), &mut spelled);
     ToolDefinition {
         name: cx.engine.redact(name),
         digest: format!("sha256:{}", data_encoding::HEXLOWER.encode(&Sha256::digest(&spelled))),
-        description: cx
-            .engine
-            .mask_secrets(&tool.get("description").bytes().unwrap_or_default(), MAX_SHOWN_DESCRIPTION),
+        definition: cx.engine.mask_secrets(&spelled, MAX_SHOWN_DEFINITION),
     }
 }
 

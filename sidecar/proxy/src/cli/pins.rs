@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     let state = if pin.changed.is_some() { "changed" } else { "pinned" };
                     println!("{state:7} {} {} {}", server.escape_debug(), tool.escape_debug(), pin.digest);
                     if let Some(change) = pin.changed {
-                        println!("        was: {:?}\n        now: {:?}", pin.description, change.description);
+                        println!("        was: {:?}\n        now: {:?}", pin.definition, change.definition);
                     }
                 }
             }

@@ -18,7 +18,7 @@ type Pins = BTreeMap<String, BTreeMap<String, FilePin>>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FilePin {
     pub digest: String,
-    pub description: String,
+    pub definition: String,
     /// The latest definition seen that differs, until a person accepts it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed: Option<Change>,
@@ -27,7 +27,7 @@ pub struct FilePin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub digest: String,
-    pub description: String,
+    pub definition: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +60,7 @@ impl PinFile {
     pub fn accept(&self, server: &str, tool: &str) -> Result<(), PinFileError> {
         let accepted = self.edit(|pins| {
             let pin = pins.get_mut(server)?.get_mut(tool)?;
-            Change { digest: pin.digest, description: pin.description } = pin.changed.take()?;
+            Change { digest: pin.digest, definition: pin.definition } = pin.changed.take()?;
             Some(())
         })?;
         accepted.ok_or_else(|| PinFileError::Unchanged { server: server.to_owned(), tool: tool.to_owned() })
@@ -105,18 +105,18 @@ impl PinFile {
 }
 
 fn sight(pins: &mut Pins, server: &str, tool: &ToolDefinition) -> PinState {
-    let (digest, description) = (tool.digest.clone(), tool.description.clone());
+    let (digest, definition) = (tool.digest.clone(), tool.definition.clone());
     if let Some(pin) = pins.get_mut(server).and_then(|tools| tools.get_mut(&tool.name)) {
         if pin.digest == digest {
             return PinState::Matches;
         }
-        pin.changed = Some(Change { digest, description });
+        pin.changed = Some(Change { digest, definition });
         return PinState::Changed;
     }
     if pins.values().map(BTreeMap::len).sum::<usize>() >= MAX_PINS {
         return PinState::Unavailable;
     }
-    let pin = FilePin { digest, description, changed: None };
+    let pin = FilePin { digest, definition, changed: None };
     pins.entry(server.to_owned()).or_default().insert(tool.name.clone(), pin);
     PinState::Matches
 }

@@ -81,7 +81,8 @@ impl OperatorPins {
     }
 
     async fn send(&self, sightings: Vec<Sighting>) {
-        for batch in sightings.chunks(MAX_BATCH) {
+        // Escaping can double a definition, so only half a batch is sure to fit in the operator's limit on a body.
+        for batch in sightings.chunks(MAX_BATCH / 2) {
             let request = PinRequest { sightings: batch.to_vec() };
             let reply = self.link.ask::<PinReply>(route::PINS, &request, PATIENCE).await;
             let mut known = self.known.lock();
@@ -141,7 +142,7 @@ impl Known {
         } else if self.reported.contains(&seen) {
             return None;
         }
-        let definition = tool.description[..tool.description.floor_char_boundary(MAX_DEFINITION_BYTES)].to_owned();
+        let definition = tool.definition[..tool.definition.floor_char_boundary(MAX_DEFINITION_BYTES)].to_owned();
         Some(Sighting { server: seen.server, tool: seen.tool, digest: seen.digest, definition })
     }
 }

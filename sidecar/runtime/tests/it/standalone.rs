@@ -117,7 +117,8 @@ async fn a_pin_outlives_the_process_and_moves_only_when_a_person_accepts() {
     for _ in 0..2 {
         assert!(!is_listed(&runtime, "Reads two files.").await && is_listed(&runtime, "Reads a file.").await);
     }
-    assert_eq!(pins.list().unwrap()["stdio:files"]["read"].changed.as_ref().unwrap().description, "Reads two files.");
+    let changed = pins.list().unwrap()["stdio:files"]["read"].changed.clone().unwrap();
+    assert!(changed.definition.contains(r#""description":"Reads two files.""#));
     pins.accept("stdio:files", "read").unwrap();
     assert!(is_listed(&runtime, "Reads two files.").await && !is_listed(&runtime, "Reads a file.").await);
 
