@@ -74,9 +74,18 @@ impl ToolRules {
         self.sections.iter().filter_map(|section| section.approval_timeout).min().unwrap_or(Duration::from_secs(50))
     }
 
-    /// Judges a call. With `meter`, a call that isn't denied counts against rate limits; pass None for a call that
-    /// was already counted on another wire.
+    /// Judges a call. With `meter`, a call that isn't denied counts against rate limits.
     pub fn decide(&self, call: &ToolCall, meter: Option<(&Meters, SystemTime)>) -> Decision {
+        self.judge(call, None, meter)
+    }
+
+    /// Judges an MCP call that was in a model's reply under `first_name`. It counts only against the rate limits that
+    /// it did not meet there, where it named no server.
+    pub fn decide_again(&self, call: &ToolCall, first_name: &str, meter: (&Meters, SystemTime)) -> Decision {
+        self.judge(call, Some(&ToolCall { server: None, name: first_name, ..*call }), Some(meter))
+    }
+
+    fn judge(&self, call: &ToolCall, counted: Option<&ToolCall>, meter: Option<(&Meters, SystemTime)>) -> Decision {
         if let Some(lockdown) = &self.lockdown {
             return lockdown.clone().into();
         }
@@ -87,7 +96,9 @@ impl ToolRules {
             for rule in &section.rules {
                 let matters = rule.rate_limit.is_some() || strictest.is_none_or(|best| rule.action > best.action);
                 if matters && rule.matches(&subject) {
-                    limited.extend(rule.rate_limit.as_ref().map(|limit| (limit, subject.name.bare().to_owned())));
+                    let is_new = || !counted.is_some_and(|first| rule.matches_tool(&Subject::new(first, section)));
+                    let limit = rule.rate_limit.as_ref().filter(|_| is_new());
+                    limited.extend(limit.map(|limit| (limit, subject.name.bare().to_owned())));
                     strictest = strictest.filter(|best| best.action >= rule.action).or(Some(rule));
                 }
             }
@@ -115,7 +126,7 @@ impl ToolRules {
     /// The paths among a call's arguments, as rules see them.
     pub fn paths(&self, arguments: &Value) -> Vec<String> {
         let working_directory = self.sections.iter().find_map(|section| section.working_directory.as_deref());
-        let found = paths::Finder { working_directory, only: &[] }.find(arguments).into_iter();
+        let found = paths::Finder { working_directory, only: &[] }.find(arguments).into_iter().flatten();
         found.filter(|path| !path.in_command).filter_map(|path| Some(path.forms.into_iter().next()?.text)).collect()
     }
 

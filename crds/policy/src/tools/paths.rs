@@ -19,9 +19,13 @@ pub(super) struct FoundPath {
     pub guesses: Vec<PathForm>,
     /// False for a relative path with nothing to resolve it against, which matches no Allow.
     pub resolved: bool,
-    /// A word of a shell command. It can set off a Deny or an Ask, but an Allow neither needs nor uses it.
+    /// A word of a shell command, or a list's own text. It can set off a Deny or an Ask, but an Allow neither needs nor uses it.
     pub in_command: bool,
 }
+
+/// These bound the memory that one call can take.
+const MAX_PATHS: usize = 32_768;
+const MAX_WRAPPED_BYTES: usize = 256 * 1024;
 
 const PATH_WORDS: &[&str] = &["path", "file", "filename", "dir", "directory", "directories", "folder", "cwd", "root"];
 const SOURCE_WORDS: &[&str] = &["source", "src", "from", "old", "input"];
@@ -34,6 +38,8 @@ struct Key {
     role: Role,
     is_path: bool,
     is_command: bool,
+    /// It stands in JSON that was inside a string.
+    wrapped: bool,
 }
 
 impl Key {
@@ -49,7 +55,7 @@ impl Key {
         let ends_like_path = PATH_WORDS.iter().any(|word| singular.ends_with(word) || name.ends_with(word));
         let is_path = ends_like_path && !singular.ends_with("profile") && !singular.ends_with("xpath")
             || ["source", "src", "destination", "dest", "dst", "file_name", "uri"].contains(&singular);
-        Self { role, is_path, is_command: COMMAND_WORDS.contains(&name.as_str()) }
+        Self { role, is_path, is_command: COMMAND_WORDS.contains(&name.as_str()), wrapped: false }
     }
 }
 
@@ -73,6 +79,11 @@ fn is_shaped_like_path(text: &str) -> bool {
         && !text.trim_end().contains('\n')
 }
 
+/// Some servers, such as those on the Python SDK, parse a string where they expect a list.
+fn is_wrapped_list(text: &str) -> bool {
+    text.trim_start().starts_with('[') && text.trim_start_matches(['[', '{', ' ', '\t', '\r', '\n']).starts_with('"')
+}
+
 pub(super) struct Finder<'a> {
     pub working_directory: Option<&'a str>,
     /// If not empty, only these arguments hold paths.
@@ -80,18 +91,19 @@ pub(super) struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    pub fn find(&self, arguments: &Value) -> Vec<FoundPath> {
+    /// None if the paths are too many or can't be read, and so may be any.
+    pub fn find(&self, arguments: &Value) -> Option<Vec<FoundPath>> {
         let mut found = Vec::new();
-        self.walk(arguments, Key { role: Role::Other, is_path: false, is_command: false }, &mut found);
-        found
+        self.walk(arguments, Key { role: Role::Other, is_path: false, is_command: false, wrapped: false }, &mut found)?;
+        Some(found)
     }
 
-    fn walk(&self, value: &Value, key: Key, found: &mut Vec<FoundPath>) {
+    fn walk(&self, value: &Value, key: Key, found: &mut Vec<FoundPath>) -> Option<()> {
         match value {
-            Value::Array(items) => items.iter().for_each(|item| self.walk(item, key, found)),
+            Value::Array(items) => items.iter().try_for_each(|item| self.walk(item, key, found))?,
             Value::Object(fields) => {
                 for (name, value) in fields {
-                    let mut inner = Key::new(name);
+                    let mut inner = Key { wrapped: key.wrapped, ..Key::new(name) };
                     if inner.role == Role::Other {
                         inner.role = key.role;
                     }
@@ -102,8 +114,15 @@ impl Finder<'_> {
                     } else if is_shaped_like_path(name) {
                         found.push(self.read(name, key.role, false));
                     }
-                    self.walk(value, inner, found);
+                    self.walk(value, inner, found)?;
                 }
+            }
+            Value::String(text) if key.is_path && is_wrapped_list(text) => {
+                let readable = !key.wrapped && text.len() <= MAX_WRAPPED_BYTES;
+                let list: Value = serde_json::from_str(readable.then_some(text)?).ok()?;
+                // To any other server it is one path, which `..` can lead anywhere.
+                found.push(FoundPath { in_command: !text.contains(".."), ..self.read(text, key.role, false) });
+                self.walk(&list, Key { wrapped: true, ..key }, found)?;
             }
             Value::String(text) if key.is_path && !text.is_empty() => found.push(self.read(text, key.role, false)),
             Value::String(text) if self.only.is_empty() => {
@@ -112,12 +131,13 @@ impl Finder<'_> {
                 }
                 if key.is_command {
                     let words = text.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=@".contains(c));
-                    let words = words.filter(|word| word.contains(['/', '.']));
+                    let words = words.filter(|word| word.contains(['/', '.'])).take(MAX_PATHS + 1);
                     found.extend(words.map(|word| self.read(word, Role::Other, true)));
                 }
             }
             _ => {}
         }
+        (found.len() <= MAX_PATHS).then_some(())
     }
 
     fn read(&self, text: &str, role: Role, in_command: bool) -> FoundPath {

@@ -58,7 +58,7 @@ pub(super) struct Subject<'a> {
     is_discovery: bool,
     working_directory: Option<&'a str>,
     server: OnceCell<Option<Host>>,
-    paths: OnceCell<Vec<FoundPath>>,
+    paths: OnceCell<Option<Vec<FoundPath>>>,
     operations: OnceCell<Vec<Operation>>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn find_paths(&self, only: &[String]) -> Vec<FoundPath> {
+    fn find_paths(&self, only: &[String]) -> Option<Vec<FoundPath>> {
         Finder { working_directory: self.working_directory, only }.find(self.call.arguments)
     }
 
@@ -227,6 +227,7 @@ impl Rule {
             &own
         };
         let allows = self.action == Access::Allow;
+        let Some(paths) = paths else { return !allows };
         let check = |role: Option<Role>, test: &dyn Fn(&PathForm) -> bool| {
             let judged =
                 paths.iter().filter(|path| role.is_none_or(|role| role == path.role) && !(allows && path.in_command));

@@ -152,3 +152,21 @@ fn a_team_cannot_loosen_the_cluster() {
     assert_eq!(call(&plan, "Bash", json!({})), "deny never");
     assert_eq!(plan.tools.approval_timeout().as_secs(), 5);
 }
+
+#[test]
+fn a_list_of_paths_is_read_inside_a_string_too() {
+    let plan = plan(&team(&format!("tools: {{defaultAction: Deny, workingDirectory: /workspace, rules: [{FILES}]}}")));
+    let read = |paths: &str| call(&plan, "read_file", json!({"paths": paths}));
+    assert_eq!([read(r#"["/workspace/a", "b"]"#), read("[[...slug]]/page.tsx")], ["allow"; 2]);
+    assert_eq!(read(r#"["/workspace/a", "/tmp/b"]"#), "deny default-deny");
+    assert_eq!([read(r#" [ "\/etc\/passwd" ]"#), read(r#"["a", NaN]"#)], ["deny keys"; 2]);
+}
+
+#[test]
+fn more_paths_than_can_be_judged_match_every_deny_and_no_allow() {
+    let many = |count| json!({"paths": vec!["/workspace/a"; count]});
+    assert_eq!(call(&rules("Deny", FILES), "read_file", many(32_768)), "allow");
+    assert_eq!(call(&rules("Deny", FILES), "read_file", many(32_769)), "deny keys");
+    let allowing = rules("Deny", "{name: all, paths: ['/**'], action: Allow}");
+    assert_eq!(call(&allowing, "read_file", many(32_769)), "deny default-deny");
+}
