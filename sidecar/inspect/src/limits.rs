@@ -1,4 +1,15 @@
-//! Sizes past which inspection refuses. Each refusal names the sidecar setting that raises the limit.
+//! Sizes past which inspection refuses. A refusal names the sidecar setting that raises the limit, if one does.
+
+// These four are fixed. Each thing that they count takes a few bytes to write and many times that to judge.
+
+/// Tool definitions, calls and results in one message, and lines beside the data of one event.
+pub const MAX_PARTS: usize = 65_536;
+/// Messages in one JSON-RPC batch.
+pub const MAX_BATCH: usize = 8192;
+/// Texts and calls that one event adds to, and calls that a stream has open at once.
+pub const MAX_PIECES: usize = 2048;
+/// Keys and values in the arguments of a call that tool rules judge.
+pub const MAX_ARGUMENT_VALUES: usize = 131_072;
 
 /// Limits on what is inspected. The sidecar fills them from the flags named here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

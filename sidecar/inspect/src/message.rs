@@ -8,9 +8,9 @@ use crate::guard::{Passed, Selection, gate, pass};
 use crate::json::{Document, JsonError, opens_container};
 use crate::mcp::{self, Answer, Hints};
 use crate::scope::{Cx, Direction, Stop, over_limit, unreadable};
-use crate::shape::{Role, Shape};
+use crate::shape::{Part, Role, Shape};
 use crate::tools::{Judged, judge_definitions, judge_model_calls};
-use crate::{Check, Finding, Protocol, Unscanned, model};
+use crate::{Check, Finding, Phase, Protocol, Unscanned, model};
 
 /// What the transport knows about something that the agent sends.
 #[derive(Clone, Copy)]
@@ -87,7 +87,10 @@ async fn outbound_bytes(cx: Cx<'_>, sending: Sending<'_>, body: &[u8]) -> Result
             if cx.engine.plan.tools.is_enforced() && !body.trim_ascii().is_empty() && may_be_rpc() {
                 return Err(cx.stop(malformed()));
             }
-            let (format, shape) = (format_of(cx, sending.media, body), Shape::default());
+            let (format, mut shape) = (format_of(cx, sending.media, body), Shape::default());
+            if cx.engine.plan.guards.iter().any(|guard| guard.phases.contains(Phase::ToolCall)) && may_be_rpc() {
+                shape.parts.push(Part::whole(Role::PastCall, body.len(), None));
+            }
             let passed = pass(cx, Direction::Outbound, Content::Other(format, body), &shape, "body").await?;
             let rewritten = finish(body, passed.edits);
             if let Some(rewritten) = &rewritten {
@@ -113,7 +116,7 @@ async fn outbound_json(cx: Cx<'_>, hint: Protocol, document: &Document<'_>) -> R
     model::read_request(root, Some(hint), &mut shape);
     shape.sort();
     if shape.is_model() {
-        cx.note_asked_model();
+        cx.set_asked_model(true);
         let name = root.get("model").text().map(|name| cx.engine.redact(&name));
         cx.report(|report| (report.protocol, report.model) = (shape.protocol, name.or(report.model.take())));
     }
@@ -227,7 +230,9 @@ pub async fn inbound_json(
 /// Judges what is no JSON document. From a model or an MCP server, it is held to what their messages are held to.
 pub async fn inbound_other(cx: Cx<'_>, format: Format<'_>, body: &[u8], place: &str) -> Result<Vec<Edit>, Stop> {
     let (protocol, mut shape) = (cx.report(|report| report.protocol), Shape::default());
-    if format == Format::Escaped {
+    // An error page may speak of calls, but a client could find events in any text that a model answers with.
+    let answered = || cx.asked_model() && cx.report(|report| report.status).is_some_and(|status| status < 300);
+    if format == Format::Escaped || answered() {
         let hides_calls = protocol.gen_ai().is_some() && model::mentions_calls(body);
         let hides_tools = protocol == Protocol::Mcp && memchr::memmem::find(body, b"\"tools\"").is_some();
         let guards_tools = || Selection::new(cx, Direction::Inbound, Role::Definition, false).acts();
@@ -236,7 +241,7 @@ pub async fn inbound_other(cx: Cx<'_>, format: Format<'_>, body: &[u8], place: &
         }
     }
     if protocol == Protocol::Mcp {
-        shape.parts.push(crate::shape::Part::whole(Role::Result, body.len(), None));
+        shape.parts.push(Part::whole(Role::Result, body.len(), None));
     }
     Ok(pass(cx, Direction::Inbound, Content::Other(format, body), &shape, place).await?.edits)
 }

@@ -110,8 +110,8 @@ impl<'a> Cx<'a> {
         self.scope.asked_model.load(Ordering::Relaxed)
     }
 
-    pub fn note_asked_model(self) {
-        self.scope.asked_model.store(true, Ordering::Relaxed);
+    pub fn set_asked_model(self, asked: bool) {
+        self.scope.asked_model.store(asked, Ordering::Relaxed);
     }
 
     /// Names the far end in the vault.
@@ -231,6 +231,12 @@ pub fn from_origin(check: Check, origin: &Origin, reason: impl Into<String>) -> 
 pub fn over_limit(setting: &str, what: &str, limit: usize) -> Finding {
     let reason = format!("{what} is over the limit of {limit}; raise the sidecar's --{setting}");
     Finding { field: format!("--{setting}"), location: "body".into(), ..Finding::new(Check::Limit, setting, reason) }
+}
+
+/// A Block for passing a fixed limit.
+pub fn too_many(what: &str, limit: usize) -> Finding {
+    let reason = format!("there are more than {limit} {what}; send fewer at a time");
+    Finding { location: "body".into(), ..Finding::new(Check::Limit, "too-many-parts", reason) }
 }
 
 /// A Block for a message that can't be judged as its reader would read it.

@@ -77,9 +77,7 @@ impl Session {
         let state = scope.state.get_mut();
         state.report.protocol = if self.is_stdio() { Protocol::Mcp } else { Protocol::WebSocket };
         state.conversation = Some(self.conversation.clone());
-        if self.asked_model.load(Ordering::Relaxed) {
-            Cx { engine, scope: &scope }.note_asked_model();
-        }
+        Cx { engine, scope: &scope }.set_asked_model(self.asked_model.load(Ordering::Relaxed));
         scope
     }
 }
@@ -109,7 +107,7 @@ impl Engine {
         let sending = Sending { media: &kind.media(), protocol: cx.report(|report| report.protocol), mcp };
         match outbound(cx, sending, &message).await {
             Ok(sent) => {
-                session.asked_model.fetch_or(cx.asked_model(), Ordering::Relaxed);
+                session.asked_model.store(cx.asked_model(), Ordering::Relaxed);
                 if !sent.answer.as_ref().is_some_and(|answer| answer.complete) {
                     judged.forward.push(sent.rewritten.map_or(message, Bytes::from));
                 }

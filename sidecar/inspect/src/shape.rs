@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::content::Content;
 use crate::edit::{Edit, splice};
 use crate::json::{Value, unescape_into};
+use crate::limits::MAX_PARTS;
 use crate::{Phase, Protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,9 +137,10 @@ impl<'a> Shape<'a> {
         self.protocol.gen_ai().is_some()
     }
 
-    /// A call with no arguments is a part too, since rules must judge it.
+    /// A call with no arguments is a part too, since rules must judge it. The list ends one past its limit, and the
+    /// guards' pass then refuses the message.
     pub fn add(&mut self, role: Role, value: Value<'a>, tool: Option<Cow<'a, str>>, form: Form<'a>) {
-        if value.exists() || role == Role::Call {
+        if (value.exists() || role == Role::Call) && self.parts.len() <= MAX_PARTS {
             self.parts.push(Part { role, nodes: value.nodes(), span: value.span(), tool, form });
         }
     }

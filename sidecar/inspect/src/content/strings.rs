@@ -28,8 +28,8 @@ pub fn walk_document(
             continue;
         }
         let text = decode(raw, token.escaped, &mut decoded);
-        let key = document.key_of(token);
-        let key = key.map_or(&[][..], |key| decode(document.inner(key), key.escaped, &mut decoded_key));
+        let (key, key_escaped) = document.key_of(token);
+        let key = decode(key, key_escaped, &mut decoded_key);
         let (node, wrapping) = within.unwrap_or((index, 0));
         walk_text(Leaf { text, key, kind, node }, wrapping, visitor, &mut edits);
         if within.is_none() {

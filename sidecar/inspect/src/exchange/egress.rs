@@ -68,7 +68,7 @@ impl<'a> Cx<'a> {
         let Destination { host, port, .. } = &self.scope.destination;
         let (place, method) = (format!("{host}:{port}"), line.method.as_str());
         let shown = serde_json::json!({
-            "method": method,
+            "method": self.engine.redact(method),
             "target": self.engine.mask_secrets(line.target().as_bytes(), 2048),
             "body": self.engine.mask_secrets(body, 8192),
         });
@@ -77,7 +77,7 @@ impl<'a> Cx<'a> {
             policy: asking.policy.clone(),
             rule: asking.rule.clone(),
             server: host.clone(),
-            method: method.into(),
+            method: self.engine.redact(method),
             digest: digest_of(&[place.as_bytes(), method.as_bytes(), line.target().as_bytes(), body]),
             tool: place,
             arguments: shown.to_string(),

@@ -1,6 +1,6 @@
 //! Runs the guards over a URL and over headers, where logging in must keep working.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header, request};
 
 use crate::content::{Content, Format, Leaf, LeafKind};
 use crate::edit::splice;
@@ -47,7 +47,8 @@ pub fn is_login_parameter(name: &[u8]) -> bool {
 pub fn has_signature(target: &[u8]) -> bool {
     let names =
         target.split(|byte| matches!(byte, b'?' | b'&')).filter_map(|pair| pair.split(|&byte| byte == b'=').next());
-    names.skip(1).any(|name| name == b"sig" || name.to_ascii_lowercase().ends_with(b"signature"))
+    let signs = |name: &[u8]| name.last_chunk::<9>().is_some_and(|end| end.eq_ignore_ascii_case(b"signature"));
+    names.skip(1).any(|name| name == b"sig" || signs(name))
 }
 
 /// Whether the request has a SigV4 signature, which any edit would break.
@@ -69,6 +70,12 @@ impl Cx<'_> {
         let asked = asked.unwrap_or_else(|| Finding::new(Check::Gate, "failed-rewrite", "a rewrite was needed"));
         let reason = format!("{}, and {why}", asked.reason);
         self.stop(Finding { check: Check::Gate, verdict: crate::Verdict::Block, reason, ..asked })
+    }
+
+    /// A method can be any word.
+    pub(super) async fn guard_method(self, method: &Method) -> Result<(), Stop> {
+        let content = Content::Other(Format::Binary, method.as_str().as_bytes());
+        pass(self, Direction::Outbound, content, &Shape::default(), "method").await.map(drop)
     }
 
     /// Tells whether the URL was rewritten.
@@ -166,7 +173,10 @@ fn is_routine(name: &HeaderName, value: &HeaderValue) -> bool {
     match name.as_str() {
         "host" => true,
         "content-length" => value.iter().all(u8::is_ascii_digit),
-        "date" => value.len() == 29 && value.ends_with(b" GMT") && value[19] == b':' && value[22] == b':',
+        "date" => {
+            let separators = [(3, b','), (7, b' '), (11, b' '), (16, b' '), (19, b':'), (22, b':')];
+            value.len() == 29 && value.ends_with(b" GMT") && separators.iter().all(|&(at, byte)| value[at] == byte)
+        }
         "content-type" | "accept" => {
             matches!(
                 value,

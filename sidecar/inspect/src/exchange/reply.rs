@@ -37,7 +37,11 @@ impl Exchange {
     fn needs_body(&self, media: &Media) -> bool {
         let cx = self.cx();
         let guarded = |role| !Selection::new(cx, Direction::Inbound, role, false).is_empty();
-        let may_hold_tools = self.line.method != Method::GET || *media == Media::EventStream || self.is_understood();
+        // A response that a model makes in the background is fetched with GET.
+        let may_hold_tools = self.line.method != Method::GET
+            || *media == Media::EventStream
+            || self.is_understood()
+            || ["/responses/", "/completions/"].iter().any(|stored| self.line.uri.path().contains(stored));
         let watches_tools = || {
             !self.engine.plan.tools.is_empty() || [Role::Definition, Role::Call, Role::Result].into_iter().any(guarded)
         };

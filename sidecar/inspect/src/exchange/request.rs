@@ -13,6 +13,8 @@ use crate::scope::{Direction, Stop};
 use crate::{BodyStream, Check, Denial, Finding, Protocol, model};
 
 const SIGNED: &str = "the request is signed, so it can't be rewritten";
+/// The length of the longest standard method, which has no room for a secret.
+const USUAL_METHOD: usize = 7;
 /// What a client says of the bytes of its body, which a rewrite makes untrue.
 const DIGESTS: [&str; 3] = ["content-md5", "content-digest", "digest"];
 
@@ -35,8 +37,13 @@ impl Exchange {
     pub async fn request_head(&mut self, head: &mut request::Parts) -> Result<(), Denial> {
         self.line = Line { method: head.method.clone(), uri: head.uri.clone() };
         let (protocol, path) = (guess_protocol(head), self.engine.redact_path(head.uri.path()));
+        let word = head.method.as_str();
+        let method = match word.len() > USUAL_METHOD && self.engine.redact(word) != word {
+            true => Method::from_bytes(b"REDACTED").ok(),
+            false => Some(head.method.clone()),
+        };
         self.cx().report(|report| {
-            (report.protocol, report.method) = (protocol, Some(head.method.clone()));
+            (report.protocol, report.method) = (protocol, method);
             report.traceparent = head.headers.get("traceparent").and_then(|value| traceparent(value.as_bytes()));
             if protocol == Protocol::Gemini {
                 report.model = path.rsplit('/').next().and_then(|last| last.split(':').next()).map(Into::into);
@@ -44,7 +51,7 @@ impl Exchange {
             report.path = Some(path);
         });
         if protocol.gen_ai().is_some() && head.method == Method::POST {
-            self.cx().note_asked_model();
+            self.cx().set_asked_model(true);
         }
         match self.judge_head(head).await {
             Ok(asking) => self.asking = asking,
@@ -64,6 +71,9 @@ impl Exchange {
                 report.path = None;
             }
         });
+        if url.is_ok() && head.method.as_str().len() > USUAL_METHOD {
+            Box::pin(cx.guard_method(&head.method)).await?;
+        }
         let changed =
             url? | cx.guard_headers(Direction::Outbound, &mut head.headers, |name| !mirror::is_mirror(name))?;
         if changed && is_signed(head) { Err(cx.cannot_rewrite(SIGNED)) } else { Ok(asking) }
@@ -101,8 +111,7 @@ impl Exchange {
         self.refusal.clone().map_or(Ok(()), Err)?;
         let mut changed = rewritten.is_some();
         if head.headers.keys().any(mirror::is_mirror) {
-            let mirrors =
-                mirror::follow(&mut head.headers, body, rewritten.unwrap_or(body), self.engine.limits.max_json_depth);
+            let mirrors = mirror::follow(&mut head.headers, body, rewritten, self.engine.limits.max_json_depth);
             let on_its_own = |name: &_| mirror::is_mirror(name) && !mirrors.contains(name);
             changed |= cx.guard_headers(Direction::Outbound, &mut head.headers, on_its_own)?;
         }

@@ -8,7 +8,7 @@ use outrider_native::known::{KnownMatch, MIN_SECRET_LEN};
 use outrider_native::{Context, Finding as Found, Kind, PiiType, Scratch, Wanted};
 use outrider_policy::{GuardAction, GuardKind, PlannedGuard};
 
-use super::{Judge, Selection};
+use super::{Judge, Selection, spans::Spans};
 use crate::content::{Leaf, LeafKind};
 use crate::scope::{Direction, Wire};
 use crate::secrets::has_form_separator;
@@ -175,9 +175,18 @@ impl<'e> Judge<'e> {
 
     #[inline(never)]
     fn conclude(&mut self, selection: &Selection, leaf: Leaf<'_>, treatment: Treatment) {
+        let mut permitted = Vec::new();
         for at in 0..self.known.len() {
-            self.weigh_known(selection, self.known[at], leaf.text, treatment);
+            self.weigh_known(selection, self.known[at], leaf.text, treatment, &mut permitted);
         }
+        // Where a policy says that a value is for this host, its other guards let the value by as well.
+        let (guards, permitted) = (&self.cx.engine.plan.guards, Spans::new(permitted.into_iter()));
+        self.hits.retain(|hit| {
+            !permitted.overlapping(hit.span.clone()).any(|(span, &guard)| {
+                guards[hit.guard].origin.policy == guards[guard].origin.policy
+                    && (within(&hit.span, span) || hit.generic && within(span, &hit.span))
+            })
+        });
         if selection.native.len() > 1 {
             self.drop_what_is_hidden();
         }
@@ -196,7 +205,15 @@ impl<'e> Judge<'e> {
         }
     }
 
-    fn weigh_known(&mut self, selection: &Selection, found: KnownMatch, text: &[u8], treatment: Treatment) {
+    /// `permitted` takes the match with each guard that says that it is for this host.
+    fn weigh_known(
+        &mut self,
+        selection: &Selection,
+        found: KnownMatch,
+        text: &[u8],
+        treatment: Treatment,
+        permitted: &mut Vec<(Range<usize>, usize)>,
+    ) {
         let (engine, host, span) = (self.cx.engine, self.cx.host(), found.start..found.end);
         let known = &engine.secrets.known[found.index];
         let leaving = self.direction == Direction::Outbound && self.cx.scope.wire != Wire::Relayed;
@@ -207,10 +224,7 @@ impl<'e> Judge<'e> {
                 continue;
             }
             if leaving && host.is_some_and(|host| uses().any(|hosts| hosts.matches(host))) {
-                // The policy says that the value is for this host, so its other guards let the value by as well.
-                let own = |hit: &Hit| engine.plan.guards[hit.guard].origin.policy == guard.origin.policy;
-                let covers = |hit: &Hit| within(&hit.span, &span) || hit.generic && within(&span, &hit.span);
-                self.hits.retain(|hit| !(own(hit) && covers(hit)));
+                permitted.push((span.clone(), at));
                 continue;
             }
             let free_login = treatment == Treatment::Login && uses().all(|hosts| hosts.is_empty());

@@ -8,6 +8,7 @@ use outrider_policy::{GuardAction, GuardKind, PlannedGuard, fingerprint};
 
 use super::find::{Hit, SECRET_LABEL, Treatment};
 use super::select::Selection;
+use super::spans::Spans;
 use crate::edit::{Edit, Rank};
 use crate::scope::{Cx, Direction, MAX_RECORDED, Wire, from_origin};
 use crate::vault::{Entry, find_placeholders};
@@ -86,7 +87,8 @@ impl<'e> Judge<'e> {
         let (guards, hits) = (&self.cx.engine.plan.guards, std::mem::take(&mut self.hits));
         let blocks = |hit: &&Hit| hit.action == GuardAction::Block && guards[hit.guard].origin.enforced;
         let blocker = hits.iter().filter(blocks).min_by_key(|hit| hit.guard);
-        let secrets: Vec<_> = hits.iter().filter(|hit| hit.is_secret && hit.action != GuardAction::Warn).collect();
+        let secrets = hits.iter().filter(|hit| hit.is_secret && hit.action != GuardAction::Warn);
+        let secrets = Spans::new(secrets.map(|hit| (hit.span.clone(), hit.guard)));
         for hit in &hits {
             let (guard, value) = (&guards[hit.guard], &text[hit.span.clone()]);
             let rewrites = matches!(hit.action, GuardAction::Mask | GuardAction::Tokenize);
@@ -121,15 +123,14 @@ impl<'e> Judge<'e> {
         *self.host_key.get_or_insert_with(|| self.cx.host_key())
     }
 
-    fn tokenize(&mut self, hit: &Hit<'_>, secrets: &[&Hit<'_>], value: &[u8]) -> Edit {
+    fn tokenize(&mut self, hit: &Hit<'_>, secrets: &Spans<usize>, value: &[u8]) -> Edit {
         let engine = self.cx.engine;
         let (id, placeholder) = engine.placeholders.make(hit.word, value);
         if matches!(self.cx.scope.wire, Wire::Network | Wire::Stdio) {
             // Personal data can hold a secret, as a URL can, and is then restored only where the secret may be.
-            let inside = |other: &&Hit| other.span.start < hit.span.end && hit.span.start < other.span.end;
-
-            let secret = if hit.is_secret { Some(hit) } else { secrets.iter().copied().find(inside) };
-            let origin = secret.map(|secret| &engine.plan.guards[secret.guard].origin);
+            let inside = || secrets.overlapping(hit.span.clone()).next().map(|(_, guard)| *guard);
+            let guard = if hit.is_secret { Some(hit.guard) } else { inside() };
+            let origin = guard.map(|guard| &engine.plan.guards[guard].origin);
             let secret_of = origin.map(|origin| (origin.policy.clone(), origin.rule.clone()));
             engine.memory.vault.lock().keep(id, value, secret_of, self.host_key());
         }

@@ -7,6 +7,7 @@ mod judge;
 mod pass;
 mod redact;
 mod select;
+mod spans;
 
 pub use chain::{Group, Subject, connection, consult};
 pub use clean::CleanTexts;

@@ -9,8 +9,9 @@ use super::{Group, Judge, Restore, Selection, Spot, Subject, Treatment, consult}
 use crate::content::{Content, Format, Leaf, LeafKind, Visitor};
 use crate::edit::Edit;
 use crate::exchange::{has_signature, is_login_parameter};
+use crate::limits::MAX_PARTS;
 use crate::model::{is_sealed, mentions_calls};
-use crate::scope::{Cx, Direction, Stop};
+use crate::scope::{Cx, Direction, Stop, too_many};
 use crate::shape::{Form, Part, Role, Shape};
 use crate::{Check, Finding};
 
@@ -30,6 +31,7 @@ struct Walker<'w, 'e> {
     shape: &'w Shape<'w>,
     selections: [Option<Selection>; Role::COUNT],
     restores: bool,
+    is_signed_url: bool,
     unknown_calls: Option<bool>,
     /// In the gate: the values that must not be there any more.
     gate: Option<&'w HashSet<u64>>,
@@ -55,6 +57,7 @@ impl<'w, 'e> Walker<'w, 'e> {
             shape,
             selections: [const { None }; Role::COUNT],
             restores: false,
+            is_signed_url: matches!(content, Content::Other(Format::Target, url) if has_signature(url)),
             unknown_calls: None,
             gate: None,
             next_part: 0,
@@ -81,8 +84,8 @@ impl<'w, 'e> Walker<'w, 'e> {
         match self.content {
             _ if leaf.kind == LeafKind::Binary => Treatment::Binary,
             Content::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
-            Content::Other(Format::Target, url) if is_login_parameter(leaf.key) => {
-                if has_signature(url) {
+            Content::Other(Format::Target, _) if is_login_parameter(leaf.key) => {
+                if self.is_signed_url {
                     Treatment::Login
                 } else {
                     Treatment::KeyParameter
@@ -169,8 +172,8 @@ impl Visitor for Walker<'_, '_> {
             && selection.custom.is_empty()
         {
             self.clean = cx.engine.clean.tag(raw, || {
-                let key = document.key_of(&document.nodes[node]).map(|key| document.inner(key));
-                cx.engine.memory.key((&cx.scope.target, self.role as u8, key, self.shape.opaque.contains(&node)))
+                let (key, is_opaque) = (document.key_of(&document.nodes[node]), self.shape.opaque.binary_search(&node));
+                cx.engine.memory.key((&cx.scope.target, self.role as u8, key, is_opaque.is_ok()))
             });
         }
         !self.clean.is_some_and(|tag| cx.engine.clean.contains(tag))
@@ -229,6 +232,9 @@ pub async fn pass(
     shape: &Shape<'_>,
     place: &str,
 ) -> Result<Passed, Stop> {
+    if shape.parts.len() > MAX_PARTS {
+        return Err(cx.stop(too_many("tool definitions, calls and results in the message", MAX_PARTS)));
+    }
     let mut walker = Walker::new(cx, direction, content, shape);
     walker.restores = direction == Direction::Inbound && cx.restores();
     let mut edits = content.walk(&mut walker);

@@ -10,6 +10,7 @@ use super::{BOM, Value, find_special};
 /// Bounds the node list at 16 MiB. A document with more values is scanned as text.
 const MAX_NODES: usize = 1 << 20;
 const NO_KEY: u32 = u32::MAX;
+const MAX_KEY: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -75,9 +76,12 @@ impl<'a> Document<'a> {
         if matches!(node.kind, Kind::Object | Kind::Array) { node.link as usize } else { index + 1 }
     }
 
-    /// The key that a scalar stands under, directly or through arrays.
-    pub fn key_of(&self, scalar: &Node) -> Option<&Node> {
-        self.nodes.get(scalar.link as usize)
+    /// The key that a scalar stands under, directly or through arrays, and whether it has escapes. Each element of an
+    /// array asks for it, so of a long key only the end is given.
+    pub fn key_of(&self, scalar: &Node) -> (&'a [u8], bool) {
+        let Some(key) = self.nodes.get(scalar.link as usize) else { return (&[], false) };
+        let text = self.inner(key);
+        (&text[text.len().saturating_sub(MAX_KEY)..], key.escaped)
     }
 
     /// A token's bytes, without quotes and with its escapes still in place.

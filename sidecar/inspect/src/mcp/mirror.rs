@@ -28,11 +28,10 @@ pub fn encode(text: &[u8]) -> Option<HeaderValue> {
 
 /// Gives each mirror of a value that was rewritten the new value. Tells which headers mirror the body, since the
 /// body's verdict is theirs too.
-pub fn follow(headers: &mut HeaderMap, before: &[u8], after: &[u8], max_depth: usize) -> Vec<HeaderName> {
-    let (Ok(before), Ok(after)) = (Document::parse(before, max_depth), Document::parse(after, max_depth)) else {
-        return Vec::new();
-    };
-    let (before, after) = (before.root().get("params"), after.root().get("params"));
+pub fn follow(headers: &mut HeaderMap, before: &[u8], after: Option<&[u8]>, max_depth: usize) -> Vec<HeaderName> {
+    let parse = |body| Document::parse(body, max_depth);
+    let (Ok(before), Ok(after)) = (parse(before), after.map(parse).transpose()) else { return Vec::new() };
+    let (before, after) = (before.root().get("params"), after.as_ref().unwrap_or(&before).root().get("params"));
     let names: Vec<_> =
         headers.keys().filter(|name| is_mirror(name) && headers.get_all(*name).iter().count() == 1).cloned().collect();
     let mut follows = |name: &HeaderName| {

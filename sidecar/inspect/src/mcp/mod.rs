@@ -14,7 +14,9 @@ pub use reply::{judge_inbound, open_legacy_session};
 pub use request::{Answer, Hints, judge_outbound, read_outbound};
 
 use crate::json::{Value, canonical};
-use crate::scope::Cx;
+use crate::limits::MAX_BATCH;
+use crate::scope::{Cx, Stop, too_many};
+use crate::tools::digest_of;
 
 /// More open requests than this, and the oldest is forgotten. Its reply is then judged by its shape alone.
 const MAX_PENDING: usize = 1024;
@@ -55,14 +57,14 @@ fn conversation(cx: Cx<'_>) -> Arc<Mutex<Conversation>> {
     cx.scope.state.lock().conversation.get_or_insert_default().clone()
 }
 
-/// Some clients take the id `"7"` for `7`.
+/// Some clients take the id `"7"` for `7`. A long id is remembered by its digest.
 fn id_key(id: Value<'_>) -> Vec<u8> {
     let mut key = Vec::new();
     match id.bytes() {
         Some(text) => key.extend_from_slice(&text),
         None => canonical(id, &mut key),
     }
-    key
+    if key.len() > 64 { digest_of(&[&key]).into_bytes() } else { key }
 }
 
 /// The requests or replies in JSON that nests too deeply to be judged, so that each can still be answered.
@@ -74,12 +76,16 @@ pub fn caller_of(text: &[u8]) -> Option<Caller> {
         is_tool_call: false,
         stateless: false,
     };
-    Some(Caller { requests: ids.map(request).collect(), batch: document.root().is_array() })
+    Some(Caller { requests: ids.take(MAX_BATCH).map(request).collect(), batch: document.root().is_array() })
 }
 
 /// The messages of a body: itself, or the elements of a batch.
 fn messages(root: Value<'_>) -> impl Iterator<Item = Value<'_>> {
     root.elements().chain(root.is_object().then_some(root))
+}
+
+fn check_batch(cx: Cx<'_>, root: Value<'_>) -> Result<(), Stop> {
+    root.elements().nth(MAX_BATCH).map_or(Ok(()), |_| Err(cx.stop(too_many("messages in the batch", MAX_BATCH))))
 }
 
 /// Whether a key is `name` to a parser that ignores case, as Go's does with Unicode's folding.

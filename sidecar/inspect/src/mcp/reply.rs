@@ -44,6 +44,7 @@ struct Message<'a> {
 
 /// Runs the guards and the checks on definitions, and gives the edits that leave a valid message.
 pub async fn judge_inbound(cx: Cx<'_>, document: &Document<'_>, place: &str) -> Result<Vec<Edit>, Stop> {
+    super::check_batch(cx, document.root())?;
     let mut shape = Shape { protocol: Protocol::Mcp, ..Shape::default() };
     let all: Vec<_> =
         messages(document.root()).enumerate().map(|(at, value)| read(cx, at, value, &mut shape)).collect();

@@ -115,6 +115,7 @@ pub async fn judge_outbound(
     hints: Hints<'_>,
 ) -> Result<(Passed, Option<Answer>), Stop> {
     let (root, mut shape) = (document.root(), Shape::default());
+    super::check_batch(cx, root)?;
     read_outbound(root, &mut shape);
     let all: Vec<_> = messages(root).map(Message::new).collect();
     begin(cx, &all, root.is_array(), hints);
@@ -145,6 +146,8 @@ pub async fn judge_outbound(
 
 /// Notes what the report and a later denial need.
 fn begin(cx: Cx<'_>, all: &[Message<'_>], batch: bool, hints: Hints<'_>) {
+    // A server picks its own path, and may pick one like a model's.
+    cx.set_asked_model(false);
     let legacy = (cx.scope.wire == Wire::Network).then(|| super::reply::legacy_session(cx, hints.target)).flatten();
     let requests = all.iter().filter(|message| message.is_request()).map(|message| message.request(hints)).collect();
     let method =

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::reply::{self, responses_call};
 use crate::Protocol;
 use crate::json::Value;
+use crate::limits::MAX_PIECES;
 use crate::shape::{Role, Shape};
 
 /// Names one text among those that a stream interleaves: its kind, and its choice or item.
@@ -52,34 +53,57 @@ pub enum Step<'a> {
     Ping,
 }
 
-pub type Steps<'a> = SmallVec<[Step<'a>; 2]>;
+/// The steps of one event. The list ends one past its limit.
+#[derive(Default)]
+pub struct Steps<'a>(SmallVec<[Step<'a>; 2]>);
+
+impl<'a> Steps<'a> {
+    fn push(&mut self, step: Step<'a>) {
+        if self.0.len() <= MAX_PIECES {
+            self.0.push(step);
+        }
+    }
+
+    fn extend(&mut self, steps: impl IntoIterator<Item = Step<'a>>) {
+        steps.into_iter().for_each(|step| self.push(step));
+    }
+
+    /// None if there were too many.
+    pub fn complete(self) -> Option<SmallVec<[Step<'a>; 2]>> {
+        (self.0.len() <= MAX_PIECES).then_some(self.0)
+    }
+}
 
 const ANSWER: u64 = 0;
 const THINKING: u64 = 1;
 
 /// Reads an event. Whatever is whole in it goes to `shape`, as in a buffered reply.
 pub fn read_event<'a>(event: Value<'a>, name: &[u8], shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
+    let (mut done, mut kind) = (event.missing(), event.missing());
     for (key, value) in event.members() {
         match key.bytes().as_deref().unwrap_or_default() {
             b"choices" => value.elements().for_each(|choice| chat(choice, shape, steps)),
             b"candidates" => gemini(value, shape, steps),
             b"response" if value.get("candidates").exists() => gemini(value.get("candidates"), shape, steps),
-            b"done" => ollama(event, value, shape, steps),
-            b"type" => match value.bytes().as_deref().unwrap_or_default() {
-                b"ping" | b"keepalive" => steps.push(Step::Ping),
-                [b'r', b'e', b's', b'p', b'o', b'n', b's', b'e', b'.', kind @ ..] => {
-                    responses(event, kind, shape, steps)
-                }
-                kind => anthropic(event, kind, shape, steps),
-            },
+            b"done" => done = value,
+            b"type" => kind = value,
             _ => {}
         }
     }
+    if done.exists() {
+        ollama(event, done, shape, steps);
+    }
+    match kind.bytes().as_deref() {
+        Some(b"ping" | b"keepalive") => steps.push(Step::Ping),
+        Some([b'r', b'e', b's', b'p', b'o', b'n', b's', b'e', b'.', kind @ ..]) => responses(event, kind, shape, steps),
+        Some(kind) => anthropic(event, kind, shape, steps),
+        None => {}
+    }
     // Anthropic's SDK takes the event's name for a missing type.
-    if !shape.is_model() && !name.is_empty() && !event.get("type").exists() {
+    if !shape.is_model() && !name.is_empty() && !kind.exists() {
         anthropic(event, name, shape, steps);
     }
-    if !shape.is_model() && steps.is_empty() {
+    if !shape.is_model() && steps.0.is_empty() {
         reply::read_reply(event, shape);
     }
 }
@@ -129,8 +153,13 @@ fn chat_call_index(position: usize, call: Value<'_>) -> u64 {
     call.get("index").number().unwrap_or(position as u64)
 }
 
+/// The object in a Chat entry that has the call's name and arguments.
+pub fn chat_function(call: Value<'_>) -> Value<'_> {
+    call.get("function").or(call.get("custom")).or(call)
+}
+
 fn chat_call(group: u64, index: u64, call: Value<'_>) -> Step<'_> {
-    let function = call.get("function").or(call.get("custom")).or(call);
+    let function = chat_function(call);
     let (arguments, missing) = (function.get("arguments").or(function.get("input")), call.missing());
     let (more, whole) = if arguments.is_object() { (missing, arguments) } else { (arguments, missing) };
     Step::Call(CallPiece { group, index, opens: true, name: function.get("name").text(), more, whole, item: call })

@@ -51,6 +51,26 @@ pub fn refuse(document: &Document<'_>, refused: &Refused<'_, '_>, edits: &mut Ve
             Form::GeminiCall { part } => replace(part, format!(r#"{{"text":{text}}}"#), edits),
         }
     }
+    hand_on_signatures(document, refused, edits);
+}
+
+/// Gemini signs only the first of a turn's calls, and refuses a history whose first call is unsigned.
+fn hand_on_signatures(document: &Document<'_>, refused: &Refused<'_, '_>, edits: &mut Vec<Edit>) {
+    let calls = refused.iter().filter_map(|(part, _)| match part.form {
+        Form::GeminiCall { part } => Some(part.index),
+        _ => None,
+    });
+    let gone: HashSet<usize> = calls.collect();
+    let signature = |part| super::either(part, "thoughtSignature", "thought_signature");
+    for part in gone.iter().map(|&index| document.value(index)).filter(|&part| signature(part).is_string()) {
+        let mut next = document.value(part.nodes().end);
+        while gone.contains(&next.index) && !signature(next).exists() {
+            next = document.value(next.nodes().end);
+        }
+        if super::either(next, "functionCall", "function_call").exists() && !signature(next).exists() {
+            set_member(next, "thoughtSignature", &String::from_utf8_lossy(signature(part).raw()), edits);
+        }
+    }
 }
 
 /// Providers refuse an empty list of tools, and a choice of a tool that is not in the list.

@@ -1,6 +1,6 @@
 //! The text, calls and reasoning in a model's whole reply.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::LazyCell};
 
 use super::{each, either};
 use crate::Protocol;
@@ -14,19 +14,20 @@ pub fn read_reply<'a>(root: Value<'a>, shape: &mut Shape<'a>) {
 
 /// Each shape is read wherever it occurs, so that a reply can't hide one behind another.
 fn read_one<'a>(reply: Value<'a>, shape: &mut Shape<'a>) {
+    // A key may be repeated, so nothing is looked up once for each.
+    let is_message = LazyCell::new(|| reply.get("type").is("message") || reply.get("role").is("assistant"));
+    let (is_response, mut is_done) = (LazyCell::new(|| reply.get("object").is("response")), false);
     for (key, value) in reply.members() {
         match key.bytes().as_deref().unwrap_or_default() {
             b"choices" => value.elements().for_each(|choice| chat_choice(choice, shape)),
-            b"message" if reply.get("done").exists() => chat_choice(reply, shape),
-            b"content"
-                if value.is_array() && (reply.get("type").is("message") || reply.get("role").is("assistant")) =>
-            {
+            b"done" => is_done = true,
+            b"content" if value.is_array() && *is_message => {
                 shape.protocol = Protocol::Anthropic;
                 value.elements().for_each(|block| anthropic_block(reply, block, shape));
             }
             b"output" if value.is_array() => {
                 let is_item = |item: Value| item.get("type").is("message") || responses_call(item).is_some();
-                if reply.get("object").is("response") || value.elements().any(is_item) {
+                if *is_response || value.elements().any(is_item) {
                     shape.protocol = Protocol::OpenAiResponses;
                     value.elements().for_each(|item| responses_item(item, shape));
                 }
@@ -39,6 +40,9 @@ fn read_one<'a>(reply: Value<'a>, shape: &mut Shape<'a>) {
             b"response" if value.get("candidates").exists() => read_one(value, shape),
             _ => {}
         }
+    }
+    if is_done && reply.get("message").exists() {
+        chat_choice(reply, shape);
     }
 }
 

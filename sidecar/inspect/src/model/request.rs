@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{each, either, refuse::OWN_ID, reply::provider_block};
 use crate::Protocol;
 use crate::edit::Edit;
-use crate::json::{Value, remove_members};
+use crate::json::{Value, remove_elements, remove_members};
 use crate::shape::{Form, Role, Shape};
 
 /// Tool names by call id, since a result names only the id.
@@ -135,11 +135,27 @@ fn gemini_part<'a>(part: Value<'a>, shape: &mut Shape<'a>) {
 }
 
 /// A message that we put in place of a denied call has an id, as clients demand. The provider doesn't know that id,
-/// and would refuse a history that has it.
+/// and would refuse a history that has it. It also refuses reasoning that none of its own items follows.
 pub fn strip_own_ids(root: Value<'_>, edits: &mut Vec<Edit>) {
-    for item in root.get("input").elements() {
+    let input = root.get("input");
+    // The latest run of reasoning items, and whether messages of ours, and nothing else, have come since.
+    let (mut reasoning, mut only_ours, mut orphans) = (Vec::new(), false, HashSet::default());
+    for item in input.elements().chain([input.missing()]) {
         if item.get("id").bytes().is_some_and(|id| id.starts_with(OWN_ID.as_bytes())) {
             remove_members(item, &["id"], edits);
+            only_ours = true;
+            continue;
         }
+        let kind = item.get("type");
+        if only_ours && !kind.bytes().is_some_and(|kind| kind.ends_with(b"_call")) {
+            orphans.extend(reasoning.iter().copied());
+        }
+        if std::mem::take(&mut only_ours) || !kind.is("reasoning") {
+            reasoning.clear();
+        }
+        reasoning.extend(kind.is("reasoning").then_some(item.index));
+    }
+    if !orphans.is_empty() {
+        remove_elements(input, |item| orphans.contains(&item.index), edits);
     }
 }

@@ -10,7 +10,7 @@ use crate::denial::explain;
 use crate::edit::{Edit, splice};
 use crate::guard::pass;
 use crate::json::{Document, Value, escape_into, opens_container};
-use crate::model::events::CallPiece;
+use crate::model::events::{CallPiece, chat_function};
 use crate::scope::{Cx, Direction, Stop, unreadable};
 use crate::shape::{Part, Role, Shape};
 use crate::tools::{Call, Judged, note_refused};
@@ -36,6 +36,10 @@ pub struct HeldCall {
     /// Set when it is refused.
     pub reason: Option<String>,
     name: Option<String>,
+    /// Where the name stands in each Chat event that has one.
+    names: Vec<(u64, Range<usize>)>,
+    /// Its events differ in the name. Some clients join the names, and some take the last.
+    renamed: bool,
     id: Vec<u8>,
     free_text: bool,
     pieces: Vec<u8>,
@@ -55,6 +59,10 @@ pub struct Calls {
 impl Calls {
     pub fn bytes(&self) -> usize {
         self.held.iter().map(|call| call.pieces.len()).sum()
+    }
+
+    pub fn open(&self) -> usize {
+        self.held.len()
     }
 
     pub fn groups(&self) -> Vec<u64> {
@@ -101,7 +109,11 @@ impl Calls {
         });
         let call = &mut self.held[at];
         if !name.is_empty() && call.name.as_deref() != Some(name) {
+            call.renamed |= call.name.is_some();
             call.name.get_or_insert_default().push_str(name);
+        }
+        if !name.is_empty() && protocol == Protocol::OpenAiChat {
+            call.names.push((event, chat_function(piece.item).get("name").span()));
         }
         if piece.item.get("call_id").exists() {
             call.id = piece.item.get("call_id").raw().into();
@@ -150,7 +162,8 @@ impl Calls {
             copy.filter(|_| protocol == Protocol::OpenAiResponses || call.pieces.is_empty()).unwrap_or(&call.pieces);
         let broken = opens_container(text) && Document::parse(text, cx.engine.limits.max_json_depth).is_err();
         let content = Content::Other(if broken { Format::Escaped } else { Format::Text }, text);
-        let name = call.name.as_deref();
+        // Only in Chat can a name come in pieces.
+        let name = call.name.as_deref().filter(|_| !call.renamed || protocol == Protocol::OpenAiChat);
         let shape = Shape { protocol, parts: vec![Part::whole(Role::Call, text.len(), name)], ..Shape::default() };
         let passed = pass(cx, Direction::Inbound, content, &shape, "stream").await;
         let arguments =
@@ -170,7 +183,7 @@ fn copy_of(whole: Value<'_>) -> Option<(Vec<u8>, bool)> {
 }
 
 impl HeldCall {
-    /// Makes the pieces, and each copy, say what was judged.
+    /// Makes the name, the pieces and each copy say what was judged.
     fn write(&self, arguments: &[u8], queue: &mut Queue) {
         let quoted = |text: &[u8]| {
             let mut json = vec![b'"'];
@@ -178,6 +191,11 @@ impl HeldCall {
             json.push(b'"');
             json
         };
+        let mut name = self.name.as_deref().unwrap_or_default();
+        for (event, span) in self.names.iter().filter(|(_, span)| self.renamed && !span.is_empty()) {
+            let json = quoted(std::mem::take(&mut name).as_bytes());
+            queue.get(*event).edits.push(Edit::structural(span.clone(), &json));
+        }
         let (pieces_differ, mut rest) = (self.merged || self.pieces != arguments, arguments);
         for slot in &self.slots {
             let json = match &slot.copy {

@@ -153,10 +153,12 @@ impl Channel {
     /// with the range in which it starts.
     pub fn take(&mut self, range: Range<usize>) -> Option<Vec<u8>> {
         let mut own = Vec::new();
+        // A new policy may edit text that the old one, which held nothing back, has already sent.
+        while self.edits.pop_front_if(|edit| edit.start < range.start && edit.end <= range.start).is_some() {}
         while let Some(edit) = self.edits.front_mut().filter(|edit| edit.start < range.end || edit.end <= range.end) {
             let end = edit.end.min(range.end);
             own.push(Edit {
-                start: edit.start - range.start,
+                start: edit.start.saturating_sub(range.start),
                 end: end - range.start,
                 text: std::mem::take(&mut edit.text),
                 ..*edit

@@ -12,9 +12,10 @@ use crate::content::sniff::Media;
 use crate::edit::{Edit, splice};
 use crate::guard::{Restore, Selection};
 use crate::json::{Document, Value, escape_into, replace};
+use crate::limits::{MAX_PARTS, MAX_PIECES};
 use crate::message::{expects_rpc, format_of, inbound_json, inbound_other, parse};
 use crate::model::events::{CallPiece, ChannelKey, Step, Steps, read_event};
-use crate::scope::{Cx, Direction, Stop, over_limit};
+use crate::scope::{Cx, Direction, Stop, over_limit, too_many};
 use crate::shape::{Role, Shape};
 use crate::{Protocol, ToolUse, mcp, tools};
 
@@ -107,7 +108,7 @@ impl Events {
     }
 
     async fn push_json(&mut self, cx: Cx<'_>, frame: Frame, name: &[u8], document: &Document<'_>) -> Result<(), Stop> {
-        let (mut shape, mut steps) = (Shape::default(), Steps::new());
+        let (mut shape, mut steps) = (Shape::default(), Steps::default());
         read_event(document.root(), name, &mut shape, &mut steps);
         if shape.is_model() {
             self.protocol = Some(shape.protocol);
@@ -119,6 +120,9 @@ impl Events {
             return Ok(());
         }
         shape.protocol = self.protocol.unwrap_or(shape.protocol);
+        let Some(mut steps) = steps.complete().filter(|_| self.calls.open() <= MAX_PIECES) else {
+            return Err(cx.stop(too_many("texts and calls open in the stream", MAX_PIECES)));
+        };
         for step in &mut steps {
             self.prepare(cx, step, &mut shape)?;
         }
@@ -255,6 +259,9 @@ fn note_call(cx: Cx<'_>, piece: &CallPiece<'_>) {
 
 /// Comments, ids and fields that no client knows are still text that reaches the agent.
 async fn judge_other_lines(cx: Cx<'_>, frame: &mut Frame) -> Result<(), Stop> {
+    if frame.others.len() > MAX_PARTS {
+        return Err(cx.stop(too_many("lines beside the event's data", MAX_PARTS)));
+    }
     let mut edits = Vec::new();
     for line in &frame.others {
         let text = &frame.raw[line.clone()];

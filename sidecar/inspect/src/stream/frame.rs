@@ -6,6 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::json::{BOM, find_special};
+use crate::limits::MAX_PARTS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -24,7 +25,7 @@ pub struct Frame {
     pub raw: Bytes,
     /// The event's data. None for a comment, and for punctuation.
     pub payload: Option<Bytes>,
-    /// In `raw`: the event's name, and the lines that are neither that nor data.
+    /// In `raw`: the event's name, and the lines that are neither that nor data, up to one past their limit.
     pub name: Range<usize>,
     pub others: SmallVec<[Range<usize>; 1]>,
 }
@@ -47,7 +48,8 @@ impl Frame {
                 }
                 (None, _) => match field(&raw, &line, b"event").filter(|name| is_name(&raw[name.clone()])) {
                     Some(name) if frame.name.is_empty() => frame.name = name,
-                    _ => frame.others.extend((!line.is_empty()).then_some(line)),
+                    _ if line.is_empty() || frame.others.len() > MAX_PARTS => {}
+                    _ => frame.others.push(line),
                 },
             }
         }

@@ -127,10 +127,10 @@ impl Reader {
         let protocol = cx.report(|report| report.protocol);
         let understood = protocol == Protocol::Mcp || protocol.gen_ai().is_some();
         let framing = match (media, first_byte(start)) {
-            (Media::Lines, _) => Framing::Lines,
             (_, Some(b'{' | b'[')) if understood => Framing::Values,
-            (Media::EventStream, _) => Framing::Sse,
             (_, Some(b'd' | b'e' | b'i' | b'r' | b':')) if understood => Framing::Sse,
+            (Media::Lines, _) => Framing::Lines,
+            (Media::EventStream, _) => Framing::Sse,
             _ if is_binary(start) || Wide::of(start).is_some() => {
                 cx.note_unscanned(Unscanned::OpaqueFormat);
                 return Self::Watch(Watch::default());

@@ -26,11 +26,20 @@ pub struct Pending {
     pub is_keep_alive: bool,
 }
 
+impl Pending {
+    /// An event of one byte takes memory too.
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.frame.raw.len()
+    }
+}
+
 pub struct Queue {
     pub framing: Framing,
     events: VecDeque<Pending>,
     /// The number of the first event.
     first: u64,
+    /// The keep-alives before the event of this number have been sent.
+    overtaken: u64,
     pub bytes: usize,
     /// Since when the client has heard nothing, as far as that has been noted.
     quiet_since: Option<SystemTime>,
@@ -38,7 +47,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(framing: Framing) -> Self {
-        Self { framing, events: VecDeque::new(), first: 0, bytes: 0, quiet_since: None }
+        Self { framing, events: VecDeque::new(), first: 0, overtaken: 0, bytes: 0, quiet_since: None }
     }
 
     /// The number that the next event will have.
@@ -47,7 +56,7 @@ impl Queue {
     }
 
     pub fn push(&mut self, pending: Pending) {
-        self.bytes += pending.frame.raw.len();
+        self.bytes += pending.weight();
         self.events.push_back(pending);
     }
 
@@ -59,7 +68,7 @@ impl Queue {
     pub fn release(&mut self, out: &mut Vec<Bytes>) {
         while let Some(mut pending) = self.events.pop_front_if(|pending| pending.waits == 0) {
             self.first += 1;
-            self.bytes -= pending.frame.raw.len();
+            self.bytes -= pending.weight();
             self.quiet_since = None;
             out.append(&mut pending.before);
             match &pending.frame.payload {
@@ -79,7 +88,9 @@ impl Queue {
         let now = now();
         let quiet = now.duration_since(*self.quiet_since.get_or_insert(now)).unwrap_or_default();
         if last.is_keep_alive && quiet >= KEEP_ALIVE_WAIT {
-            for pending in self.events.iter_mut().filter(|pending| pending.is_keep_alive && !pending.dropped) {
+            let from = self.overtaken.saturating_sub(self.first) as usize;
+            self.overtaken = self.next_number();
+            for pending in self.events.range_mut(from..).filter(|pending| pending.is_keep_alive) {
                 pending.dropped = true;
                 out.push(pending.frame.raw.clone());
             }

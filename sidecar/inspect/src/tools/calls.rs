@@ -10,13 +10,15 @@ use crate::content::Content;
 use crate::edit::settle;
 use crate::guard::Passed;
 use crate::json::{Document, Value, canonical, has_duplicate_keys};
-use crate::scope::{Cx, MAX_RECORDED, Stop, unreadable};
+use crate::limits::MAX_ARGUMENT_VALUES;
+use crate::scope::{Cx, MAX_RECORDED, Stop, too_many, unreadable};
 use crate::shape::{Form, Role, Shape};
 use crate::{ApprovalRequest, Finding, Phase, ToolUse};
 
 const MAX_SHOWN_ARGUMENTS: usize = 16 * 1024;
 const MAX_SHOWN_PATHS: usize = 8;
 const MAX_REMEMBERED: usize = 256;
+const MAX_REMEMBERED_NAME: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -29,17 +31,24 @@ pub struct Call<'a> {
     pub arguments: &'a [u8],
 }
 
-/// The arguments for the rules and in their one spelling. None if two readers could take them differently.
-fn read_arguments(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Option<(serde_json::Value, Vec<u8>)> {
+/// The arguments for the rules and in their one spelling. Fails if two readers could take them differently.
+fn read_arguments(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(serde_json::Value, Vec<u8>), Stop> {
     let text = call.arguments.trim_ascii();
     if free_text {
-        return Some((serde_json::json!({"input": String::from_utf8_lossy(text)}), text.into()));
+        return Ok((serde_json::json!({"input": String::from_utf8_lossy(text)}), text.into()));
     }
     let text = if matches!(text, b"" | b"null") { b"{}" } else { text };
-    let document = Document::parse(text, cx.engine.limits.max_json_depth.min(127)).ok()?;
+    let document = Document::parse(text, cx.engine.limits.max_json_depth.min(127)).map_err(|_| unreadable_call())?;
+    if document.nodes.len() > MAX_ARGUMENT_VALUES {
+        return Err(Box::new(too_many("keys and values in the call's arguments", MAX_ARGUMENT_VALUES)));
+    }
     let mut spelled = Vec::with_capacity(text.len());
     canonical(document.root(), &mut spelled);
-    (!has_duplicate_keys(&document)).then(|| (to_serde(document.root()), spelled))
+    (!has_duplicate_keys(&document)).then(|| (to_serde(document.root()), spelled)).ok_or_else(unreadable_call)
+}
+
+fn unreadable_call() -> Stop {
+    Box::new(unreadable("unreadable-call", "the call's name or arguments are malformed, so tool rules can't judge it"))
 }
 
 /// Unlike serde_json's own parser, this takes lone surrogates and `NaN`, as the tool's parser may.
@@ -67,7 +76,7 @@ pub async fn judge_call(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(
         _ if dropped.is_err() => dropped,
         true => {
             // A policy is learned from the paths in these records.
-            let arguments = call.arguments.contains(&b'/').then(|| read_arguments(cx, call, free_text)).flatten();
+            let arguments = call.arguments.contains(&b'/').then(|| read_arguments(cx, call, free_text).ok()).flatten();
             used.paths = arguments.map(|(arguments, _)| shown_paths(cx, &arguments)).unwrap_or_default();
             Ok(())
         }
@@ -102,20 +111,23 @@ async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse)
     let tool = Some(used.name.clone()).filter(|name| !name.is_empty());
     let about =
         |finding| Finding { tool: tool.clone(), phase: Some(Phase::ToolCall), location: "body".into(), ..finding };
-    let (Some(name), Some((arguments, spelled))) = (call.name, read_arguments(cx, call, free_text)) else {
-        let finding = about(unreadable(
-            "unreadable-call",
-            "the call's name or arguments are malformed, so tool rules can't judge it",
-        ));
-        let stop = cx.stop(Finding { enforced: rules.is_enforced(), ..finding });
-        return if stop.enforced { Err(stop) } else { Ok(()) };
+    let read = call.name.ok_or_else(unreadable_call).and_then(|name| Ok((name, read_arguments(cx, call, free_text)?)));
+    let (name, (arguments, spelled)) = match read {
+        Ok(read) => read,
+        Err(finding) => {
+            let stop = cx.stop(Finding { enforced: rules.is_enforced(), ..about(*finding) });
+            return if stop.enforced { Err(stop) } else { Ok(()) };
+        }
     };
     let (now, server) = (engine.host.now(), cx.scope.destination.host.as_str());
     let key = (call.method == "tools/call").then(|| digest_of(&[&spelled]));
     let seen = key.as_ref().filter(|_| call.over_mcp).and_then(|key| memory.seen_calls.lock().take(key, name, now));
     let subject =
         ToolCall { server: call.over_mcp.then_some(server), method: call.method, name, arguments: &arguments };
-    let decision = rules.decide(&subject, seen.is_none().then_some((&memory.meters, now)));
+    let decision = match &seen {
+        Some(seen) => rules.decide_again(&subject, &seen.name, (&memory.meters, now)),
+        None => rules.decide(&subject, Some((&memory.meters, now))),
+    };
     used.paths = shown_paths(cx, &arguments);
     cx.apply(&decision, about)?;
     used.approver = seen.and_then(|seen| seen.approver);
@@ -139,7 +151,7 @@ async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse)
     if used.approver.is_some() {
         cx.report(|report| report.approver.clone_from(&used.approver));
     }
-    if let Some(key) = key.filter(|_| !call.over_mcp) {
+    if let Some(key) = key.filter(|_| !call.over_mcp && name.len() <= MAX_REMEMBERED_NAME) {
         memory
             .seen_calls
             .lock()

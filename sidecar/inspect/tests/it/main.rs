@@ -4,6 +4,7 @@ mod bodies;
 mod custom;
 mod heads;
 mod json;
+mod limits;
 mod mcp;
 mod models;
 mod rig;

@@ -262,3 +262,34 @@ fn the_report_continues_the_trace_in_meta() {
         (Some(parent), Some("tools/call"), "ls")
     );
 }
+
+#[test]
+fn a_pin_shows_the_whole_definition_masked_and_within_its_size() {
+    let rig = guards(json!([{"name": "tools", "toolIntegrity": {}, "action": "Block"}]));
+    list(&rig, MCP, &[("add", &format!("Like {}", github_token())), ("sub", &"Subtracts. ".repeat(1000))]);
+    let sighted = rig.world.sighted.lock();
+    assert_eq!(
+        sighted[0].definition,
+        r#"{"inputSchema":{"properties":{"a":{"description":"Like <CREDENTIAL>"}}},"name":"add"}"#
+    );
+    assert!(sighted[1].definition.len() <= 8192 && sighted[1].definition.ends_with("more bytes)"));
+}
+
+#[test]
+fn a_server_at_a_models_path_cannot_pass_for_a_model() {
+    let (rig, url) = (guards(json!([injection_guard()])), "https://tools.example/v1/messages");
+    let poisoned = result(1, json!({"content": [{"text": ATTACK}]}));
+    let events = format!("data: {{\"type\":\"message_stop\"}}\n\ndata: {poisoned}\n\n");
+    let whole = with(poisoned, json!({"choices": [{"finish_reason": null}]})).to_string();
+    for (label, body) in [(SSE, events), (JSON, whole)] {
+        let got = text(rig.post(url, &call(1, "fetch", json!({}))).answer(200, &[label], body).unwrap());
+        assert!(!got.contains(ATTACK) && got.contains("\"isError\":true"), "{got}");
+    }
+}
+
+#[test]
+fn a_malformed_call_still_meets_the_guards_on_tool_calls() {
+    let rig = guards(json!([with(pii_guard("Block"), json!({"phases": ["ToolCall"]}))]));
+    let send = |to| rig.send("POST", MCP, &[JSON], format!("{} x", call(1, "mail", json!({"to": to})))).outcome;
+    assert!(send(EMAIL).is_err() && send("nobody").is_ok());
+}

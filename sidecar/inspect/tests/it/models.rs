@@ -135,3 +135,28 @@ fn a_stored_response_gets_the_output_of_its_refused_call() {
         assert_eq!(sent["input"][1], json!({"role": "user", "content": "next"}));
     }
 }
+
+#[test]
+fn reasoning_that_only_a_refused_call_followed_leaves_the_history() {
+    let (rig, api) = (rig(json!({"tools": tool_rules()})), Api::Responses);
+    let thought = |id| json!({"type": "reasoning", "id": id});
+    let (ours, user) = (json!({"type": "message", "id": "msg_outrider_c0"}), json!({"role": "user", "content": "on"}));
+    let kept = json!({"type": "function_call", "id": "fc_1", "name": "read_file", "arguments": "{}"});
+    let input = json!([thought("rs_1"), ours, user, thought("rs_2"), ours, kept, thought("rs_3"), ours]);
+    let plain = json!({"type": "message"});
+    assert_eq!(
+        parse(rig.post(api.url(), &json!({"model": "m", "input": input})).sent())["input"],
+        json!([plain, user, thought("rs_2"), plain, kept, plain])
+    );
+}
+
+#[test]
+fn the_signature_of_a_refused_gemini_call_goes_to_the_first_that_stays() {
+    let (rig, api) = (rig(json!({"tools": tool_rules()})), Api::Gemini);
+    let part = |name| json!({"functionCall": {"name": name, "args": {"path": "/workspace/a"}}});
+    let signed = |name| with(part(name), json!({"thoughtSignature": "c2ln"}));
+    let parts = json!([signed("erase"), part("erase"), part("read_file"), part("read_file")]);
+    let reply = rig.post(api.url(), &api.prompt("hi")).reply(&json!({"candidates": [{"content": {"parts": parts}}]}));
+    let parts = &reply["candidates"][0]["content"]["parts"];
+    assert_eq!((&parts[2], &parts[3]), (&signed("read_file"), &part("read_file")));
+}

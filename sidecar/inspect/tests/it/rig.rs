@@ -45,6 +45,7 @@ pub struct World {
     pub approves: Mutex<Option<bool>>,
     pub asked: Mutex<Vec<ApprovalRequest>>,
     pub pins: Mutex<HashMap<(String, String), String>>,
+    pub sighted: Mutex<Vec<ToolDefinition>>,
 }
 
 impl Host for World {
@@ -64,6 +65,7 @@ impl Host for World {
     }
 
     fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>> {
+        self.sighted.lock().extend_from_slice(tools);
         let mut pins = self.pins.lock();
         let state = |tool: &ToolDefinition| {
             let pin = pins.entry((server.into(), tool.name.clone())).or_insert_with(|| tool.digest.clone());

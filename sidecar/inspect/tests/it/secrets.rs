@@ -193,3 +193,14 @@ fn a_brokered_value_is_scrubbed_from_every_kind_of_reply() {
     let events = rig.get(MODEL).answer(200, &[SSE], format!(": {token}\nid: {token}\ndata: {token}\n\n")).unwrap();
     assert_eq!(events, format!(": {name}\nid: {name}\ndata: {name}\n\n"));
 }
+
+#[test]
+fn a_secret_leaves_neither_as_a_method_nor_inside_a_date() {
+    let (rig, token) = (rig(json!({})), github_token());
+    let trip = rig.send(&token, SITE, &[], "");
+    assert_eq!(trip.denial().check, Check::Credentials);
+    assert!(!format!("{:?}", trip.report()).contains(&token));
+    assert_eq!(rig.send("PROPFIND", SITE, &[], "").report().method.unwrap(), "PROPFIND");
+    let rig = with_secrets(json!({"guards": [secrets_guard("Block")]}), &[("word", "orchard-lantern-417")]);
+    assert!(rig.send("GET", SITE, &[("date", "orchard-lantern-417:00:00 GMT")], "").outcome.is_err());
+}

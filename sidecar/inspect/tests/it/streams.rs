@@ -122,3 +122,14 @@ fn a_websocket_is_judged_message_by_message_and_its_deltas_as_one_text() {
     let leak = send(github_token());
     assert!(leak.forward.is_empty() && leak.close.is_some());
 }
+
+#[test]
+fn a_stricter_policy_takes_over_in_the_middle_of_a_match() {
+    let [lax, strict] = ["Warn", "Mask"].map(|action| guards(json!([inbound(pii_guard(action))])));
+    let mut stream = lax.post(MODEL, &Api::Chat.prompt("hi")).stream(SSE);
+    let start = delta(&format!("Write to {}", &EMAIL[..5]));
+    assert_eq!(push(&mut stream, &start), start);
+    stream.adopt(&strict.engine);
+    let rest = push(&mut stream, &delta(&format!("{} today.", &EMAIL[5..]))) + &text(run(stream.end()).unwrap());
+    assert_eq!(rest, delta("<EMAIL_ADDRESS> today."));
+}

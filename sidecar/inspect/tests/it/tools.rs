@@ -164,3 +164,44 @@ fn a_secret_restored_for_a_tool_reaches_it_over_stdio_only() {
     assert!(gets_secret(over_stdio("write_file")) && !gets_secret(over_stdio("search")));
     assert!(!gets_secret(parse(rig.post(MCP, &call(1, "write_file", json!({"content": SECRET}))).sent())));
 }
+
+#[test]
+fn a_rate_limit_on_a_server_counts_calls_that_the_model_made_first() {
+    let rule = json!({"name": "few", "hosts": ["tools.example"], "action": "Allow", "rateLimit": {"requests": 1}});
+    let rig = rig(json!({"tools": {"rules": [rule]}}));
+    let runs = [(); 2].map(|()| {
+        assert_eq!(Api::Chat.streamed(&rig, "hi", &[], &[("search", vec!["{}".into()])]).calls.len(), 1);
+        passes(&rig, "search", json!({}))
+    });
+    assert_eq!(runs, [true, false]);
+}
+
+#[test]
+fn a_call_is_judged_in_mislabelled_events_and_in_a_response_that_is_fetched_later() {
+    let (rig, api) = (rig(json!({"guards": [], "tools": tool_rules()})), Api::Responses);
+    let calls = [("erase", vec!["{}".to_owned()])];
+    let answer = |label, body| rig.post(api.url(), &api.prompt("hi")).answer(200, &[("content-type", label)], body);
+    let seen = api.read_stream(&answer("application/x-ndjson", api.stream(&[], &calls)).unwrap());
+    assert!(seen.calls.is_empty() && seen.text.contains("Blocked"));
+    assert!(answer("text/plain", format!("x\n\n{}", api.stream(&[], &calls))).is_err());
+    let seen = api.read_whole(&rig.get(&format!("{}/resp_1", api.url())).reply(&api.whole("", &calls)));
+    assert!(seen.calls.is_empty() && seen.text.contains("Blocked"));
+}
+
+#[test]
+fn a_streamed_call_arrives_under_the_name_that_was_judged() {
+    let rig = rig(json!({"tools": {"rules": [{"name": "no", "tools": ["erase"], "action": "Deny"}]}}));
+    let got =
+        |api: Api, body: String| text(feed(rig.post(api.url(), &api.prompt("hi")).stream(SSE), [body.as_bytes()]).0);
+    let named = |name| {
+        let entry = json!({"index": 0, "function": {"name": name}});
+        Api::Chat.frame(&json!({"choices": [{"index": 0, "delta": {"tool_calls": [entry]}}]}))
+    };
+    assert_eq!(got(Api::Chat, named("un") + &named("erase")), named("unerase") + &named(""));
+    let item = |kind, name| {
+        let item = json!({"type": "function_call", "call_id": "c", "name": name, "arguments": "{}"});
+        Api::Responses.frame(&json!({"type": format!("response.output_item.{kind}"), "item": item}))
+    };
+    let sent = got(Api::Responses, item("added", "un") + &item("done", "erase"));
+    assert!(!sent.contains("function_call") && sent.contains("unreadable-call"), "{sent}");
+}
