@@ -19,7 +19,8 @@ pub(super) struct FoundPath {
     pub guesses: Vec<PathForm>,
     /// False for a relative path with nothing to resolve it against, which matches no Allow.
     pub resolved: bool,
-    /// A word of a shell command, or a list's own text. It can set off a Deny or an Ask, but an Allow neither needs nor uses it.
+    /// A word of a shell command, or a list's own text. It can set off a Deny or an Ask, but an Allow neither needs
+    /// nor uses it.
     pub in_command: bool,
 }
 

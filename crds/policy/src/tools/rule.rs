@@ -141,7 +141,10 @@ impl Rule {
     fn new(spec: &ToolRule, field: &str, context: &mut Context) -> Option<Self> {
         let origin = context.origin(&spec.name, field);
         let limit_origin = context.origin(&spec.name, &format!("{field}.rateLimit"));
-        let hosts = context.hosts(field, "hosts", &spec.hosts);
+        let hosts = match spec.action {
+            Access::Allow => context.hosts(field, "hosts", &spec.hosts),
+            _ => context.restricted_hosts(field, "hosts", &spec.hosts),
+        };
         let problems = &mut context.problems;
         problems.each(field, "tools", &spec.tools, check_tool_name);
         let lists = [

@@ -115,6 +115,15 @@ fn names_match_with_or_without_a_prefix_and_servers_by_host() {
 }
 
 #[test]
+fn a_services_short_name_evades_no_deny_and_gains_no_allow() {
+    let at_short_name = |default, action| {
+        let plan = rules(default, &format!("{{name: r, hosts: ['*.tools.svc.cluster.local'], action: {action}}}"));
+        judge(&plan, Some("files.tools"), "tools/call", "any", json!({}))
+    };
+    assert_eq!([at_short_name("Allow", "Deny"), at_short_name("Deny", "Allow")], ["deny r", "deny default-deny"]);
+}
+
+#[test]
 fn discovery_needs_no_rule_while_resources_and_unknown_methods_do() {
     let plan = rules("Deny", "{name: r, methods: ['resources/*'], paths: ['/docs/**'], action: Allow}");
     let judge = |method, uri| judge(&plan, Some("s"), method, uri, json!({"uri": uri}));

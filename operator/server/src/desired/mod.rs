@@ -79,6 +79,8 @@ struct Recipe {
     policies: Vec<(String, Option<String>, Option<String>)>,
     overrides: Vec<(String, i64)>,
     held: bool,
+    /// Held, and not yet started. Even a lockdown's bundle would start it without the guard that it waits for.
+    unstarted: bool,
 }
 
 pub fn reconcile(observed: &Observed, previous: &Desired, now: Timestamp) -> Desired {
@@ -110,11 +112,13 @@ pub fn reconcile(observed: &Observed, previous: &Desired, now: Timestamp) -> Des
                 && parsed.spec.selects(namespace, &pod.labels)
         });
         let overriding: Vec<_> = overriding.map(|(object, (parsed, _))| (*object, parsed)).collect();
+        let held = selecting.iter().any(|p| p.hold == Hold::Everybody || (p.hold == Hold::NewPods && !pod.started));
         let recipe = Recipe {
             namespace: pod.namespace.clone(),
             policies: selecting.iter().map(|p| (p.object.id.uid.clone(), p.digest.clone(), p.waiting())).collect(),
             overrides: overriding.iter().map(|(object, _)| (object.id.uid.clone(), object.id.generation)).collect(),
-            held: selecting.iter().any(|p| p.hold == Hold::Everybody || (p.hold == Hold::NewPods && !pod.started)),
+            held,
+            unstarted: held && !pod.started,
         };
         let assignment = assignments.entry(recipe).or_insert_with_key(|recipe| {
             let known = previous.assignments.get(recipe).filter(|_| previous.cluster == observed.cluster);
@@ -144,6 +148,7 @@ fn assign(
     };
     let lockdown = overriding.iter().any(|(_, parsed)| parsed.spec.mode == OverrideMode::Lockdown)
         || policies.iter().any(|policy| policy.spec.mode == Mode::Lockdown);
+    let lockdown = lockdown && !recipe.unstarted;
     if recipe.held && lockdown {
         // A lockdown must get through. What we cannot give stands in the bundle as a lockdown of its own, so that
         // the override's expiry does not leave the pod open.

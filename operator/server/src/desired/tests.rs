@@ -115,6 +115,14 @@ fn until_its_first_module_arrives_new_pods_wait_and_running_ones_get_the_rest() 
 }
 
 #[test]
+fn a_lockdown_starts_no_pod_that_waits_for_a_module() {
+    let waiting = observed(vec![policy("p", 1, with_wasm("house", "builtin://new"), Value::Null)]);
+    let desired = afresh(&Observed { overrides: vec![lockdown()], ..waiting });
+    assert!(bundle(&desired, "new").is_none());
+    assert_eq!(bundle(&desired, "running").unwrap().overrides.len(), 1);
+}
+
+#[test]
 fn a_restarted_operator_delivers_the_module_in_force_before_it_has_fetched_it_again() {
     let desired = afresh(&observed(vec![policy("p", 1, with_wasm("house", "builtin://old"), had_a_module())]));
     assert_eq!(bundle(&desired, "running").unwrap().policies[0].modules["house"], "sha256:old");
