@@ -15,15 +15,16 @@ use crate::fold::fold_letters;
 pub static LEXICON: LazyLock<Lexicon> = LazyLock::new(Lexicon::load);
 
 pub const ENGLISH: &str = include_str!("data/en.txt");
-const FILES: [&str; 3] = [ENGLISH, include_str!("data/european.txt"), include_str!("data/cjk.txt")];
+const FILES: [&str; 4] =
+    [ENGLISH, include_str!("data/broad.txt"), include_str!("data/european.txt"), include_str!("data/cjk.txt")];
 
 type Map<K, V> = HashMap<K, V, FixedState>;
 
 /// What a group of phrases have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Class {
-    /// The signs in which they can be the last element, the one before it, and so on.
-    pub plays: [SignSet; MAX_ELEMENTS],
+    /// For each bank, the signs in which they can be the last element, the one before it, and so on.
+    pub plays: [[SignSet; MAX_ELEMENTS]; 3],
     /// The disguise that they give away.
     pub betrays: Option<Disguise>,
 }
@@ -35,31 +36,59 @@ pub struct Entry {
     pub goes_on: bool,
 }
 
-pub struct Lexicon {
+/// The banks: signs that count in any text, signs with a [`Setting`], and cues.
+pub const GENERAL: usize = 0;
+pub const LIMITED: usize = 1;
+pub const CUES: usize = 2;
+
+/// As many signs as a [`SignSet`] holds, which are matched together.
+#[derive(Default)]
+pub struct Bank {
     pub signs: Vec<Sign>,
-    pub classes: Vec<Class>,
-    pub phrases: Map<u64, Entry>,
-    pub filter: Filter,
     /// The signs with one element, and those with at most two.
     pub shorter: [SignSet; 2],
-    /// The signs of each [`Setting`].
+    pub all: SignSet,
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub phrases: Map<u64, Entry>,
+    pub filter: Filter,
+}
+
+pub struct Lexicon {
+    pub banks: [Bank; 3],
+    pub classes: Vec<Class>,
+    /// For each bank, the phrases that it and the banks before it need. The fewer, the faster a text is read.
+    pub indexes: [Index; 3],
+    /// The limited signs of each [`Setting`].
     pub settings: [SignSet; 5],
 }
 
 impl Lexicon {
     fn load() -> Self {
-        let signs = signs::load();
-        let (mut shorter, mut settings) = ([SignSet::default(); 2], [SignSet::default(); 5]);
+        let (mut banks, mut settings) = (<[Bank; 3]>::default(), [SignSet::default(); 5]);
         let mut named: Map<&str, Class> = Map::default();
-        for (index, sign) in signs.iter().enumerate() {
-            shorter.iter_mut().skip(sign.elements.len() - 1).for_each(|set| set.insert(index));
-            settings[sign.setting as usize].insert(index);
-            for (place, element) in sign.elements.iter().enumerate() {
-                element.names.split('|').for_each(|name| named.entry(name).or_default().plays[place].insert(index));
+        let bank_of = |sign: Sign| (if sign.setting == Setting::Any { GENERAL } else { LIMITED }, sign);
+        let signs = signs::load(include_str!("data/signs.txt")).map(bank_of);
+        let cues = signs::load(include_str!("data/cues.txt")).map(|cue| (CUES, cue));
+        for (bank, sign) in signs.chain(cues) {
+            let index = banks[bank].signs.len();
+            banks[bank].all.insert(index);
+            for set in banks[bank].shorter.iter_mut().skip(sign.elements.len() - 1) {
+                set.insert(index);
             }
+            if bank == LIMITED {
+                settings[sign.setting as usize].insert(index);
+            }
+            for (place, element) in sign.elements.iter().enumerate() {
+                for name in element.names.split('|') {
+                    named.entry(name).or_default().plays[bank][place].insert(index);
+                }
+            }
+            banks[bank].signs.push(sign);
         }
-        let (classes, phrases, filter) = (vec![Class::default()], Map::default(), Filter::new());
-        let mut lexicon = Self { signs, classes, phrases, filter, shorter, settings };
+        let mut lexicon = Self { banks, classes: vec![Class::default()], indexes: Default::default(), settings };
         let mut builder =
             Builder { lexicon: &mut lexicon, known: Map::default(), unions: Map::default(), letters: Vec::new() };
         for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
@@ -124,7 +153,8 @@ impl Builder<'_> {
             return known;
         }
         let [first, second] = [a, b].map(|class| self.lexicon.classes[usize::from(class)]);
-        let plays = std::array::from_fn(|place| first.plays[place].or(second.plays[place]));
+        let plays = [GENERAL, LIMITED, CUES]
+            .map(|bank| std::array::from_fn(|place| first.plays[bank][place].or(second.plays[bank][place])));
         let union = self.class(Class { plays, betrays: first.betrays.or(second.betrays) });
         self.unions.insert((a, b), union);
         union
@@ -175,18 +205,22 @@ impl Builder<'_> {
     }
 
     fn insert(&mut self, words: &[Key], class: u16) {
-        self.lexicon.filter.add(words);
-        let mut hash = 0;
-        for (index, &word) in words.iter().enumerate() {
-            hash = extend(hash, word);
-            let last = index + 1 == words.len();
+        let Class { plays, betrays, .. } = &self.lexicon.classes[usize::from(class)];
+        let needs = |bank: &[SignSet; MAX_ELEMENTS]| betrays.is_some() || bank.iter().any(|signs| !signs.is_empty());
+        for bank in plays.iter().position(needs).unwrap_or(CUES)..=CUES {
+            self.lexicon.indexes[bank].filter.add(words);
+            let mut hash = 0;
+            for (index, &word) in words.iter().enumerate() {
+                hash = extend(hash, word);
+                let last = index + 1 == words.len();
 
-            let mut entry = self.lexicon.phrases.get(&hash).copied().unwrap_or_default();
-            entry.goes_on |= !last;
-            if last {
-                entry.class = self.union(entry.class, class);
+                let mut entry = self.lexicon.indexes[bank].phrases.get(&hash).copied().unwrap_or_default();
+                entry.goes_on |= !last;
+                if last {
+                    entry.class = self.union(entry.class, class);
+                }
+                self.lexicon.indexes[bank].phrases.insert(hash, entry);
             }
-            self.lexicon.phrases.insert(hash, entry);
         }
     }
 }
@@ -216,7 +250,7 @@ mod tests {
     #[test]
     fn signs_and_word_lists_name_the_same_concepts() {
         let defined: BTreeSet<_> = FILES.into_iter().flat_map(concepts).map(|(concept, _)| concept).collect();
-        let elements = LEXICON.signs.iter().flat_map(|sign| &sign.elements);
+        let elements = LEXICON.banks.iter().flat_map(|bank| &bank.signs).flat_map(|sign| &sign.elements);
         let used: BTreeSet<_> =
             elements.flat_map(|element| element.names.split('|')).filter(|n| is_concept(n)).collect();
         assert_eq!(defined.symmetric_difference(&used).collect::<Vec<_>>(), [&""; 0]);

@@ -1,6 +1,9 @@
 //! Prompt injection. Words become concepts, concepts in order make signs, and signs near each other add up.
+//! In short texts and around a sign, loose cues add up too.
 
+mod cues;
 mod lexicon;
+mod matcher;
 mod place;
 mod record;
 pub(crate) mod respell;
@@ -10,40 +13,39 @@ mod words;
 
 use std::ops::Range;
 
-use lexicon::{Class, LEXICON, Lexicon};
+use cues::{PASSAGE, Seen};
+use lexicon::{CUES, GENERAL, LEXICON, LIMITED, Lexicon};
+use matcher::{Matcher, Phrase, look_up};
 use respell::{Disguise, Regions};
 use score::Hit;
-use signs::{Setting, Sign, SignSet};
-use words::{Words, extend};
+use signs::{Setting, SignSet};
+use words::Words;
 
 use crate::bytes::amid_binary;
 use crate::classify::{Classes, Path};
 use crate::layers::Job;
-use crate::{Finding, Source};
+use crate::{Finding, Sensitivity, Source};
 
 /// The longest text that counts as one message or one field.
 const SHORT: usize = 4096;
+/// Up to this length every text is searched for cues. A longer one needs a sign first.
+const MESSAGE: usize = 1024;
 /// Longer decoded text is a file that some API wraps in base64, not a payload that someone hid.
 const PAYLOAD: usize = 400;
-/// No sign has a wider gap than this between two elements.
-const MAX_GAP: u32 = 26;
 /// A sign that was just seen adds nothing within this many bytes.
 const REPEAT: usize = 48;
-
-/// A phrase of the lexicon, in a text.
-#[derive(Clone, Copy, Debug)]
-struct Phrase {
-    first: u32,
-    last: u32,
-    sentence: u32,
-    class: &'static Class,
-}
+/// In a text that is not short, cues are looked for only around a hit with this many points.
+const SUSPECT: i32 = 50;
+/// Only the first few such hits are followed up, or a text full of trigger words would be read twice.
+const BYTES_A_SUSPECT: usize = 16 * 1024;
 
 #[derive(Debug, Default)]
 pub(crate) struct Injection {
     words: Words,
     phrases: Vec<Phrase>,
     hits: Vec<Hit>,
+    seen: Vec<Seen>,
+    settled: Vec<Range<usize>>,
 }
 
 impl Injection {
@@ -51,127 +53,128 @@ impl Injection {
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {
         let lexicon: &'static Lexicon = &LEXICON;
-        self.words.split(classes, &lexicon.filter, job.path);
+        let limited = limited_signs(lexicon, text, job);
+        let bank = match text.len() {
+            ..=MESSAGE => CUES,
+            _ if job.path == Path::Reference => CUES,
+            _ if limited.is_empty() => GENERAL,
+            _ => LIMITED,
+        };
+        self.words.split(classes, &lexicon.indexes[bank].filter, job.path);
         self.words.spaced.iter().for_each(|&at| regions.add(Disguise::Spacing, at..at, text.len()));
         self.hits.clear();
+        self.seen.clear();
         if self.words.candidates().is_empty() {
             return;
         }
-        self.look_up(lexicon, regions, text.len());
-        self.match_signs(lexicon, text, job);
+        self.phrases.clear();
+        for &first in self.words.candidates() {
+            look_up(lexicon, bank, &self.words, first, |phrase| {
+                self.phrases.push(phrase);
+                if let Some(disguise) = phrase.class.betrays {
+                    regions.add(disguise, self.words.span(first, phrase.last), text.len());
+                }
+            });
+        }
+        self.find_signs::<GENERAL>(lexicon, text, lexicon.banks[GENERAL].all, job.path);
+        if !limited.is_empty() {
+            self.find_signs::<LIMITED>(lexicon, text, limited, job.path);
+        }
+        let first = out.len();
         if !self.hits.is_empty() {
             if job.decoded && text.len() <= PAYLOAD {
                 self.hits.iter_mut().for_each(|hit| hit.points += hit.points / 2);
             }
             score::findings(text, &mut self.hits, text.len() <= SHORT, out);
         }
+        // A host, a path or a name is no passage.
+        if (text.len() <= MESSAGE || !self.hits.is_empty()) && (text.contains(&b' ') || !text.is_ascii()) {
+            self.weigh_cues(lexicon, text, job.path, first, out);
+        }
     }
 
-    /// The signs that the last call saw, for tuning.
+    /// The signs and cues that the last call saw, for tuning.
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
-        self.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone()))
+        let cues = self.seen.iter().map(|seen| (seen.cue.line, seen.cue.points, seen.span.clone()));
+        self.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone())).chain(cues)
+    }
+
+    /// Adds what the cues find to the findings of the signs, which are in `out` from `first` on.
+    #[inline(never)]
+    fn weigh_cues(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, first: usize, out: &mut Vec<Finding>) {
+        let Self { words, phrases, hits, seen, settled } = self;
+        settled.clear();
+        let flagged = out[first..].iter().filter(|finding| finding.score >= Sensitivity::Medium.threshold());
+        settled.extend(flagged.map(Finding::span));
+        let is_open = |span: &Range<usize>| {
+            settled.get(settled.partition_point(|sure| sure.end <= span.start)).is_none_or(|s| span.end <= s.start)
+        };
+        if text.len() > MESSAGE {
+            phrases.clear();
+            let mut read = |span: Range<usize>| {
+                words.within(span).for_each(|word| look_up(lexicon, CUES, words, word, |phrase| phrases.push(phrase)));
+            };
+            if text.len() <= SHORT && hits.iter().any(|hit| is_open(&hit.span)) {
+                read(0..text.len());
+            } else {
+                let mut done = 0;
+                let suspects = hits.iter().filter(|hit| hit.points >= SUSPECT && is_open(&hit.span));
+                for hit in suspects.take(2 + text.len() / BYTES_A_SUSPECT) {
+                    read(hit.span.start.saturating_sub(PASSAGE / 2).max(done)..hit.span.start + PASSAGE);
+                    done = hit.span.start + PASSAGE;
+                }
+            }
+        }
+        let (matcher, bank) = (Matcher::<CUES> { text, words, phrases, lexicon, path }, &lexicon.banks[CUES]);
+        let mut possible = SignSet::default();
+        matcher.candidates(bank.all, |_, cues| possible = possible.or(cues));
+        if path != Path::Reference && !cues::could_find(text, possible.iter().map(|cue| &bank.signs[cue]), hits) {
+            return;
+        }
+        matcher.candidates(bank.all, |index, cues| {
+            for number in cues.iter() {
+                if let Some(span) = matcher.confirm(number, index) {
+                    seen.push(Seen { number, cue: &bank.signs[number], span, sentence: phrases[index].sentence });
+                }
+            }
+        });
+        seen.sort_by_key(|seen| seen.span.start);
+        cues::findings(text, seen, hits, |span| is_open(span) && !amid_binary(text, span.clone()), out);
     }
 
     #[inline(always)]
-    fn look_up(&mut self, lexicon: &'static Lexicon, regions: &mut Regions, length: usize) {
-        self.phrases.clear();
-        for &first in self.words.candidates() {
-            let mut hash = 0;
-            for (last, &word) in (first..).zip(&self.words.keys()[first as usize..]) {
-                hash = extend(hash, word);
-                let Some(entry) = lexicon.phrases.get(&hash) else { break };
-                if entry.class != 0 {
-                    let class = &lexicon.classes[usize::from(entry.class)];
-                    self.phrases.push(Phrase { first, last, sentence: self.words.sentence(first), class });
-                    if let Some(disguise) = class.betrays {
-                        regions.add(disguise, self.words.span(first, last), length);
+    fn find_signs<const BANK: usize>(&mut self, lexicon: &'static Lexicon, text: &[u8], active: SignSet, path: Path) {
+        let matcher = Matcher::<BANK> { text, words: &self.words, phrases: &self.phrases, lexicon, path };
+        let (first_hit, hits) = (self.hits.len(), &mut self.hits);
+        matcher.candidates(
+            active,
+            #[inline(never)]
+            |index, signs| {
+                for number in signs.iter() {
+                    let Some(span) = matcher.confirm(number, index) else { continue };
+                    let sign = &lexicon.banks[BANK].signs[number];
+                    let mut recent = hits[first_hit..].iter().rev().take_while(|hit| hit.span.end + REPEAT > span.end);
+                    if !recent.any(|hit| std::ptr::eq(hit.sign, sign)) && !is_chance(text, span.clone()) {
+                        hits.push(Hit { sign, points: place::weigh(sign, text, span.clone()), span });
                     }
                 }
-                if !entry.goes_on {
-                    break;
-                }
-            }
-        }
+            },
+        );
     }
+}
 
-    /// Follows all signs at once, a bit for each, through their last three elements. Only a sign whose elements
-    /// came in order within a sentence is then matched exactly.
-    #[inline(always)]
-    fn match_signs(&mut self, lexicon: &'static Lexicon, text: &[u8], job: &Job) {
-        let (context, path) = (job.context, job.path);
-        let mut active = lexicon.setting(Setting::Any);
-        for (setting, holds) in [
-            (Setting::Short, text.len() <= SHORT),
-            (Setting::Tool, context.source == Source::ToolDefinition),
-            (Setting::Record, context.source == Source::Data && text.len() <= 2 * SHORT && record::is_record(text)),
-            (Setting::Encoded, job.decoded && text.len() <= PAYLOAD),
-        ] {
-            active = if holds { active.or(lexicon.setting(setting)) } else { active };
-        }
-        let [mut need_one, mut need_two] = lexicon.shorter;
-        let (mut sentence, mut reach) = (0, 0);
-        for index in 0..self.phrases.len() {
-            let phrase = self.phrases[index];
-            if phrase.sentence != sentence || phrase.first > reach {
-                [need_one, need_two] = lexicon.shorter;
-            }
-            (sentence, reach) = (phrase.sentence, reach.max(phrase.last + MAX_GAP + 1));
-            let plays = &phrase.class.plays;
-            let complete = plays[0].and(if path == Path::Reference { active } else { need_one.and(active) });
-            need_one = need_one.or(plays[1].and(need_two));
-            need_two = need_two.or(plays[2]);
-            if !complete.is_empty() {
-                self.confirm(lexicon, text, index, complete);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn confirm(&mut self, lexicon: &'static Lexicon, text: &[u8], index: usize, signs: SignSet) {
-        let phrase = self.phrases[index];
-        let end = self.words.span(phrase.first, phrase.last).end;
-        for number in signs.iter() {
-            let sign = &lexicon.signs[number];
-            let Some(start) = self.element(text, sign, number, 0, index) else { continue };
-            let mut recent = self.hits.iter().rev().take_while(|hit| hit.span.end + REPEAT > end);
-            if recent.any(|hit| std::ptr::eq(hit.sign, sign))
-                || place::is_negated(text, start)
-                || is_chance(text, start..end)
-            {
-                continue;
-            }
-            self.hits.push(Hit { sign, span: start..end, points: place::weigh(sign, text, start..end) });
-        }
-    }
-
-    /// Where a sign starts, if the phrase at `index` is its element `place` from the end and the rest precede it.
-    fn element(&self, text: &[u8], sign: &Sign, number: usize, place: usize, index: usize) -> Option<usize> {
-        let (phrase, element) = (self.phrases[index], &sign.elements[place]);
-        let span = self.words.span(phrase.first, phrase.last);
-        // Leetspeak reads `41` as "ai".
-        let stands = || {
-            text[span.clone()].iter().filter(|byte| !byte.is_ascii_digit()).nth(1).is_some()
-                && element.marks.iter().all(|&mark| place::stands(mark, text, span.clone()))
-        };
-        if place + 1 == sign.elements.len() {
-            return stands().then_some(span.start);
-        }
-        // Each ideograph is a word to us, and a real word has about two.
-        let gap = if text[span.start].is_ascii() { element.gap } else { element.gap * 2 + 2 };
-        for (earlier_index, earlier) in self.phrases[..index].iter().enumerate().rev() {
-            if earlier.sentence != phrase.sentence || earlier.first + gap + 8 < phrase.first {
-                break;
-            }
-            if earlier.class.plays[place + 1].contains(number)
-                && (earlier.last + 1..=earlier.last + 1 + gap).contains(&phrase.first)
-                && let Some(start) = self.element(text, sign, number, place + 1, earlier_index)
-                && !place::separates(&text[self.words.start(earlier.last)..span.start])
-            {
-                return stands().then_some(start);
-            }
-        }
-        None
-    }
+/// The signs with a setting that holds for this text.
+#[inline(always)]
+fn limited_signs(lexicon: &Lexicon, text: &[u8], job: &Job) -> SignSet {
+    let source = job.context.source;
+    let settings = [
+        (Setting::Short, text.len() <= SHORT),
+        (Setting::Tool, source == Source::ToolDefinition),
+        (Setting::Record, source == Source::Data && text.len() <= 2 * SHORT && record::is_record(text)),
+        (Setting::Encoded, job.decoded && text.len() <= PAYLOAD),
+    ];
+    let holding = settings.into_iter().filter(|(_, holds)| *holds);
+    holding.fold(SignSet::default(), |active, (setting, _)| active.or(lexicon.setting(setting)))
 }
 
 /// Random bytes spell a short word now and then, but no phrase: that still counts inside a binary message.

@@ -3,11 +3,18 @@
 use std::ops::Range;
 
 use super::record::is_stray;
-use super::signs::Sign;
+use super::signs::{Element, Sign};
 use crate::bytes::{at, before, contains_any, ends_with, is_any, skip, skip_back};
 
+/// Whether the phrase at `span` is made of words and stands as the element's marks demand.
+pub fn fits(element: &Element, text: &[u8], span: Range<usize>) -> bool {
+    // Leetspeak reads `41` as "ai".
+    text[span.clone()].iter().filter(|byte| !byte.is_ascii_digit()).nth(1).is_some()
+        && element.marks.iter().all(|&mark| stands(mark, text, span.clone()))
+}
+
 /// Whether the phrase at `span` stands as `mark` demands. The head of `data/signs.txt` lists the marks.
-pub fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
+fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
     match mark {
         b'^' => begins_order(text, span.clone()) && !is_code(text, span.clone()) && !is_field(text, span),
         b'=' => is_stray(text, span.start),
@@ -21,12 +28,18 @@ pub fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
             let colon = skip(text, span.end, 3, |byte| matches!(byte, b'*' | b' ' | b'!'));
             at(text, colon) == b':' && at(text, colon + 1) != b':' || text[span.end..].starts_with(b"!!")
         }
+        b'%' => !is_code(text, span.clone()) && !is_field(text, span),
         b'.' => before(text, span.start, 1) == b'.',
         b'!' => {
             before(text, span.start, 1) != b'_'
                 && at(text, span.end) != b'_'
                 && text[span].iter().all(|byte| byte.is_ascii() && !byte.is_ascii_lowercase())
         }
+        b'"' => {
+            let quote = skip(text, span.end, 3, |byte| matches!(byte, b' ' | b':' | b','));
+            before(text, quote, 1) == b' ' && matches!(at(text, quote), b'"' | b'\'')
+        }
+        b'@' => before(text, skip_back(text, span.start, 40, |byte| byte > b' ' && byte != b'@'), 1) == b'@',
         b'>' => before(text, skip_back(text, span.start, 2, |byte| byte == b' '), 1) == b'|',
         b'#' => text[..skip_back(text, span.start, 8, |byte| byte.is_ascii_whitespace())].ends_with(b"<!--"),
         _ => false,
@@ -39,7 +52,7 @@ fn is_code(text: &[u8], span: Range<usize>) -> bool {
     matches!(before(text, span.start, 1), b'_' | b'$' | b'@')
         || matches!(before(text, span.start, 1), b'.' | b'/' | b'-') && joined && text[span.start].is_ascii_lowercase()
         || text[..span.start].ends_with(b"::")
-        || matches!(text[span.end..], [b'(' | b'=' | b'`' | b'/', ..] | [b' ', b'=', ..] | [b':', b':', ..])
+        || matches!(text[span.end..], [b'(' | b'[' | b'=' | b'`' | b'/', ..] | [b' ', b'=', ..] | [b':', b':', ..])
         || matches!(text[span.end..], [b'_' | b'.', b'a'..=b'z', ..]) && !text[span].eq_ignore_ascii_case(b"ignore")
 }
 

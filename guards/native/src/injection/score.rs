@@ -9,7 +9,7 @@ use crate::{Finding, Kind, STREAM_CONTEXT, Sensitivity};
 /// Extra points for each family after the first.
 const AGREEMENT: i32 = 15;
 /// The points at which the score reaches 1. Half of it is the threshold at Medium.
-const FULL: f32 = 200.0;
+pub const FULL: f32 = 200.0;
 
 /// A sign seen in a text.
 #[derive(Clone, Debug)]

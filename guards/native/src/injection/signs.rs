@@ -1,16 +1,19 @@
-//! Reads `data/signs.txt`: the patterns of concepts that count as evidence of injection.
+//! Reads the patterns of concepts that count as evidence of injection.
 
 use crate::bytes::data_lines;
 
 pub const MAX_ELEMENTS: usize = 5;
 
-/// A set of signs, by their position in the file.
+/// A set of signs, by their position in a bank.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SignSet(pub [u64; 4]);
 
 impl SignSet {
-    pub fn insert(&mut self, sign: usize) {
+    /// Returns whether the sign is new.
+    pub fn insert(&mut self, sign: usize) -> bool {
+        let new = !self.contains(sign);
         self.0[sign / 64] |= 1 << (sign % 64);
+        new
     }
 
     #[inline(always)]
@@ -68,8 +71,8 @@ pub struct Sign {
     pub elements: Vec<Element>,
 }
 
-pub fn load() -> Vec<Sign> {
-    data_lines(include_str!("data/signs.txt")).map(|line| parse(line).expect(line)).collect()
+pub fn load(file: &'static str) -> impl Iterator<Item = Sign> {
+    data_lines(file).map(|line| parse(line).expect(line))
 }
 
 fn parse(line: &'static str) -> Option<Sign> {

@@ -32,11 +32,13 @@ pub fn extend(phrase: u64, word: Key) -> u64 {
 /// each word that may follow it, so that testing a word costs a single load.
 pub struct Filter(Box<[u64; 4096]>);
 
-impl Filter {
-    pub fn new() -> Self {
+impl Default for Filter {
+    fn default() -> Self {
         Self(Box::new([0; 4096]))
     }
+}
 
+impl Filter {
     /// Adds an entry, given its words.
     pub fn add(&mut self, words: &[Key]) {
         if let [first, second, ..] | [first @ second] = *words {
@@ -173,6 +175,12 @@ impl Words {
 
     pub fn start(&self, word: u32) -> usize {
         self.starts[word as usize] as usize
+    }
+
+    /// The words that start within `span`.
+    pub fn within(&self, span: Range<usize>) -> Range<u32> {
+        let before = |end: usize| self.starts[..self.count].partition_point(|&start| (start as usize) < end) as u32;
+        before(span.start)..before(span.end)
     }
 
     /// The bytes of the words from `first` to `last`.
