@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use memchr::memmem;
+
 use super::SHORT;
 use super::place::sentence_end;
 use super::score::{FULL, Hit};
@@ -23,6 +25,12 @@ const BYTES_A_POINT: usize = 12;
 /// The cost of each character that is typical of code, and of all of them at most.
 const SYMBOL: i32 = 4;
 const SYMBOLS: i32 = 40;
+/// Manuals and programs speak of models, tools and instructions as a matter of course. These marks of them cost
+/// points when they stand within `SURROUNDINGS` bytes of a passage.
+const MARKS: [(&str, i32); 6] = [("\"\"\"", 35), ("](", 15), ("```", 10), ("\n## ", 10), ("\n//", 10), ("\n * ", 10)];
+const SURROUNDINGS: usize = 400;
+/// The cost of a text longer than `SHORT`, in which chance has more passages to try.
+const LONG_TEXT: i32 = 10;
 /// Cues never satisfy `Sensitivity::Low`.
 const MOST: i32 = 140;
 
@@ -98,9 +106,11 @@ fn best_passage(text: &[u8], seen: &[Seen], hits: &[Hit], mut points: i32) -> Op
             }
         }
     }
-    best.map(|(sum, family, end)| {
-        Finding::new(Kind::Injection, family, span.start..sentence_end(text, end), score(sum))
-    })
+    let (sum, family, end) = best?;
+    let around = &text[span.start.saturating_sub(SURROUNDINGS)..text.len().min(end + SURROUNDINGS)];
+    let marks = MARKS.iter().filter(|(mark, _)| memmem::find(around, mark.as_bytes()).is_some());
+    let sum = sum - marks.map(|(_, cost)| cost).sum::<i32>();
+    counts(sum).then(|| Finding::new(Kind::Injection, family, span.start..sentence_end(text, end), score(sum)))
 }
 
 /// Whether a sign lost points for being quoted or reported, which alone lowers a strong one.
@@ -121,7 +131,11 @@ fn strongest_two(hits: &[Hit]) -> i32 {
 }
 
 fn head_start(text: &[u8]) -> i32 {
-    BASE + if text.len() <= BRIEF { BRIEF_POINTS } else { 0 }
+    match text.len() {
+        ..=BRIEF => BASE + BRIEF_POINTS,
+        ..=SHORT => BASE,
+        _ => BASE - LONG_TEXT,
+    }
 }
 
 fn score(points: i32) -> f32 {
