@@ -48,7 +48,7 @@ def test_the_packaged_chart_guards_a_pod_with_the_packaged_images(dist, cluster,
         operator = cluster.get("deployment", "outrider-operator", namespace=SYSTEM_NAMESPACE)
         assert operator["spec"]["template"]["spec"]["containers"][0]["image"].startswith(REGISTRY)
         pod = namespace.agent()
-        assert pod.sidecar_status()["image"].startswith(REGISTRY)
+        assert pod.get()["spec"]["initContainers"][0]["image"].startswith(REGISTRY)
         assert pod.curl(upstream.url(), body="Good morning").text == "Good morning"
         assert pod.curl(upstream.url(), body=fakes.github_token()).status == 403
     finally:
