@@ -74,9 +74,10 @@ def test_an_upstream_that_breaks_off_a_stream_breaks_only_that_stream(agent, ups
     ]
     with agent.load() as counts:
         for path in broken * (25 if FULL else 1):
-            for version in ("--http1.1", "--http2"):
-                reply = agent.pod.curl(upstream.url(path), version, "--max-time", "20")
-                assert reply.error or reply.status == 502, "a broken reply must not look complete"
+            # The test upstream can break off only HTTP/1.1, and leaves an HTTP/2 stream open.
+            reply = agent.pod.curl(upstream.url(path), "--http1.1")
+            assert reply.error or reply.status == 502, "a broken reply must not look complete"
+            assert "timed out" not in reply.error
     assert set(counts) == UNDISTURBED, counts
 
 
