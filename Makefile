@@ -25,7 +25,7 @@ CLUSTER_TESTS := e2e/tests/cluster
 
 .PHONY: help demo build guards images deploy down grafana dist
 .PHONY: test lint test-rust test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
-.PHONY: bench-scale python test-tools
+.PHONY: bench-scale hot-code python test-tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -108,6 +108,9 @@ bench-smoke: test-tools deploy ## The same briefly, checking results and not tim
 
 bench-scale: test-tools deploy ## Measure the operator with 2,000 simulated sidecars
 	$(WITH_TOOLS) python -m scale
+
+hot-code: build python ## Find the functions that a request runs, for the linker (needs valgrind)
+	$(WITH_TOOLS) python -m load.hot_code
 
 python:
 	@e2e/tools python

@@ -67,12 +67,13 @@ class Loopback:
         proxy = Proxy(Path(tempfile.mkdtemp(dir=self.folder)), spec, None, secrets, [f"--threads={threads}"])
         self.stack.callback(proxy.stop)
         hop = Hop(name, proxy.url, proxy.process.pid)
-        section.facts[name] = {"idle_memory": proxy.peak_memory()}
+        section.facts[name] = {"idle_memory": proxy.memory("VmRSS"), "start_memory": proxy.peak_memory()}
         if (stopped := self.prove(section, hop)) != ["credentials", "pii", "injection"]:
             raise WrongReply(f"{name} stopped only {stopped}")
         proxy.client().post(f"{self.direct.url}/secret", content=payloads.secrets(count)[0])
         proxy.record(path="/secret", verdict="Rewrite")
         section.guards[name].append("secrets")
+        section.facts[name] |= {"used_memory": proxy.memory("VmRSS"), "own_memory": proxy.memory("RssAnon")}
         return hop
 
     def prove(self, section: Section, hop: Hop) -> list[str]:

@@ -66,8 +66,12 @@ def hop(section: Section) -> str:
             ratios.append(_ratios(section.added(case, peer, "p50"), section.added(case, OUTRIDER, "p50")))
         rows.append([case, *(spread(each, _times) for each in ratios)])
     shown = "; ".join(f"{', '.join(guards)} in {route}" for route, guards in section.guards.items())
-    idle = section.facts[OUTRIDER]["idle_memory"] / (1 << 20)
-    notes = f"Guards shown to be on: {shown}. Outrider's resident memory when idle: {idle:.1f} MiB."
+    memory = {name: f"{size / (1 << 20):.1f} MiB" for name, size in section.facts[OUTRIDER].items()}
+    notes = (
+        f"Guards shown to be on: {shown}. Outrider's resident memory peaks at {memory['start_memory']} as it starts, "
+        f"and is {memory['idle_memory']} when idle. After those probes it is {memory['used_memory']}, of which "
+        f"{memory['own_memory']} is its own and the rest is the program's file, which the pods of a node share."
+    )
     return "\n\n".join([table(head, rows), overhead(section), notes])
 
 

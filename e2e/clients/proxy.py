@@ -60,6 +60,7 @@ class Proxy:
         secrets: Mapping[str, Mapping[str, str]] | None = None,
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.folder = folder
         self.port = free_port()
@@ -77,7 +78,7 @@ class Proxy:
         command += ["--state-dir", self.state, "--secrets-dir", folder / "secrets"]
         with self._log.open("ab") as log:
             trust = {"OUTRIDER_UPSTREAM_CA_PEM": upstream_ca.read_text()} if upstream_ca else {}
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env={**trust, **(env or {})})
+            self.process = subprocess.Popen([*wrapper, *command], stdout=log, stderr=log, env={**trust, **(env or {})})
         wait_for_port(self.process, self.port, self._log)
         eventually(self.ca.exists, "the proxy's CA", interval=0.02)
 
@@ -129,5 +130,9 @@ class Proxy:
         return "\n".join(path.read_text(errors="replace") for path in files)
 
     def peak_memory(self) -> int:
+        return self.memory("VmHWM")
+
+    def memory(self, field: str) -> int:
+        """A field of the process's status, in bytes."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) << 10
+        return int(status.partition(f"{field}:")[2].split()[0]) << 10

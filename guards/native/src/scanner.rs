@@ -6,6 +6,7 @@ use crate::bytes::at;
 use crate::classify::Path;
 use crate::credentials::assigned;
 use crate::custom::{PatternError, Patterns};
+use crate::injection::Injection;
 use crate::layers::{Job, Layers, MAX_DECODINGS, MAX_FOLDS};
 use crate::{Context, Finding, Kind, PiiType, Wanted, stream};
 
@@ -42,6 +43,11 @@ impl Scanner {
     /// A scanner with these custom patterns; `Scanner::default()` has none.
     pub fn new<S: AsRef<str>>(custom: &[S]) -> Result<Self, PatternError> {
         Ok(Self { custom: Patterns::new(custom)?, has_custom: !custom.is_empty(), path: Path::default() })
+    }
+
+    /// Builds the injection tables now, which the first scan for injection would otherwise wait for.
+    pub fn prepare_for_injection() {
+        Injection::prepare();
     }
 
     /// The same scanner on another code path, for tests, fuzzing and benchmarks.

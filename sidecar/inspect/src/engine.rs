@@ -54,6 +54,9 @@ impl Engine {
                 patterns.extend(own.iter().map(|pattern| Pattern::new(guard, &pattern.name)));
                 expressions.extend(own.iter().map(|pattern| pattern.regex.as_str()));
             }
+            if matches!(planned.kind, GuardKind::PromptInjection { .. } | GuardKind::ToolIntegrity { .. }) {
+                Scanner::prepare_for_injection();
+            }
         }
         memory.vault.lock().set_budget(limits.max_vault_bytes);
         Ok(Arc::new(Self {

@@ -61,3 +61,24 @@ fn tune_allocator() {
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 fn tune_allocator() {}
+
+/// Start-up maps most of the program and frees much of what it allocated. This gives both back; a page of the program
+/// that is needed again comes from the page cache.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub fn shed_start_up() {
+    unsafe extern "C" {
+        /// The linker's names for the start of the program and the end of its code.
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    // A multiple of any size of page, so that no part of the data after the code is taken.
+    const PAGES: usize = 64 << 10;
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    // SAFETY: these whole pages are read-only and mapped from the program's file, so they come back unchanged.
+    unsafe { libc::madvise(start.cast_mut().cast(), (end.addr() - start.addr()) / PAGES * PAGES, libc::MADV_DONTNEED) };
+    // SAFETY: the call takes a number and locks the allocator itself.
+    unsafe { libc::malloc_trim(0) };
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub fn shed_start_up() {}

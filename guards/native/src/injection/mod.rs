@@ -49,6 +49,10 @@ pub(crate) struct Injection {
 }
 
 impl Injection {
+    pub fn prepare() {
+        std::sync::LazyLock::force(&LEXICON);
+    }
+
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {

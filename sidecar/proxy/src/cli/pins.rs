@@ -36,11 +36,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     let state = if pin.changed.is_some() { "changed" } else { "pinned" };
                     println!("{state:7} {} {} {}", server.escape_debug(), tool.escape_debug(), pin.digest);
                     if let Some(change) = pin.changed {
-                        println!("        was: {:?}\n        now: {:?}", pin.definition, change.definition);
+                        println!(
+                            "        was: {}\n        now: {}",
+                            visible(&pin.definition),
+                            visible(&change.definition)
+                        );
                     }
                 }
             }
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// JSON with each control or invisible character spelt out.
+fn visible(json: &str) -> String {
+    let spell = |letter: char| match letter {
+        '"' | '\'' | '\\' => letter.to_string(),
+        _ => letter.escape_debug().to_string(),
+    };
+    json.chars().map(spell).collect()
 }

@@ -74,6 +74,8 @@ async fn start(args: Args) -> anyhow::Result<&'static Proxy> {
     let (proxy, roots) = Proxy::start(args.settings, role).await?;
     tls::publish(&args.shared_dir, &proxy.authority, &roots)?;
     share_program(&args.shared_dir)?;
+    drop(roots);
+    resources::shed_start_up();
     crate::stdio::serve(proxy, &args.shared_dir).context("cannot open the stdio socket")?;
 
     let has_ipv6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();

@@ -100,7 +100,8 @@ fn a_changed_tool_is_hidden_until_a_person_accepts_it() {
     };
     assert!(listed(&mut wrapper, "Reads a note.") && !listed(&mut wrapper, "Reads two notes."));
     let shown = text(&wrapper.run(&["pins", "list", "--state-dir=state"]).stdout);
-    assert!(shown.starts_with("changed stdio:notes read") && shown.contains("now: \"Reads two notes.\""), "{shown}");
+    let now = r#"now: {"description":"Reads two notes.","inputSchema":{},"name":"read"}"#;
+    assert!(shown.starts_with("changed stdio:notes read") && shown.contains(now), "{shown}");
     assert!(wrapper.run(&["pins", "accept", "stdio:notes", "read", "--state-dir=state"]).status.success());
     assert!(listed(&mut wrapper, "Reads two notes."));
 }
