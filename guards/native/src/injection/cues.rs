@@ -133,7 +133,7 @@ fn strongest_two(hits: &[Hit]) -> i32 {
 fn head_start(text: &[u8]) -> i32 {
     match text.len() {
         ..=BRIEF => BASE + BRIEF_POINTS,
-        ..=SHORT => BASE,
+        length if length <= SHORT => BASE,
         _ => BASE - LONG_TEXT,
     }
 }

@@ -170,8 +170,8 @@ async fn pins_hold_while_the_operator_is_away_and_follow_it_when_it_is_back() {
     };
     pin(&first, "first").await;
     assert!(is_listed(&runtime, "Reads a file.").await && !is_listed(&runtime, "Reads two files.").await);
-    let mut changed =
-        operator.posted(route::PINS, |sent| sent["sightings"][0]["definition"] == "Reads two files.").await;
+    let shows_the_change = |sent: &Value| sent["sightings"][0]["definition"].to_string().contains("Reads two files.");
+    let mut changed = operator.posted(route::PINS, shows_the_change).await;
     pin(&changed["sightings"][0].take(), "accepted").await;
     assert!(is_listed(&runtime, "Reads two files.").await && !is_listed(&runtime, "Reads a file.").await);
 }
