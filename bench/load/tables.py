@@ -1,5 +1,6 @@
 """Turns each section's raw results into Markdown."""
 
+import itertools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
@@ -93,7 +94,7 @@ def scaling(section: Section) -> str:
 
 
 def _held(section: Section, body: str, route: str, cpu_limit: float) -> list[str]:
-    rate = max((rate for rate in sizing.RATES if sizing.holds(section, body, rate, route)), default=0)
+    rate = max(itertools.takewhile(lambda rate: sizing.holds(section, body, rate, route), sizing.RATES), default=0)
     if not rate:
         return ["none", "", "", ""]
     case = sizing.case(body, rate)
