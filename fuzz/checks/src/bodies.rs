@@ -83,6 +83,10 @@ pub fn restore(data: &[u8]) {
     let (exchange, sent) = send(&ENGINE, request.to_string().as_bytes()).unwrap();
     let sent: Value = serde_json::from_slice(&sent).unwrap();
     let (text, placeholder) = (String::from_utf8_lossy(text), sent["messages"][0]["content"].as_str().unwrap());
+    // A placeholder is known by its last part, whatever kind it claims, and a fuzzer soon learns to spell that.
+    if text.contains(placeholder.rsplit('_').next().unwrap()) {
+        return;
+    }
     let said = text.replace('@', placeholder);
     let event = |delta: Value, finish: Value| {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
@@ -98,5 +102,13 @@ pub fn restore(data: &[u8]) {
     let chunks = received.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
     let chunks: Vec<Value> = chunks.map(|data| serde_json::from_str(data).unwrap()).collect();
     let heard: String = chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()).collect();
-    assert_eq!((heard, cut), (said.replace(placeholder, SECRET), false));
+    assert!(!cut && !heard.contains(placeholder));
+    // In structured output the secret is escaped, so that JSON stays JSON.
+    let structured = said.trim_start_matches([' ', '\n', '\r', '\t', '{', '[']).starts_with('"')
+        && said.trim_start().starts_with(['{', '[']);
+    if !structured {
+        assert_eq!(heard, said.replace(placeholder, SECRET));
+    } else if serde_json::from_str::<Value>(&said).is_ok() {
+        serde_json::from_str::<Value>(&heard).expect("the text is still JSON");
+    }
 }
