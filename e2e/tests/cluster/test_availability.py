@@ -1,6 +1,8 @@
 """The cluster while the operator restarts, rotates its certificate, loses its leader, or is gone."""
 
+import http.client
 import json
+import socket
 import threading
 from contextlib import contextmanager
 
@@ -93,6 +95,25 @@ def test_one_replica_leads_and_another_takes_over(cluster, namespace):
         namespace.policy({})
         assert len(eventually(leaders, "another leader")) == 1
         cluster.wait_for_operator()
+
+
+def test_a_stopping_replica_tells_the_api_server_to_drop_its_connection(cluster):
+    name = replica_names(cluster)[0]
+    with cluster.port_forward(SYSTEM_NAMESPACE, f"pod/{name}", sidecars.WEBHOOK_PORT) as port:
+        connection = http.client.HTTPConnection(sidecars.OPERATOR_HOST)
+        stream = socket.create_connection(("127.0.0.1", port))
+        connection.sock = sidecars.trusting_the_operator(cluster).wrap_socket(stream, server_hostname=connection.host)
+
+        def told_to_close():
+            connection.request("GET", "/validate/pods")
+            reply = connection.getresponse()
+            reply.read()
+            return reply.getheader("connection") == "close"
+
+        assert not told_to_close()
+        cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "pod", name, "--wait=false")
+        eventually(told_to_close, "the replica to announce the close", interval=0.05)
+    cluster.wait_for_operator()
 
 
 def test_with_the_operator_gone_agents_carry_on_and_only_labelled_pods_are_refused(cluster, namespace, upstream):

@@ -60,6 +60,8 @@ pub struct Operator {
     pub tracer: Option<Tracer>,
     pub leader: AtomicBool,
     pub ready: AtomicBool,
+    /// Set for the last seconds before `stopping`.
+    leaving: CancellationToken,
     pub stopping: CancellationToken,
 }
 
@@ -82,6 +84,7 @@ pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunEr
         metrics: Metrics::default(),
         leader: AtomicBool::new(false),
         ready: AtomicBool::new(false),
+        leaving: CancellationToken::new(),
         stopping: CancellationToken::new(),
     });
     let (mut tasks, connections) = (JoinSet::new(), TaskTracker::new());
@@ -95,6 +98,7 @@ pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunEr
         _ = tasks.join_next() => return Err(RunError::TaskEnded),
         () = stop => {}
     }
+    operator.leaving.cancel();
     tokio::time::sleep(LAME_DUCK).await;
     operator.stopping.cancel();
     connections.close();
@@ -132,7 +136,8 @@ async fn start(
     let _ = desired.changed().await;
 
     let tls = operator.authority.acceptor(&operator.args)?;
-    tasks.spawn(server.listen(WEBHOOK_PORT, Some(tls.clone()), admission::routes(operator.clone())).await?);
+    let webhooks = serve::closing_when(operator.leaving.clone(), admission::routes(operator.clone()));
+    tasks.spawn(server.listen(WEBHOOK_PORT, Some(tls.clone()), webhooks).await?);
     tasks.spawn(server.listen(SIDECAR_PORT, Some(tls), sidecars::routes(operator.clone())).await?);
     spawn!(o => certificates::maintain(&o));
     spawn!(o => publish::run(&o));

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::HeaderValue;
+use axum::http::header::CONNECTION;
+use axum::response::Response;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
@@ -65,6 +68,17 @@ impl Server {
             });
         }
     }
+}
+
+/// Once `leaving` is set, each reply tells its client to drop the connection. Closing one unannounced could meet the
+/// API server's next request, which it would fail and not send again.
+pub fn closing_when(leaving: CancellationToken, router: Router) -> Router {
+    router.layer(axum::middleware::map_response(move |mut response: Response| {
+        if leaving.is_cancelled() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        std::future::ready(response)
+    }))
 }
 
 async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router, stop: CancellationToken) {
