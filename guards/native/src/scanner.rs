@@ -18,6 +18,8 @@ const WINDOW: usize = 96 * 1024;
 /// Each window also sees this much before it, and as much after it as the longest private key needs.
 const BEFORE: usize = 2 * 1024;
 const AFTER: usize = 14 * 1024;
+/// The scratch keeps room for this many findings, however many one text has had.
+const KEPT_FINDINGS: usize = 4096;
 
 /// The built-in rules and a set of custom patterns. Immutable, so share one between threads.
 #[derive(Debug, Default)]
@@ -59,11 +61,25 @@ impl Scanner {
     /// The findings in `text`, ordered by their start. Findings of different kinds may overlap, and so may a URL
     /// and the personal data within it.
     pub fn scan<'s>(&self, text: &[u8], wanted: Wanted, context: Context, scratch: &'s mut Scratch) -> &'s [Finding] {
+        self.scan_at_most(text, wanted, context, scratch, usize::MAX).0
+    }
+
+    /// Likewise, but a long text is given up once it has had more than `most` findings, which bounds their memory.
+    /// Tells whether the scan reached the end.
+    pub fn scan_at_most<'s>(
+        &self,
+        text: &[u8],
+        wanted: Wanted,
+        context: Context,
+        scratch: &'s mut Scratch,
+        most: usize,
+    ) -> (&'s [Finding], bool) {
         let layers = &mut scratch.0;
         layers.findings.clear();
+        layers.findings.shrink_to(KEPT_FINDINGS);
         let wanted = if self.has_custom { wanted } else { wanted.without(Wanted::CUSTOM) };
         if wanted.is_empty() || self.path != Path::Reference && is_trivial(text, wanted, context) {
-            return &[];
+            return (&[], true);
         }
         let (custom, path) = (&self.custom, self.path);
         let job = Job {
@@ -76,15 +92,16 @@ impl Scanner {
             respell: true,
             decoded: false,
         };
-        if text.len() <= WINDOW + AFTER {
+        let complete = if text.len() <= WINDOW + AFTER {
             layers.scan(text, &job);
+            true
         } else {
-            scan_windows(text, &job, layers);
-        }
+            scan_windows(text, &job, layers, most)
+        };
         if !layers.findings.is_empty() {
             tidy(text, &mut layers.findings);
         }
-        &layers.findings
+        (&layers.findings, complete)
     }
 
     /// For a stream whose text so far ends in `text`: the offset from which the tail could still begin a match.
@@ -108,7 +125,7 @@ fn is_trivial(text: &[u8], wanted: Wanted, context: Context) -> bool {
         && !assigned::may_have_role(context.key, context.key.len())
 }
 
-fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers) {
+fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers, most: usize) -> bool {
     let job = Job { context: Context { key: b"", ..job.context }, ..*job };
     for own in (0..text.len()).step_by(WINDOW) {
         let (from, first) = (own.saturating_sub(BEFORE), layers.findings.len());
@@ -126,7 +143,11 @@ fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers) {
             }
         }
         layers.findings.truncate(kept);
+        if kept > most {
+            return false;
+        }
     }
+    true
 }
 
 /// Widens spans to whole characters, makes one finding of those of a kind that overlap, and orders them.

@@ -14,6 +14,11 @@ pub const MIN_SECRET_LEN: usize = 8;
 /// How many layers of percent, backslash and line-wrap escapes are seen through.
 const ESCAPE_DEPTH: usize = 3;
 
+/// A long text is searched in windows, since undoing its escapes takes many times its size.
+const WINDOW: usize = 512 * 1024;
+/// Three layers of `%XX` make a byte this long.
+const ESCAPED_BYTE: usize = 27;
+
 /// Where a secret stands in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KnownMatch {
@@ -87,17 +92,43 @@ impl KnownSecrets {
     /// Appends the matches in `text` to `found`, in order of their start and the longest first. One that lies wholly
     /// inside another is left out; two that overlap in part are both given.
     pub fn find(&self, text: &[u8], found: &mut Vec<KnownMatch>) {
+        self.find_at_most(text, found, usize::MAX);
+    }
+
+    /// Likewise, but a long text is given up once it has had more than `most` matches, which bounds their memory.
+    /// Tells whether the search reached the end.
+    pub fn find_at_most(&self, text: &[u8], found: &mut Vec<KnownMatch>, most: usize) -> bool {
         if text.len() < MIN_SECRET_LEN || self.is_empty() {
-            return;
+            return true;
         }
         let before = found.len();
-        self.find_within(text, ESCAPE_DEPTH, found);
+        let complete = if text.len() <= WINDOW {
+            self.find_within(text, ESCAPE_DEPTH, found);
+            true
+        } else {
+            self.find_in_windows(text, found, before.saturating_add(most))
+        };
         if found.len() > before + 1 {
             let mut new = found.split_off(before);
             new.sort_unstable_by_key(|item| (item.start, usize::MAX - item.end, item.encoded, item.index));
             new.dedup_by(|later, earlier| later.end <= earlier.end);
             found.append(&mut new);
         }
+        complete
+    }
+
+    /// The windows overlap by the longest secret with its escapes, so a match may be given twice.
+    fn find_in_windows(&self, text: &[u8], found: &mut Vec<KnownMatch>, most: usize) -> bool {
+        let overlap = (self.longest * ESCAPED_BYTE).min(2 * self.longest + WINDOW).max(WINDOW / 128);
+        (0..text.len()).step_by(WINDOW).all(|from| {
+            let first = found.len();
+            self.find_within(&text[from..text.len().min(from + WINDOW + overlap)], ESCAPE_DEPTH, found);
+            for item in &mut found[first..] {
+                item.start += from;
+                item.end += from;
+            }
+            found.len() <= most
+        })
     }
 
     fn find_within(&self, text: &[u8], depth: usize, found: &mut Vec<KnownMatch>) {

@@ -91,3 +91,15 @@ proptest! {
         prop_assert!(found.iter().all(|item| text[item.start..item.end] == values[item.index]));
     }
 }
+
+#[test]
+fn a_secret_is_found_once_wherever_it_lies_between_two_windows() {
+    let secret = "walrus and carpenter";
+    let escaped: String = secret.bytes().map(|byte| format!("%25{byte:02x}")).collect();
+    let known = KnownSecrets::new([secret]);
+    for (form, before) in [(secret, 0), (secret, 1), (secret, 19), (secret, 20), (&escaped, 2), (&escaped, 51)] {
+        let (start, mut found) = (super::WINDOW - before, Vec::new());
+        known.find(format!("{}{form}...", ".".repeat(start)).as_bytes(), &mut found);
+        assert_eq!(found.iter().map(|it| (it.start, it.end)).collect::<Vec<_>>(), [(start, start + form.len())]);
+    }
+}
