@@ -35,13 +35,18 @@ impl From<Diagnostic> for Diagnostics {
     }
 }
 
-/// Gathers every problem of a policy, so that its author sees them all at once.
+/// A long list of one mistake would otherwise give a message many times the policy's size.
+const MOST_PROBLEMS: usize = 100;
+
+/// Gathers the problems of a policy, so that its author sees them all at once.
 #[derive(Default)]
 pub(crate) struct Problems(Vec<Diagnostic>);
 
 impl Problems {
     pub fn add(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        self.0.push(Diagnostic::new(field, message));
+        if self.0.len() < MOST_PROBLEMS {
+            self.0.push(Diagnostic::new(field, message));
+        }
     }
 
     /// Notes a problem with the field `name` of `parent` if `wrong` holds.
@@ -110,16 +115,7 @@ fn reword(message: &str) -> String {
     let what = match message {
         _ if message.starts_with("unknown field") => "field",
         _ if message.starts_with("unknown variant") => "value",
-        _ if message.ends_with("expected a string") && !message.contains("sequence") && !message.contains("map") => {
-            return format!("{message}; put the value in quotes");
-        }
-        _ => {
-            let message = message.replace("a sequence", "a list such as [a, b]").replace("u16", "a port up to 65535");
-            return match message.split_once("expected struct") {
-                Some((found, _)) => format!("{found}expected a mapping such as {{}}"),
-                None => message,
-            };
-        }
+        _ => return wrong_type(message),
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let word = quoted.next().unwrap_or_default();
@@ -134,4 +130,25 @@ fn reword(message: &str) -> String {
         Some(fix) => format!("unknown {what} {word:?}; did you mean {fix:?}?"),
         None => format!("unknown {what} {word:?}; the choices are {}", choices.join(", ")),
     }
+}
+
+/// Serde words these as `invalid type: FOUND, expected WANTED`, with Rust's names for what is wanted.
+fn wrong_type(message: &str) -> String {
+    let Some((found, wanted)) = message.rsplit_once(", expected ") else { return message.to_owned() };
+    let kind = found.strip_prefix("invalid type: ").and_then(|found| found.split(' ').next());
+    let fix = match (kind, wanted) {
+        (Some("null"), _) => "; give it a value, or remove the line",
+        (Some("string"), "u16" | "u32" | "i32" | "f32" | "a boolean") => "; write it without quotes",
+        (Some("integer" | "floating" | "boolean"), "a string") => "; put the value in quotes",
+        _ => "",
+    };
+    let wanted = match wanted {
+        "a sequence" => "a list such as [a, b]",
+        "u16" => "a port up to 65535",
+        "u32" | "i32" => "a whole number",
+        "f32" => "a number",
+        _ if wanted.starts_with("struct") => "a mapping such as {}",
+        _ => wanted,
+    };
+    format!("{}, expected {wanted}{fix}", found.replace("type: sequence", "type: list"))
 }

@@ -1,19 +1,22 @@
 //! Reads policy files as people write them and as `kubectl get -o yaml` prints them.
 
+mod text;
 mod tree;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde_json::Value;
 
-use self::tree::{Lines, documents};
+use self::text::{Unreadable, decode, documents};
+use self::tree::Lines;
 use crate::diagnostic::{Diagnostic, Diagnostics, closest};
 use crate::policy::{Override, Policy, Scope, Target};
 
 pub const API_VERSION: &str = "outrider.dev/v1alpha1";
 
 const KINDS: [&str; 4] = ["GuardPolicy", "ClusterGuardPolicy", "GuardOverride", "ClusterGuardOverride"];
+/// The kinds that the operator writes, which `kubectl get` may print beside the others.
+const RECORD_KINDS: [&str; 4] = ["ToolApproval", "ToolPin", "GuardReport", "AuditCheckpoint"];
 const TOP_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
 /// What one or more files hold.
@@ -49,26 +52,28 @@ pub struct FileErrors(pub Vec<FileError>);
 /// is an error, so that a wrong file never leaves a proxy on the defaults in silence.
 pub fn load(file: &str, content: &[u8], target: Target) -> Result<Loaded, FileErrors> {
     let error = |line, field: String, message| FileError { file: file.to_owned(), line, field, message };
-    let whole = |(line, message)| FileErrors(vec![error(line, String::new(), message)]);
+    let whole = |Unreadable { line, message }| FileErrors(vec![error(line, String::new(), message)]);
     let text = decode(content).map_err(whole)?;
-    let values: Vec<Value> = documents(&text).map_err(|cause| whole(syntax_error(&text, &cause)))?;
+    let values: Vec<Value> = documents(&text).map_err(whole)?;
 
     let (mut loaded, mut problems) = (Loaded::default(), Vec::new());
-    for (at, value) in values.iter().enumerate() {
-        read_document(value, "", target, &mut loaded, &mut |diagnostic| problems.push((at, diagnostic)));
+    for (document, value) in values.iter().enumerate() {
+        for (path, object) in objects(value, "") {
+            if let Err(Diagnostics(found)) = read_object(object, target, &mut loaded) {
+                problems.extend(found.into_iter().map(|it| (document, format!("{path}{}", it.field), it.message)));
+            }
+        }
     }
     if !problems.is_empty() {
         let lines: Vec<Lines> = documents(&text).unwrap_or_default();
-        let errors = problems.into_iter().map(|(at, Diagnostic { field, message })| {
-            error(lines.get(at).map_or(1, |lines| lines.find(&field)), field, message)
+        let errors = problems.into_iter().map(|(document, field, message)| {
+            error(lines.get(document).map_or(1, |lines| lines.find(&field)), field, message)
         });
         return Err(FileErrors(errors.collect()));
     }
     if loaded == Loaded::default() {
-        return Err(whole((
-            1,
-            format!("holds no policy; one starts with `apiVersion: {API_VERSION}` and `kind: GuardPolicy`"),
-        )));
+        let message = format!("holds no policy; one starts with `apiVersion: {API_VERSION}` and `kind: GuardPolicy`");
+        return Err(whole(Unreadable { line: 1, message }));
     }
     Ok(loaded)
 }
@@ -78,118 +83,33 @@ pub fn line_of(content: &[u8], name: &str, field: &str) -> u64 {
     let text = decode(content).unwrap_or_default();
     let values: Vec<Value> = documents(&text).unwrap_or_default();
     let lines: Vec<Lines> = documents(&text).unwrap_or_default();
-    let found = values.iter().zip(&lines).find(|(value, _)| value["metadata"]["name"] == name);
-    found.map_or(1, |(_, lines)| lines.find(field))
-}
-
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(content: &[u8]) -> Result<Cow<'_, str>, (u64, String)> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map(Cow::from).map_err(|_| (1, "is not valid UTF-16; save it as UTF-8".to_owned()))
-    };
-    match content {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(content) {
-            // Files that were joined with `cat` have a byte-order mark before each part.
-            Ok(text) if text.contains('\u{feff}') => {
-                Ok(text.replace("\n\u{feff}", "\n").trim_start_matches('\u{feff}').to_owned().into())
-            }
-            Ok(text) => Ok(text.into()),
-            Err(cause) => {
-                let line = content[..cause.valid_up_to()].split(|byte| *byte == b'\n').count();
-                Err((line as u64, "is not UTF-8; save the file in that encoding".into()))
-            }
-        },
-    }
-}
-
-fn syntax_error(text: &str, cause: &serde_saphyr::Error) -> (u64, String) {
-    let line = cause.location().map_or(1, |location| location.line().max(1));
-    let odd_indent = text.lines().zip(1..).take(line as usize + 1).find_map(|(content, at)| {
-        let indent = &content[..content.len() - content.trim_start().len()];
-        let odd = indent.chars().find(|space| *space != ' ').filter(|_| !content.trim().is_empty())?;
-        Some((at, if odd == '\t' { "a tab" } else { "a non-breaking space" }))
+    let found = values.iter().zip(&lines).find_map(|(value, lines)| {
+        let mut ours = objects(value, "").into_iter().filter(|(_, object)| KINDS.contains(&string(object, "kind")));
+        let (path, _) = ours.find(|(_, object)| object["metadata"]["name"] == name)?;
+        Some(lines.find(&format!("{path}{field}")))
     });
-    if let Some((at, what)) = odd_indent {
-        return (at, format!("is indented with {what}, which YAML forbids; use spaces"));
-    }
-    let pasted = text.lines().zip(1..).take(line as usize).find_map(|(content, at)| match content {
-        _ if content.starts_with("```") => Some((at, "is a Markdown fence; remove the lines that start with ```")),
-        _ if content.split('#').next()?.contains(":\u{a0}") => {
-            Some((at, "has a non-breaking space after a colon; use a plain space"))
-        }
-        _ => None,
-    });
-    match pasted {
-        Some((at, message)) => (at, message.to_owned()),
-        None => (line, format!("is not valid YAML: {}", cause.without_snippet())),
-    }
+    found.unwrap_or(1)
 }
 
-/// `at` is the path to `value` within its document.
-fn read_document(value: &Value, at: &str, target: Target, loaded: &mut Loaded, report: &mut dyn FnMut(Diagnostic)) {
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    let items = if is_list { value["items"].as_array() } else { value.as_array() };
-    if let Some(items) = items {
-        for (index, item) in items.iter().enumerate() {
-            read_document(
-                item,
-                &format!("{at}{}[{index}].", if is_list { "items" } else { "" }),
-                target,
-                loaded,
-                report,
-            );
-        }
-    } else if let Err(Diagnostics(problems)) = read_object(value, target, loaded) {
-        problems
-            .into_iter()
-            .for_each(|problem| report(Diagnostic::new(format!("{at}{}", problem.field), problem.message)));
-    }
+fn string<'a>(object: &'a Value, field: &str) -> &'a str {
+    object[field].as_str().unwrap_or_default()
+}
+
+/// The objects of a document, with its lists opened. Each comes with its path, which starts with `path`.
+fn objects<'a>(value: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
+    let (items, key) = if string(value, "kind").ends_with("List") { (&value["items"], "items") } else { (value, "") };
+    let Some(items) = items.as_array() else { return vec![(path.to_owned(), value)] };
+    items.iter().enumerate().flat_map(|(at, item)| objects(item, &format!("{path}{key}[{at}]."))).collect()
 }
 
 fn read_object(object: &Value, target: Target, loaded: &mut Loaded) -> Result<(), Diagnostics> {
-    let wrong = |field: &str, message: String| Err(Diagnostic::new(field, message).into());
-    let Some(fields) = object.as_object() else {
-        return if object.is_null() {
-            Ok(())
-        } else {
-            wrong("kind", "this document is not a Kubernetes object".into())
-        };
-    };
-    let (version, kind) =
-        (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default());
-    let ours =
-        version.to_lowercase().starts_with("outrider") || KINDS.iter().any(|ours| ours.eq_ignore_ascii_case(kind));
-    if !ours && !version.is_empty() && !kind.is_empty() || ["ToolApproval", "ToolPin"].contains(&kind) {
+    check_not_a_list(object)?;
+    if object.is_null() || is_of_another_kind(object) {
         return Ok(());
     }
-    if let Some(field) = fields.keys().find(|field| !TOP_FIELDS.contains(&field.as_str())) {
-        return match closest(field, TOP_FIELDS) {
-            Some(fix) => wrong(field, format!("unknown field {field:?}; did you mean {fix:?}?")),
-            None => wrong(field, format!("unknown field {field:?}; if it is a setting, indent it under spec")),
-        };
-    }
-    if version != API_VERSION {
-        return wrong("apiVersion", format!("{version:?} is not known; write {API_VERSION:?}"));
-    }
-    if kind.is_empty() {
-        return wrong("kind", format!("is missing; the choices are {}", KINDS.join(", ")));
-    }
-    if !KINDS.contains(&kind) {
-        return wrong(
-            "kind",
-            format!("unknown kind {kind:?}; did you mean {:?}?", closest(kind, KINDS).unwrap_or(KINDS[0])),
-        );
-    }
+    let kind = checked_kind(object)?;
     let metadata = &object["metadata"];
-    let Some(name) = metadata["name"].as_str().filter(|name| !name.is_empty()) else {
-        return wrong("metadata.name", "give the object a name".into());
-    };
-    if !name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte)) {
-        return wrong("metadata.name", format!("{name:?} is not a name; use lower-case letters, digits, '-' and '.'"));
-    }
+    let name = checked_name(metadata, target)?;
     let scope = if kind.starts_with("Cluster") { Scope::Cluster } else { Scope::Namespaced };
     let (namespace, spec) = (metadata["namespace"].as_str(), &object["spec"]);
     match kind.ends_with("Policy") {
@@ -197,4 +117,82 @@ fn read_object(object: &Value, target: Target, loaded: &mut Loaded) -> Result<()
         false => loaded.overrides.push(Override::parse(scope, namespace, name, spec)?),
     }
     Ok(())
+}
+
+/// A list that was not opened would pass as another kind, and its policies be lost in silence.
+fn check_not_a_list(object: &Value) -> Result<(), Diagnostic> {
+    match string(object, "kind") {
+        "List" => check_case(object, "", "items"),
+        kind if kind.eq_ignore_ascii_case("List") => {
+            Err(Diagnostic::new("kind", format!("unknown kind {kind:?}; did you mean \"List\"?")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses the field `right` of `object` in any other letter case. `path` leads to `object`.
+fn check_case(object: &Value, path: &str, right: &str) -> Result<(), Diagnostic> {
+    let mut fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
+    match fields.find(|field| *field != right && field.eq_ignore_ascii_case(right)) {
+        Some(wrong) => {
+            Err(Diagnostic::new(format!("{path}{wrong}"), format!("unknown field {wrong:?}; did you mean {right:?}?")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// An object that has either our group or one of our kinds is taken for ours, so that a slip in the other is told.
+fn is_of_another_kind(object: &Value) -> bool {
+    let (version, kind) = (string(object, "apiVersion"), string(object, "kind"));
+    let ours =
+        version.to_lowercase().starts_with("outrider") || KINDS.iter().any(|ours| ours.eq_ignore_ascii_case(kind));
+    RECORD_KINDS.contains(&kind) || !ours && !version.is_empty() && !kind.is_empty()
+}
+
+fn checked_kind(object: &Value) -> Result<&str, Diagnostic> {
+    let wrong = |field: &str, message: String| Err(Diagnostic::new(field, message));
+    let Some(fields) = object.as_object() else {
+        return wrong("kind", "this document is not a Kubernetes object".into());
+    };
+    if let Some(field) = fields.keys().find(|field| !TOP_FIELDS.contains(&field.as_str())) {
+        return match closest(field, TOP_FIELDS) {
+            Some(fix) => wrong(field, format!("unknown field {field:?}; did you mean {fix:?}?")),
+            None => wrong(field, format!("unknown field {field:?}; if it is a setting, indent it under spec")),
+        };
+    }
+    let version = string(object, "apiVersion");
+    if version != API_VERSION {
+        return wrong("apiVersion", format!("{version:?} is not known; write {API_VERSION:?}"));
+    }
+    match string(object, "kind") {
+        kind if KINDS.contains(&kind) => Ok(kind),
+        "" => wrong("kind", format!("is missing; the choices are {}", KINDS.join(", "))),
+        kind => {
+            let fix = closest(kind, KINDS).unwrap_or(KINDS[0]);
+            wrong("kind", format!("unknown kind {kind:?}; did you mean {fix:?}?"))
+        }
+    }
+}
+
+fn checked_name(metadata: &Value, target: Target) -> Result<&str, Diagnostic> {
+    let wrong = |message: String| Err(Diagnostic::new("metadata.name", message));
+    let name = string(metadata, "name");
+    if name.is_empty() {
+        check_case(metadata, "metadata.", "name")?;
+        let unquoted = metadata["name"].is_number() || metadata["name"].is_boolean();
+        return wrong(if unquoted { "put the name in quotes" } else { "give the object a name" }.into());
+    }
+    if !name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte)) {
+        return wrong(format!("{name:?} is not a name; use lower-case letters, digits, '-' and '.'"));
+    }
+    if target == Target::Cluster {
+        check_case(metadata, "metadata.", "namespace")?;
+        let is_label = |label: &str| !label.is_empty() && label.trim_matches('-') == label;
+        if name.len() > 253 || !name.split('.').all(is_label) {
+            return wrong(format!(
+                "{name:?} is not a name; use up to 253 characters, with a letter or digit at each end and around each '.'"
+            ));
+        }
+    }
+    Ok(name)
 }

@@ -1,4 +1,4 @@
-//! A YAML document as JSON, with the line of each field.
+//! The line of each field of a YAML document, for messages.
 
 use std::fmt;
 
@@ -13,14 +13,18 @@ pub(super) struct Lines(Vec<(String, u64, Lines)>);
 impl Lines {
     /// The line of the deepest part of a path such as `spec.guards[0].action` that the document has.
     pub fn find(&self, path: &str) -> u64 {
-        let (mut node, mut line) = (self, self.0.first().map_or(1, |first| first.1));
-        for step in path.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
-            match node.0.iter().find(|(key, ..)| key == step) {
-                Some((_, at, inner)) => (node, line) = (inner, *at),
-                None => break,
-            }
-        }
-        line
+        self.deepest(path).or(self.0.first().map(|(_, line, _)| *line)).unwrap_or(1)
+    }
+
+    /// A key may hold dots itself, as a label's does.
+    fn deepest(&self, path: &str) -> Option<u64> {
+        const SEPARATORS: [char; 3] = ['.', '[', ']'];
+        let path = path.trim_start_matches(SEPARATORS);
+        self.0.iter().find_map(|(key, line, inner)| {
+            let rest =
+                path.strip_prefix(key.as_str()).filter(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))?;
+            Some(inner.deepest(rest).unwrap_or(*line))
+        })
     }
 }
 
@@ -75,9 +79,4 @@ impl<'de> Visitor<'de> for LinesVisitor {
         }
         Ok(Lines(lines))
     }
-}
-
-/// Every document of a file that isn't empty.
-pub(super) fn documents<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
-    serde_saphyr::from_str_multiple(text)
 }
