@@ -1,12 +1,14 @@
 //! Guards with their defaults filled in and their patterns checked.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use outrider_native::check_pattern;
 use regex::bytes::{Regex, RegexBuilder};
 use sha2::{Digest, Sha256};
 
-use crate::decision::Origin;
+use crate::coverage::{Coverage, SureServices, Watched};
+use crate::decision::{Effect, Origin};
 use crate::diagnostic::Problems;
 use crate::host::{Host, HostSet};
 use crate::plan::Context;
@@ -19,6 +21,7 @@ use crate::tools::ToolNames;
 use crate::units::{Quantity, parse_duration};
 
 const KINDS: &str = "credentials, pii, promptInjection, secrets, toolIntegrity and wasm";
+const FINGERPRINT_DIGITS: usize = 24;
 
 /// A set of phases.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +59,7 @@ pub struct PlannedGuard {
     pub priority: i32,
     pub failure_mode: FailureMode,
     pub restore_in_tools: ToolNames,
-    hosts: HostSet,
-    except_hosts: HostSet,
+    coverage: Coverage,
     exceptions: Vec<PlannedException>,
 }
 
@@ -118,13 +120,19 @@ struct PlannedException {
 /// Names a found text in audit records and exceptions without showing it. A short text has none, since it could be
 /// guessed from its hash; for the same reason, callers record none for personal data and known secrets.
 pub fn fingerprint(text: &[u8]) -> Option<String> {
-    (text.len() >= 20).then(|| data_encoding::HEXLOWER.encode(&Sha256::digest(text)[..12]))
+    (text.len() >= 20).then(|| data_encoding::HEXLOWER.encode(&Sha256::digest(text)[..FINGERPRINT_DIGITS / 2]))
 }
 
 impl PlannedGuard {
     /// Whether the guard runs for this host. Text with no destination is judged by every guard.
     pub fn applies_to(&self, host: Option<&Host>) -> bool {
-        host.is_none_or(|host| (self.hosts.is_empty() || self.hosts.matches(host)) && !self.except_hosts.matches(host))
+        host.is_none_or(|host| self.coverage.covers(host))
+    }
+
+    /// Getting around a guard that only warns is only warned of.
+    pub(crate) fn watch(&mut self, sure: &Arc<SureServices>) -> Option<Watched> {
+        let effect = if self.action == GuardAction::Warn { Effect::Warn } else { Effect::Deny };
+        self.coverage.watch(sure, self.origin.rules(effect, Watched::REASON))
     }
 
     /// Whether an exception lets this finding pass.
@@ -176,8 +184,10 @@ impl PlannedGuard {
             priority: spec.priority.unwrap_or(100),
             failure_mode: spec.failure_mode,
             restore_in_tools: ToolNames::new(&spec.restore_in_tools),
-            hosts: context.restricted_hosts(field, "hosts", &spec.hosts),
-            except_hosts: context.hosts(field, "exceptHosts", &spec.except_hosts),
+            coverage: Coverage::new(
+                context.restricted_hosts(field, "hosts", &spec.hosts),
+                context.hosts(field, "exceptHosts", &spec.except_hosts),
+            ),
         })
     }
 }
@@ -356,7 +366,7 @@ fn exception(spec: &Exception, field: &str, context: &mut Context) -> Option<Pla
         let message = "is too wide; give rules, a fingerprint or a regex, or skip whole hosts with exceptHosts";
         context.problems.add(field, message);
     }
-    let wrong = spec.fingerprint.as_ref().is_some_and(|hex| !is_hex(hex, 24));
+    let wrong = spec.fingerprint.as_ref().is_some_and(|hex| !is_hex(hex, FINGERPRINT_DIGITS));
     context.problems.refuse(wrong, field, "fingerprint", "copy the 24 hexadecimal digits from the audit record");
     let whole = |pattern: &String| small_regex(pattern).and_then(|_| small_regex(&format!("^(?:{pattern})$")));
     let exception = PlannedException {

@@ -4,6 +4,7 @@
 //! [`Bundle::plan`] turns that into the [`Plan`] that the sidecar runs. Nothing here touches a socket, a file or a clock.
 
 mod bundle;
+mod coverage;
 mod decision;
 mod diagnostic;
 mod egress;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::bundle::{Bundle, BundleError};
+use crate::coverage::SureServices;
 use crate::decision::{Effect, Origin, Ruling};
 use crate::diagnostic::{Diagnostics, Problems};
 use crate::egress::{Egress, EgressSection};
 use crate::guards::{PlannedGuard, check_secret_name, default_guards};
 use crate::host::{HostPattern, HostSet};
 use crate::network::Cluster;
-use crate::policy::{Policy, Scope, check_selectors};
-use crate::spec::{FailureMode, Mode, OverrideMode, SecretKeyRef};
+use crate::policy::{Override, Policy, Scope, check_selectors};
+use crate::spec::{FailureMode, Mode, OverrideMode, PolicySpec, SecretKeyRef};
 use crate::tools::{ToolRules, ToolsSection};
 use crate::units::parse_time;
 
@@ -113,7 +114,8 @@ pub(crate) struct Sections {
 impl Sections {
     pub fn new(policy: &Policy, context: &mut Context, enforced: bool) -> Result<Self, Diagnostics> {
         let (spec, is_cluster) = (&policy.spec, policy.scope == Scope::Cluster);
-        (context.policy, context.enforced) = (policy.id().into(), enforced);
+        context.policy = policy.id().into();
+        context.enforced = enforced;
         check_selectors(policy.scope, &spec.namespace_selector, &spec.pod_selector, &mut context.problems);
         let misplaced = spec.audit.is_some() && !is_cluster && context.cluster.is_some();
         context.problems.refuse(misplaced, "spec", "audit", "only a ClusterGuardPolicy can set this");
@@ -159,23 +161,53 @@ fn lockdown(object: String) -> Ruling {
     origin.rules(Effect::Deny, "the pod is in Lockdown")
 }
 
+/// What the overrides in force come to.
+#[derive(Default)]
+struct Overridden {
+    descriptions: Vec<String>,
+    lockdown: Option<Ruling>,
+    /// The widest Audit override. It suspends verdicts, while grants and sections stay as they are.
+    relaxed: Option<Scope>,
+}
+
+impl Overridden {
+    fn new(overrides: &[Override], context: &mut Context) -> Result<Self, BundleError> {
+        let mut all = Self::default();
+        for item in overrides {
+            let expiry =
+                item.expiry().map_err(|diagnostics| BundleError::Invalid { object: item.id(), diagnostics })?;
+            if !context.lasts_until(expiry) {
+                continue;
+            }
+            all.descriptions.push(format!("{} ({:?}): {}", item.id(), item.spec.mode, item.spec.reason));
+            match item.spec.mode {
+                OverrideMode::Lockdown => all.lockdown = all.lockdown.or_else(|| Some(lockdown(item.id()))),
+                OverrideMode::Audit => all.relaxed = Some(all.relaxed.map_or(item.scope, |it| it.min(item.scope))),
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Open only if some policy says so, and none says otherwise.
+fn audit_failure_mode(enforcing: &[&Policy]) -> FailureMode {
+    let mut modes = enforcing.iter().filter_map(|policy| Some(policy.spec.audit.as_ref()?.failure_mode)).peekable();
+    let open = modes.peek().is_some() && modes.all(|mode| mode == FailureMode::Open);
+    if open { FailureMode::Open } else { FailureMode::Closed }
+}
+
+/// The ids of the cluster policies that have guards or tool rules.
+fn scanning(enforcing: &[&Policy]) -> Vec<Arc<str>> {
+    let scans = |spec: &PolicySpec| spec.guards.iter().flatten().next().is_some() || spec.tools.is_some();
+    let policies = enforcing.iter().filter(|policy| policy.scope == Scope::Cluster && scans(&policy.spec));
+    policies.map(|policy| policy.id().into()).collect()
+}
+
 impl Plan {
     pub(crate) fn new(bundle: &Bundle, now: SystemTime) -> Result<Self, BundleError> {
         let mut context = Context::new(bundle.cluster.as_ref(), now);
-        let (mut locked, mut overrides) = (None, Vec::new());
-        // The widest Audit override. It suspends verdicts, while grants and sections stay as they are.
-        let mut relaxed: Option<Scope> = None;
-        for item in &bundle.overrides {
-            let expiry =
-                item.expiry().map_err(|diagnostics| BundleError::Invalid { object: item.id(), diagnostics })?;
-            if context.lasts_until(expiry) {
-                overrides.push(format!("{} ({:?}): {}", item.id(), item.spec.mode, item.spec.reason));
-                match item.spec.mode {
-                    OverrideMode::Lockdown => locked = locked.or_else(|| Some(lockdown(item.id()))),
-                    OverrideMode::Audit => relaxed = Some(relaxed.map_or(item.scope, |scope| scope.min(item.scope))),
-                }
-            }
-        }
+        let Overridden { descriptions, lockdown: mut locked, relaxed } =
+            Overridden::new(&bundle.overrides, &mut context)?;
 
         let (mut egress, mut guards, mut tools, mut brokered) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for policy in &bundle.policies {
@@ -195,28 +227,29 @@ impl Plan {
             brokered.extend(sections.brokered);
         }
 
-        let enforcing = || bundle.policies.iter().filter(|policy| policy.spec.mode != Mode::Audit);
-        if enforcing().all(|policy| policy.spec.guards.is_none()) {
+        let enforcing: Vec<_> = bundle.policies.iter().filter(|policy| policy.spec.mode != Mode::Audit).collect();
+        if enforcing.iter().all(|policy| policy.spec.guards.is_none()) {
             guards.extend(default_guards(relaxed.is_none()));
         }
         guards.sort_by_key(|guard| guard.priority);
-        let mut audit_modes =
-            enforcing().filter_map(|policy| Some(policy.spec.audit.as_ref()?.failure_mode)).peekable();
-        let audit_open = audit_modes.peek().is_some() && audit_modes.all(|mode| mode == FailureMode::Open);
-        let scanning = enforcing().filter(|policy| {
-            let Policy { scope, spec, .. } = policy;
-            *scope == Scope::Cluster && (spec.guards.iter().flatten().next().is_some() || spec.tools.is_some())
-        });
-        let scanning = scanning.map(|policy| policy.id().into()).collect();
+
+        let mut watched = Vec::new();
+        if let Some(cluster) = bundle.cluster.clone() {
+            let openings = egress.iter().filter_map(EgressSection::opening).collect();
+            let sure = Arc::new(SureServices { cluster, openings });
+            watched.extend(guards.iter_mut().filter_map(|guard| guard.watch(&sure)));
+            watched.extend(tools.iter_mut().flat_map(|section| section.watch(&sure)));
+        }
+        let (scanning, cluster) = (scanning(&enforcing), bundle.cluster.clone());
         Ok(Self {
             digest: bundle.digest.as_str().into(),
-            egress: Egress::new(egress, scanning, bundle.cluster.clone(), locked.clone(), relaxed.is_none()),
+            egress: Egress::new(egress, scanning, watched, cluster, locked.clone(), relaxed.is_none()),
             tools: ToolRules::new(tools, locked.clone()),
             lockdown: locked,
-            overrides,
+            overrides: descriptions,
             guards,
             brokered,
-            audit_failure_mode: if audit_open { FailureMode::Open } else { FailureMode::Closed },
+            audit_failure_mode: audit_failure_mode(&enforcing),
             valid_until: context.valid_until,
         })
     }

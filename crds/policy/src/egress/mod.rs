@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub(crate) use self::rule::EgressSection;
-use self::rule::{DEFAULT_MAX_URL_LENGTH, Rule};
+use self::rule::{DEFAULT_MAX_URL_LENGTH, Rule, TOO_LONG};
 use self::target::Target;
+use crate::coverage::Watched;
 use crate::decision::{Decision, Effect, Origin, Ruling};
 use crate::host::Host;
 use crate::meter::Meters;
@@ -54,6 +55,7 @@ pub struct Egress {
     sections: Vec<EgressSection>,
     /// The cluster policies that scan traffic, each of which must permit HostOnly.
     scanning: Vec<Arc<str>>,
+    watched: Vec<Watched>,
     cluster: Option<Cluster>,
     lockdown: Option<Ruling>,
     /// False under an Audit override.
@@ -64,11 +66,12 @@ impl Egress {
     pub(crate) fn new(
         sections: Vec<EgressSection>,
         scanning: Vec<Arc<str>>,
+        watched: Vec<Watched>,
         cluster: Option<Cluster>,
         lockdown: Option<Ruling>,
         enforce_built_in: bool,
     ) -> Self {
-        Self { sections, scanning, cluster, lockdown, enforce_built_in }
+        Self { sections, scanning, watched, cluster, lockdown, enforce_built_in }
     }
 
     /// The cluster that the pod runs in, if any.
@@ -111,7 +114,7 @@ impl Egress {
         }
         if line.target.len() > DEFAULT_MAX_URL_LENGTH && !self.has_own_defaults() {
             let origin = self.built_in("url-length", "spec.egress.maxUrlLength");
-            decision.rulings.push(origin.rules(Effect::Deny, "the URL is longer than egress.maxUrlLength"));
+            decision.rulings.push(origin.rules(Effect::Deny, TOO_LONG));
         }
         if url::path_looks_encoded(line.target) {
             self.object_to_entropy(&mut decision, None, "a segment of the URL's path looks like encoded data");
@@ -120,8 +123,8 @@ impl Egress {
         let matches =
             |rule: &&Rule| rule.matches_request(line.method, || paths.get_or_init(|| url::path_forms(line.target)));
         for section in &self.sections {
-            if line.target.len() > section.too_long.0 {
-                decision.rulings.push(section.too_long.1.clone());
+            if line.target.len() > section.max_url_length {
+                decision.rulings.push(section.too_long.clone());
             }
             let ruling = match section.covering(&target).filter(matches).max_by_key(|rule| rule.action) {
                 Some(rule) if rule.action == Access::Deny => Some(rule.origin.rules(Effect::Deny, DENIED)),
@@ -168,13 +171,16 @@ impl Egress {
             return origin.rules(Effect::Deny, "the Kubernetes API's name leads to another address").into();
         }
         let target = before.resolved(address, answered);
+        let full_name = target.found_as(address, answered);
+        let in_full = full_name.as_ref().map(|name| Target::new(name, target.port, self.cluster()));
         let mut decision = Decision::default();
         for section in &self.sections {
             // Requests were judged without the rules that only the address brings in, so those can't be met.
             let unseen =
                 section.rules.iter().filter(|rule| rule.restricts() && rule.covers_port(&target)).find(|rule| {
                     let covered = rule.covers_host(&before) || rule.in_range(before.host.address());
-                    !covered && (rule.in_range(Some(address)) || rule.covers_host(&target))
+                    let by_name = in_full.iter().chain([&target]).any(|target| rule.covers_host(target));
+                    !covered && (rule.in_range(Some(address)) || by_name)
                 });
             if let Some(rule) = unseen {
                 let reason = match rule.judges_requests() {
@@ -189,7 +195,15 @@ impl Egress {
             }
         }
         decision.rulings.extend(self.judge_address(&target, address));
+        decision.rulings.extend(full_name.iter().flat_map(|service| self.missed(destination, service)));
         decision
+    }
+
+    /// The guards and tool rules that would have judged this traffic, had it been addressed to `service`.
+    fn missed(&self, destination: &Destination, service: &Host) -> Vec<Ruling> {
+        let missed = self.watched.iter().filter_map(|watched| watched.missed(&destination.host, service));
+        // What passes unscanned meets none of them, whatever it is called.
+        missed.filter(|_| self.connect(destination).host_only.is_none()).collect()
     }
 
     fn target<'a>(&'a self, destination: &'a Destination) -> Target<'a> {
@@ -327,21 +341,5 @@ impl Egress {
                 decision.rulings.extend(refused.map(|allowance| allowance.origin.rules(Effect::Deny, reason)));
             }
         }
-    }
-}
-
-impl EgressSection {
-    fn is_enforced(&self) -> bool {
-        self.too_long.1.origin.enforced
-    }
-
-    /// Whether some request to this destination could get past the default action.
-    fn lets_in(&self, target: &Target) -> bool {
-        // The Kubernetes API opens only by its own name or address, never as part of a wildcard or range.
-        self.default_deny.is_none()
-            || self.covering(target).any(|rule| {
-                let named = || rule.names(target) || target.host.address().is_some_and(|it| rule.names_address(it));
-                rule.action != Access::Deny && (!target.is_api() || named())
-            })
     }
 }

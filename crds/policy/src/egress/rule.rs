@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::Target;
 use crate::decision::{Effect, Origin, Ruling};
 use crate::glob::{PathForm, PathGlobs};
-use crate::host::{Host, HostPattern};
+use crate::host::{Host, HostPattern, HostSet};
 use crate::meter::Allowance;
 use crate::network::unwrap_ipv4;
 use crate::plan::Context;
@@ -15,6 +15,7 @@ use crate::policy::{Policy, Scope};
 use crate::spec::{Access, DefaultAccess, EgressRule, EgressSpec, EntropyAction, Inspect, Mode};
 
 pub(super) const DEFAULT_MAX_URL_LENGTH: usize = 16 * 1024;
+pub(super) const TOO_LONG: &str = "the URL is longer than egress.maxUrlLength";
 
 #[derive(Debug)]
 pub(crate) struct EgressSection {
@@ -22,7 +23,8 @@ pub(crate) struct EgressSection {
     pub(super) rules: Vec<Rule>,
     /// Set under `defaultAction: Deny`.
     pub(super) default_deny: Option<Ruling>,
-    pub(super) too_long: (usize, Ruling),
+    pub(super) max_url_length: usize,
+    pub(super) too_long: Ruling,
     pub(super) entropy: Option<(Origin, Effect)>,
     /// False for an Audit policy, whose Allows open nothing.
     pub(super) grants: bool,
@@ -63,10 +65,8 @@ impl EgressSection {
             rules,
             default_deny: (spec.default_action == DefaultAccess::Deny)
                 .then(|| deny("default-deny", "spec.egress.defaultAction", "no egress rule allows this")),
-            too_long: (
-                spec.max_url_length.map_or(DEFAULT_MAX_URL_LENGTH, |length| length as usize),
-                deny("url-length", "spec.egress.maxUrlLength", "the URL is longer than egress.maxUrlLength"),
-            ),
+            max_url_length: spec.max_url_length.map_or(DEFAULT_MAX_URL_LENGTH, |length| length as usize),
+            too_long: deny("url-length", "spec.egress.maxUrlLength", TOO_LONG),
             entropy: entropy.map(|effect| (context.origin("url-entropy", "spec.egress.entropy"), effect)),
             grants,
             grants_metadata: grants && (policy.scope == Scope::Cluster || context.cluster.is_none()),
@@ -76,6 +76,27 @@ impl EgressSection {
     /// The rules that cover a destination, whatever their methods and paths.
     pub(super) fn covering<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Rule> {
         self.rules.iter().filter(move |rule| rule.covers(target))
+    }
+
+    pub(super) fn is_enforced(&self) -> bool {
+        self.too_long.origin.enforced
+    }
+
+    /// Whether some request to this destination could get past the default action.
+    pub(super) fn lets_in(&self, target: &Target) -> bool {
+        // The Kubernetes API opens only by its own name or address, never as part of a wildcard or range.
+        self.default_deny.is_none()
+            || self.covering(target).any(|rule| {
+                let named = || rule.names(target) || target.host.address().is_some_and(|it| rule.names_address(it));
+                rule.action != Access::Deny && (!target.is_api() || named())
+            })
+    }
+
+    /// The names that can get past an enforced `defaultAction: Deny` as they are spelt. None if any name can.
+    pub fn opening(&self) -> Option<HostSet> {
+        let open = || self.rules.iter().filter(|rule| rule.action != Access::Deny);
+        let closed = self.default_deny.is_some() && self.is_enforced() && !open().any(Rule::is_for_every_host);
+        closed.then(|| HostSet(open().flat_map(|rule| rule.hosts.clone()).collect()))
     }
 }
 
@@ -144,9 +165,13 @@ impl Rule {
         self.action != Access::Allow || self.rate_limit.is_some() || self.data_budget.is_some()
     }
 
+    fn is_for_every_host(&self) -> bool {
+        self.hosts.is_empty() && self.cidrs.is_empty()
+    }
+
     fn covers(&self, target: &Target) -> bool {
-        let everywhere = self.hosts.is_empty() && self.cidrs.is_empty();
-        self.covers_port(target) && (everywhere || self.covers_host(target) || self.in_range(target.host.address()))
+        self.covers_port(target)
+            && (self.is_for_every_host() || self.covers_host(target) || self.in_range(target.host.address()))
     }
 
     pub fn covers_port(&self, target: &Target) -> bool {

@@ -39,6 +39,15 @@ impl<'a> Target<'a> {
         Self { service: self.service.clone().filter(|_| is_service), unsure: false, ..*self }
     }
 
+    /// The full name by which the host reached an address in the cluster, if it was spelt shorter. Search domains make
+    /// `web-0.files` a pod of the Service `files`, so the resolver's word counts where there is one.
+    pub fn found_as(&self, address: IpAddr, answered: Option<&str>) -> Option<Host> {
+        let cluster = self.cluster.filter(|cluster| cluster.contains(address))?;
+        let answered = answered.map(|name| name.trim_end_matches('.')).filter(|name| cluster.owns(name));
+        let name = answered.or(self.service.as_deref())?;
+        (self.host.name()? != name).then(|| Host::Name(name.to_owned()))
+    }
+
     pub fn is_api(&self) -> bool {
         let Some((cluster, service)) = self.cluster.zip(self.service.as_deref()) else { return false };
         service.strip_prefix("kubernetes.default.svc.") == Some(&cluster.domain)
@@ -56,7 +65,8 @@ impl<'a> Target<'a> {
     pub fn is_matched_by(&self, pattern: &HostPattern, hopeful: bool) -> bool {
         pattern.matches(self.host)
             || self.cluster.zip(self.service.as_deref()).is_some_and(|(cluster, service)| {
-                let broad = matches!(pattern, HostPattern::Below(suffix) if suffix.len() <= cluster.domain.len() + 5);
+                let all_services = ".svc.".len() + cluster.domain.len();
+                let broad = matches!(pattern, HostPattern::Below(suffix) if suffix.len() <= all_services);
                 pattern.matches_name(service) && (hopeful || !self.unsure || !broad)
                     || cluster.abbreviates(pattern, service)
             })

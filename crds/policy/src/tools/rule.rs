@@ -1,6 +1,7 @@
 //! One policy's tools section, checked and ready to match.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use regex::bytes::Regex;
@@ -9,7 +10,8 @@ use serde_json::Value;
 use super::names::{Name, ToolNames, operations};
 use super::paths::{Finder, FoundPath, Role};
 use super::{ToolCall, is_discovery};
-use crate::decision::Origin;
+use crate::coverage::{Coverage, SureServices, Watched};
+use crate::decision::{Effect, Origin};
 use crate::diagnostic::Problems;
 use crate::glob::{PathForm, PathGlobs, Wildcard};
 use crate::guards::small_regex;
@@ -34,7 +36,7 @@ pub(super) struct Rule {
     pub action: Access,
     pub rate_limit: Option<(Allowance, OverLimit)>,
     tools: ToolNames,
-    hosts: HostSet,
+    servers: Coverage,
     methods: Vec<Wildcard>,
     /// Each list of globs, with the role of the paths that it judges; None for all of them.
     globs: Vec<(Option<Role>, PathGlobs)>,
@@ -111,6 +113,14 @@ impl ToolsSection {
             working_directory: spec.working_directory.clone(),
         }
     }
+
+    /// The rules that deny or ask. An Allow gains nothing by a short name.
+    pub fn watch(&mut self, sure: &Arc<SureServices>) -> Vec<Watched> {
+        let restricting = self.rules.iter_mut().filter(|rule| rule.action != Access::Allow);
+        restricting
+            .filter_map(|rule| rule.servers.watch(sure, rule.origin.rules(Effect::Deny, Watched::REASON)))
+            .collect()
+    }
 }
 
 fn parse_extension(text: &str) -> Result<String, String> {
@@ -164,7 +174,7 @@ impl Rule {
                 (Allowance::new(limit_origin, "requests", limit.requests.into(), per, problems), limit.action)
             }),
             tools: ToolNames::new(&spec.tools),
-            hosts,
+            servers: Coverage::new(hosts, HostSet::default()),
             methods: problems.each(field, "methods", &spec.methods, parse_method),
             path_arguments: spec.path_arguments.clone(),
             extensions: problems.each(field, "extensions", &spec.extensions, parse_extension),
@@ -206,7 +216,7 @@ impl Rule {
         };
         method
             && (self.tools.is_empty() || self.tools.matches_on(&subject.name, call.server))
-            && (self.hosts.is_empty() || self.matches_server(subject))
+            && (!self.servers.is_narrowed() || self.matches_server(subject))
             && (self.operations.is_empty()
                 || holds(self.action, subject.operations().iter(), |operation| self.operations.contains(operation)))
     }
@@ -214,7 +224,7 @@ impl Rule {
     /// A model's call names no server. It passes an Allow for its tool, and is judged again on its way to the server.
     fn matches_server(&self, subject: &Subject) -> bool {
         let server = subject.server.get_or_init(|| Host::parse(subject.call.server.or(subject.name.server())?).ok());
-        server.as_ref().is_some_and(|server| self.hosts.matches(server))
+        server.as_ref().is_some_and(|server| self.servers.covers(server))
             || subject.call.server.is_none() && self.action != Access::Deny && !self.tools.is_empty()
     }
 

@@ -4,6 +4,7 @@ mod egress;
 mod files;
 mod plans;
 mod reference;
+mod short_names;
 mod tools;
 
 use std::time::{Duration, SystemTime};
