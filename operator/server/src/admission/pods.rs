@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 
-use super::{Admitted, Request, Verdict};
+use super::{Admitted, Request, Verdict, is_agent};
 use crate::Operator;
 use crate::observe::within;
 use crate::pod::{self, Context, Labels, Needs, Refusal};
@@ -22,9 +22,25 @@ pub async fn mutate(operator: &Operator, request: &Request) -> Verdict {
 pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
     let checked = with_context(operator, request, |context| match request.operation.as_str() {
         "CREATE" => pod::check_new(&request.object, context),
-        _ => pod::check_update(&request.object, &request.old_object, request.user(), context),
+        _ => pod::check_update(&request.object, &request.old_object, request.user(), context)
+            .and_then(|()| check_relabelling(operator, request, context.namespace_labels)),
     });
     checked.await.map(|()| Admitted::default())
+}
+
+/// Two agents could otherwise free each other. A guarded controller may still set labels that no selector minds.
+fn check_relabelling(operator: &Operator, request: &Request, namespace_labels: &Labels) -> Result<(), Refusal> {
+    let user = request.user();
+    if !is_agent(operator, user) {
+        return Ok(());
+    }
+    let (old, new) = (pod::labels(&request.old_object), pod::labels(&request.object));
+    match operator.desired.borrow().tells_apart(&request.namespace, namespace_labels, &old, &new) {
+        Some(object) => Err(Refusal(format!(
+            "{user} is the account of a guarded pod, and may not change whether {object} selects a pod"
+        ))),
+        None => Ok(()),
+    }
 }
 
 async fn with_context<T>(

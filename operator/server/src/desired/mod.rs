@@ -17,7 +17,7 @@ use outrider_policy::{Cluster, Mode, Override, OverrideMode, Policy, PolicySpec,
 
 pub use self::policy::{Hold, Resolved};
 use crate::observe::modules::{Modules, Source};
-use crate::observe::{GuardedPod, Objects, OverrideObject, PolicyObject, Same};
+use crate::observe::{GuardedPod, Identity, Objects, OverrideObject, PolicyObject, Same};
 use crate::pod::{Labels, Needs};
 
 #[derive(Default)]
@@ -108,8 +108,7 @@ pub fn reconcile(observed: &Observed, previous: &Desired, now: Timestamp) -> Des
         let candidates = [None, Some(pod.namespace.as_str())].into_iter().filter_map(|key| by_namespace.get(&key));
         let selecting: Vec<_> = candidates.flatten().copied().filter(|p| p.selects(namespace, &pod.labels)).collect();
         let overriding = active.iter().filter(|(object, (parsed, _))| {
-            object.id.namespace.as_ref().is_none_or(|own| *own == pod.namespace)
-                && parsed.spec.selects(namespace, &pod.labels)
+            object.id.reaches(&pod.namespace) && parsed.spec.selects(namespace, &pod.labels)
         });
         let overriding: Vec<_> = overriding.map(|(object, (parsed, _))| (*object, parsed)).collect();
         let held = selecting.iter().any(|p| p.hold == Hold::Everybody || (p.hold == Hold::NewPods && !pod.started));
@@ -165,12 +164,16 @@ fn assign(
         if size > MAX_BUNDLE_BYTES {
             // A sidecar could not take it in, and would stay deaf to cluster policies and lockdowns.
             let why = format!("its policies and overrides have {size} bytes, over the limit of {MAX_BUNDLE_BYTES}");
-            (assignment.waiting, assignment.too_large) = (Some(format!("locked down: {why}")), true);
+            assignment.waiting = Some(format!("locked down: {why}"));
+            assignment.too_large = true;
             let stand_in = locked(Scope::Namespaced, Some(recipe.namespace.clone()), "policies-too-large");
             delivered = deliver(vec![stand_in], Vec::new(), cluster);
         }
         match delivered {
-            Ok(delivery) => (assignment.digest, event.bundle) = (Some(delivery.digest.clone()), Some(delivery)),
+            Ok(delivery) => {
+                assignment.digest = Some(delivery.digest.clone());
+                event.bundle = Some(delivery);
+            }
             Err(error) => assignment.waiting = Some(error),
         }
     }
@@ -229,6 +232,26 @@ impl Desired {
     /// The modules to fetch.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.policies.values().flat_map(|policy| &policy.sources)
+    }
+
+    /// The first policy or override, as Kind/name, that selects a pod under only one of two sets of labels.
+    pub fn tells_apart(
+        &self,
+        namespace: &str,
+        namespace_labels: &Labels,
+        one: &Labels,
+        other: &Labels,
+    ) -> Option<String> {
+        let policies = self
+            .policies
+            .values()
+            .filter(|policy| policy.selects(namespace_labels, one) != policy.selects(namespace_labels, other));
+        let overrides = self.overrides.values().filter(|object| {
+            let Ok((Override { spec, .. }, _)) = &object.parsed else { return false };
+            spec.selects(namespace_labels, one) != spec.selects(namespace_labels, other)
+        });
+        let mut ids = policies.map(|policy| &policy.object.id).chain(overrides.map(|object| &object.id));
+        ids.find(|id| id.reaches(namespace)).map(Identity::label)
     }
 
     /// A module of a pod's bundle. The outer `None`: not this pod's. The inner: not fetched yet.

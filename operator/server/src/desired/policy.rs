@@ -72,7 +72,8 @@ pub fn resolve(object: &Arc<PolicyObject>, modules: &Modules, previous: Option<&
             Some(Ok(fetched)) => {
                 let digest = fetched.module.digest().to_owned();
                 status.error = fetched.module.check_config(&wasm.config.clone().into()).err().map(|e| e.to_string());
-                (status.pinned, status.digest) = (fetched.pinned.clone(), Some(digest.clone()));
+                status.pinned = fetched.pinned.clone();
+                status.digest = Some(digest.clone());
                 loaded.insert(digest, fetched.module.clone());
             }
         }

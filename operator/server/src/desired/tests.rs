@@ -201,3 +201,26 @@ fn policies_too_large_for_a_sidecar_lock_their_pods_down_and_say_so() {
     let rolled_out = &status.conditions[1];
     assert!(rolled_out.reason == "Refused" && rolled_out.message.contains("over the limit"), "{rolled_out:?}");
 }
+
+#[test]
+fn only_a_label_that_a_selector_of_the_pods_namespace_or_cluster_minds_tells_pods_apart() {
+    let selecting = |key: &str| json!({"podSelector": {"matchLabels": {key: "yes"}}});
+    let baseline = Arc::new(PolicyObject::read(object(None, "baseline", 1, selecting("tier"), Value::Null)));
+    let mut spec = json!({"mode": "Audit", "expiresAt": "2030-01-01T01:00:00Z", "reason": "drill"});
+    json_patch::merge(&mut spec, &selecting("relaxed"));
+    let overrides = vec![Arc::new(OverrideObject::read(object(Some("red"), "drill", 1, spec, Value::Null)))];
+    let policies = vec![baseline, policy("team", 1, selecting("app"), Value::Null)];
+    let desired = afresh(&Observed { overrides, ..observed(policies) });
+    for (namespace, label, expected) in [
+        ("red", "app", Some("GuardPolicy/team")),
+        ("red", "relaxed", Some("GuardOverride/drill")),
+        ("blue", "tier", Some("ClusterGuardPolicy/baseline")),
+        ("red", "completed", None),
+        ("blue", "app", None),
+    ] {
+        let (without, with) = (Labels::new(), Labels::from([(label.into(), "yes".into())]));
+        for (old, new) in [(&without, &with), (&with, &without)] {
+            assert_eq!(desired.tells_apart(namespace, &Labels::new(), old, new).as_deref(), expected, "{label}");
+        }
+    }
+}

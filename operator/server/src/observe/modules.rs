@@ -14,9 +14,11 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::Operator;
 
 const CONFIGMAP_POLL: Duration = Duration::from_secs(2);
+/// How soon a ConfigMap's module that found no room is read again.
+const ROOM_RETRY: Duration = Duration::from_secs(30);
 /// Any policy's author can name any number of modules, so both those on their way and those held are bounded.
 static PULLS: Semaphore = Semaphore::const_new(6);
-/// The room for pulled modules, as a number of the largest that is allowed.
+/// The room for pulled modules, and again for the others, as a number of the largest that is allowed.
 const ROOM: usize = 8;
 
 /// Where a module comes from.
@@ -49,15 +51,17 @@ impl Modules {
         self.0.get(source).or_else(|| self.0.iter().find(by_pin).map(|(_, outcome)| outcome))
     }
 
-    /// Keeps a pulled module if all of them then fit in `room` bytes. Equal ones share their bytes.
+    /// Keeps a module if all that came the same way then fit in `room` bytes. Equal ones share their bytes.
     fn admit(&mut self, source: &Source, mut new: Fetched, room: usize) -> Result<Fetched, String> {
-        let pulled = self.0.values().flatten().filter(|fetched| fetched.pinned.is_some());
-        let held: BTreeMap<_, _> = pulled.map(|fetched| (fetched.module.digest(), &fetched.module)).collect();
+        let others = self.0.iter().filter(|(other, _)| *other != source).flat_map(|(_, outcome)| outcome);
+        let alike = others.filter(|fetched| fetched.pinned.is_some() == new.pinned.is_some());
+        let held: BTreeMap<_, _> = alike.map(|fetched| (fetched.module.digest(), &fetched.module)).collect();
         if let Some(&same) = held.get(new.module.digest()) {
             new.module = same.clone();
         } else if held.values().map(|module| module.bytes().len()).sum::<usize>() + new.module.bytes().len() > room {
+            let which = if new.pinned.is_some() { "pulled" } else { "ConfigMap" };
             return Err(format!(
-                "the cluster's pulled modules would exceed {room} bytes, {ROOM} times wasm.maxModuleBytes"
+                "the cluster's {which} modules would exceed {room} bytes, {ROOM} times wasm.maxModuleBytes"
             ));
         }
         self.0.insert(source.clone(), Ok(new.clone()));
@@ -83,48 +87,65 @@ pub async fn follow(operator: Arc<Operator>) {
     }
 }
 
+/// `known`: an outcome is held already, as for a pin that its tag was pulled for.
 async fn keep(operator: Arc<Operator>, source: Source, known: bool) {
     let fetcher = Fetcher::new(operator.args.modules.clone());
-    let record = |outcome: Result<Fetched, String>| {
-        match &outcome {
-            Ok(fetched) => tracing::info!(source.reference, digest = fetched.module.digest(), "a module is ready"),
-            Err(error) => tracing::warn!(source.reference, error, "a module cannot be used"),
-        }
-        operator.modules.lock().0.insert(source.clone(), outcome);
-        operator.stores.reconcile.notify_one();
-    };
-    let unpinned = |module| Fetched { module, pinned: None };
     if let Some(name) = source.reference.strip_prefix("builtin://") {
-        record(fetcher.builtin(name).map(unpinned).map_err(|error| error.to_string()));
+        let outcome = fetcher.builtin(name).map(|module| Fetched { module, pinned: None });
+        record(&operator, &source, outcome.map_err(|error| error.to_string()));
     } else if let Some((name, key)) = source.reference.strip_prefix("configmap://").and_then(|at| at.split_once('/')) {
-        let namespace = source.namespace.as_ref().unwrap_or(&operator.args.namespace);
-        let api = Api::<ConfigMap>::namespaced(operator.client.clone(), namespace);
-        // Polling the version needs only `get`; a watch would need the right to list every ConfigMap.
-        let mut seen = None;
-        loop {
-            if let Ok(found) = api.get_metadata_opt(name).await
-                && let version = Some(found.map(|found| found.metadata.resource_version))
-                && version != seen
-                && let Ok(found) = api.get_opt(name).await
-            {
-                seen = version;
-                record(match found.map(|found| found.binary_data.unwrap_or_default().remove(key)) {
-                    None => Err(format!("there is no ConfigMap {name} in {namespace}")),
-                    Some(None) => Err(format!("ConfigMap {name} has no key {key} in its binaryData")),
-                    Some(Some(bytes)) => fetcher.check(&bytes.0).map(unpinned).map_err(|error| error.to_string()),
-                });
-            }
-            tokio::time::sleep(CONFIGMAP_POLL).await;
-        }
+        follow_configmap(&operator, &fetcher, &source, name, key).await;
     } else if !known {
         let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
         loop {
             match pull(&operator, &fetcher, &source).await {
-                Ok(fetched) => return record(Ok(fetched)),
-                Err(error) => record(Err(error)),
+                Ok(fetched) => return record(&operator, &source, Ok(fetched)),
+                Err(error) => record(&operator, &source, Err(error)),
             }
             tokio::time::sleep(backoff.pause()).await;
         }
+    }
+}
+
+fn record(operator: &Operator, source: &Source, outcome: Result<Fetched, String>) {
+    match &outcome {
+        Ok(fetched) => tracing::info!(source.reference, digest = fetched.module.digest(), "a module is ready"),
+        Err(error) => tracing::warn!(source.reference, error, "a module cannot be used"),
+    }
+    operator.modules.lock().0.insert(source.clone(), outcome);
+    operator.stores.reconcile.notify_one();
+}
+
+/// Runs for ever. Polling the version needs only `get`; a watch would need the right to list every ConfigMap.
+async fn follow_configmap(operator: &Operator, fetcher: &Fetcher, source: &Source, name: &str, key: &str) {
+    let namespace = source.namespace.as_ref().unwrap_or(&operator.args.namespace);
+    let api = Api::<ConfigMap>::namespaced(operator.client.clone(), namespace);
+    let module_in = |found: Option<ConfigMap>| {
+        let found = found.ok_or_else(|| format!("there is no ConfigMap {name} in {namespace}"))?;
+        let bytes = found.binary_data.unwrap_or_default().remove(key);
+        let bytes = bytes.ok_or_else(|| format!("ConfigMap {name} has no key {key} in its binaryData"))?;
+        fetcher.check(&bytes.0).map_err(|error| error.to_string())
+    };
+    let mut seen = None;
+    loop {
+        let mut pause = CONFIGMAP_POLL;
+        // While the API server is away, the last outcome stands.
+        if let Ok(found) = api.get_metadata_opt(name).await
+            && let version = Some(found.map(|found| found.metadata.resource_version))
+            && version != seen
+            && let Ok(found) = api.get_opt(name).await
+        {
+            let module = module_in(found);
+            let usable = module.is_ok();
+            let outcome = module.and_then(|module| admit(operator, source, Fetched { module, pinned: None }));
+            if usable && outcome.is_err() {
+                pause = ROOM_RETRY;
+            } else {
+                seen = version;
+            }
+            record(operator, source, outcome);
+        }
+        tokio::time::sleep(pause).await;
     }
 }
 
@@ -141,26 +162,49 @@ async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result
     }
     let _turn = PULLS.acquire().await;
     let pulled = fetcher.pull(&source.reference, &credentials).await.map_err(|error| error.to_string())?;
+    admit(operator, source, Fetched { module: pulled.module, pinned: Some(pulled.pinned) })
+}
+
+fn admit(operator: &Operator, source: &Source, fetched: Fetched) -> Result<Fetched, String> {
     let room = operator.args.modules.max_module_bytes.saturating_mul(ROOM);
-    operator.modules.lock().admit(source, Fetched { module: pulled.module, pinned: Some(pulled.pinned) }, room)
+    operator.modules.lock().admit(source, fetched, room)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn pulled_modules_are_held_within_their_room_and_an_equal_one_takes_none() {
+    fn guard(name: &str) -> Module {
         let builtin_guards = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/guards");
         let fetcher = Fetcher::new(outrider_modules::Settings { builtin_guards, ..Default::default() });
-        let guard = |name: &str| fetcher.builtin(name).expect("run `make guards`");
+        fetcher.builtin(name).expect("run `make guards`")
+    }
+
+    fn source(reference: &str) -> Source {
+        Source { reference: reference.into(), namespace: None, pull_secret: None }
+    }
+
+    #[test]
+    fn pulled_modules_are_held_within_their_room_and_an_equal_one_takes_none() {
         let (mut modules, room) = (Modules::default(), guard("replace-text").bytes().len());
         let mut admit = |reference: &str, name: &str| {
-            let source = Source { reference: reference.into(), namespace: None, pull_secret: None };
-            modules.admit(&source, Fetched { module: guard(name), pinned: Some(reference.into()) }, room)
+            modules.admit(&source(reference), Fetched { module: guard(name), pinned: Some(reference.into()) }, room)
         };
         let (first, equal) = (admit("a", "replace-text").unwrap(), admit("b", "replace-text").unwrap());
         assert!(Arc::ptr_eq(first.module.bytes(), equal.module.bytes()));
         assert!(admit("c", "prompt-injection").unwrap_err().contains("wasm.maxModuleBytes"));
+    }
+
+    #[test]
+    fn configmaps_have_a_room_of_their_own_in_which_an_edit_replaces_the_old_module() {
+        let sizes = ["replace-text", "prompt-injection"].map(|name| guard(name).bytes().len());
+        let (mut modules, room) = (Modules::default(), sizes.into_iter().max().unwrap());
+        let mut admit = |reference: &str, name: &str, pinned: bool| {
+            let fetched = Fetched { module: guard(name), pinned: pinned.then(|| reference.into()) };
+            modules.admit(&source(reference), fetched, room).map(drop)
+        };
+        assert_eq!(admit("pulled", "prompt-injection", true), Ok(()));
+        assert_eq!([admit("a", "prompt-injection", false), admit("a", "replace-text", false)], [Ok(()), Ok(())]);
+        assert!(admit("b", "prompt-injection", false).unwrap_err().contains("ConfigMap modules would exceed"));
     }
 }

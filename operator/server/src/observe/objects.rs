@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use outrider_api::{AUTHOR_ANNOTATION, OverrideStatus, PodRef, PolicyStatus};
 use outrider_control::pod::{CONTAINER, Capture, GUARDED_LABEL, volume};
-use outrider_policy::{Override, Policy, PolicySpec, Scope, Target, brokered_placeholder};
+use outrider_policy::{API_VERSION, Override, Policy, PolicySpec, Scope, Target, brokered_placeholder};
 use serde::Deserialize;
 
 use crate::pod::{Labels, Needs, list, text};
@@ -33,6 +33,11 @@ impl Identity {
         if self.namespace.is_some() { Scope::Namespaced } else { Scope::Cluster }
     }
 
+    /// Whether it can apply to the pods of a namespace.
+    pub fn reaches(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
     /// As Kind/name.
     pub fn label(&self) -> String {
         format!("{}/{}", self.kind, self.name)
@@ -40,7 +45,7 @@ impl Identity {
 
     pub fn reference(&self) -> ObjectReference {
         ObjectReference {
-            api_version: Some("outrider.dev/v1alpha1".into()),
+            api_version: Some(API_VERSION.into()),
             kind: Some(self.kind.into()),
             namespace: self.namespace.clone(),
             name: Some(self.name.clone()),

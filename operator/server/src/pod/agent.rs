@@ -143,7 +143,8 @@ fn set(container: &mut Value, name: &str, value: &str) -> bool {
     let variables = list_mut(container, "env");
     let (mut found, mut replaced) = (false, false);
     for variable in variables.iter_mut().filter(|variable| variable["name"] == name) {
-        (found, replaced) = (true, replaced || *variable != wanted);
+        found = true;
+        replaced |= *variable != wanted;
         variable.clone_from(&wanted);
     }
     if !found {

@@ -81,7 +81,10 @@ fn variables(capture: Capture, size: &Size, pod_secrets: &str, context: &Context
     ];
     let values: BTreeMap<_, _> = chart.chain(ours).filter(|(_, value)| !value.is_empty()).collect();
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let limit = |name, resource, divisor| json!({"name": name, "valueFrom": {"resourceFieldRef": {"resource": resource, "divisor": divisor}}});
+    let limit = |name, resource, divisor| {
+        let reference = json!({"resource": resource, "divisor": divisor});
+        json!({"name": name, "valueFrom": {"resourceFieldRef": reference}})
+    };
     let downward = [
         field(env::POD_NAME, "metadata.name"),
         field(env::POD_NAMESPACE, "metadata.namespace"),

@@ -196,8 +196,8 @@ fn next_step(
     }
     // Both replicas arrive at the same name, so a call has one object.
     let subject = slug(if question.tool.is_empty() { &question.server } else { &question.tool });
-    let names = (1..).map(|attempt| format!("{subject}-{}-{attempt}", clip(&question.call, 10)));
-    Step::Create({ names }.find(|name| own.iter().all(|approval| approval.name_any() != *name)).unwrap_or_default())
+    let mut names = (1..).map(|attempt| format!("{subject}-{}-{attempt}", clip(&question.call, 10)));
+    Step::Create(names.find(|name| own.iter().all(|approval| approval.name_any() != *name)).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -257,5 +257,15 @@ mod tests {
             other => panic!("{other:?}"),
         };
         assert_eq!([outcome(&[&known]), outcome(&[])], [Outcome::Expired, Outcome::Refused]);
+    }
+
+    #[test]
+    fn a_pod_at_its_limit_is_refused_a_new_question_by_name_and_may_repeat_an_open_one() {
+        let known = ToolApproval::new("x", spec("a", Value::Null));
+        let now = "2030-01-01T00:01:00Z".parse().unwrap();
+        let ask = |call, limit| next_step(&spec(call, Value::Null), &[&known], None, limit, now);
+        let reason = Some("the pod has 1 approvals pending (approvals.maxPendingPerPod)".to_owned());
+        assert_eq!(ask("b", 1), Step::Reply(ApprovalReply { outcome: Outcome::Refused, reason, ..Default::default() }));
+        assert_eq!([ask("a", 1), ask("b", 2)], [Step::Wait("x".into()), Step::Create("write-file-b-1".into())]);
     }
 }

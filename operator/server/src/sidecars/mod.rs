@@ -46,6 +46,17 @@ struct Sidecar {
 }
 
 impl Sidecar {
+    fn new(placement: Placement) -> Self {
+        let (feed, placement) = tokio::sync::watch::channel(placement);
+        Self {
+            feed: Mutex::new(Some(feed)),
+            placement,
+            report: Mutex::default(),
+            events: Mutex::default(),
+            creating: tokio::sync::Mutex::default(),
+        }
+    }
+
     fn pod(&self) -> Arc<GuardedPod> {
         self.placement.borrow().pod.clone()
     }
@@ -72,9 +83,7 @@ impl Sidecars {
         let mut updated = 0;
         for (uid, new) in &desired.pods {
             let Some(sidecar) = pods.get(uid) else {
-                let (feed, placement) = tokio::sync::watch::channel(new.clone());
-                let (feed, (report, events, creating)) = (Mutex::new(Some(feed)), Default::default());
-                pods.insert(uid.clone(), Arc::new(Sidecar { feed, placement, report, events, creating }));
+                pods.insert(uid.clone(), Arc::new(Sidecar::new(new.clone())));
                 continue;
             };
             let replace = |old: &mut Placement| {
