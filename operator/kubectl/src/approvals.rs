@@ -2,14 +2,27 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use outrider_api::{Answer, ApprovalPhase, ToolApproval, Verdict};
 
-use crate::cluster::Cluster;
-use crate::output::{Format, printable, table};
+use crate::cluster::{ApiError, Cluster, ClusterError};
+use crate::output::{Format, OutputError, printable, table};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApprovalError {
+    #[error("in namespace {namespace}: {cause}")]
+    Unreadable { namespace: String, cause: ApiError },
+    #[error("{name} no longer waits: it is {phase:?}")]
+    NotPending { name: String, phase: ApprovalPhase },
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -40,14 +53,14 @@ pub struct ApproveArgs {
 }
 
 /// Oldest first.
-pub async fn fetch(cluster: &Cluster, all: bool) -> anyhow::Result<Vec<ToolApproval>> {
+pub async fn fetch(cluster: &Cluster, all: bool) -> Result<Vec<ToolApproval>, ClusterError> {
     let mut approvals = cluster.list::<ToolApproval>("").await?;
     approvals.retain(|approval| all || approval.phase(Timestamp::now()) == ApprovalPhase::Pending);
     approvals.sort_by_key(|approval| approval.creation_timestamp());
     Ok(approvals)
 }
 
-pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::Result<()> {
+pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(), ApprovalError> {
     let approvals = fetch(cluster, args.all).await?;
     format.show(&approvals, || {
         let rows = approvals.iter().map(|approval| {
@@ -65,29 +78,38 @@ pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::
         });
         let empty = format!("No call in {} waits for approval.", cluster.place());
         table(["NAMESPACE", "NAME", "PHASE", "POD", "SERVER", "TOOL", "RULE", "ARGUMENTS"], rows, &empty)
-    })
+    })?;
+    Ok(())
 }
 
-pub async fn answer(cluster: &Cluster, namespace: &str, name: &str, answer: &Answer) -> anyhow::Result<ToolApproval> {
+pub async fn answer(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    answer: &Answer,
+) -> Result<ToolApproval, ApprovalError> {
     let api = cluster.api::<ToolApproval>(namespace);
-    let phase = api.get(name).await.with_context(|| format!("in namespace {namespace}"))?.phase(Timestamp::now());
+    let unreadable = |error| ApprovalError::Unreadable { namespace: namespace.into(), cause: ApiError(error) };
+    let phase = api.get(name).await.map_err(unreadable)?.phase(Timestamp::now());
     if phase != ApprovalPhase::Pending {
-        bail!("{name} no longer waits: it is {phase:?}");
+        return Err(ApprovalError::NotPending { name: name.into(), phase });
     }
-    Ok(api.patch(name, &PatchParams::default(), &Patch::Merge(answer.patch())).await?)
+    Ok(api.patch(name, &PatchParams::default(), &Patch::Merge(answer.patch())).await.map_err(ApiError)?)
 }
 
-pub async fn approve(cluster: &Cluster, args: ApproveArgs, format: Format) -> anyhow::Result<()> {
-    let for_seconds = args.duration.map(|duration| duration.as_secs().max(1).try_into()).transpose()?;
+pub async fn approve(cluster: &Cluster, args: ApproveArgs, format: Format) -> Result<(), ApprovalError> {
+    // Admission refuses one that is too long, and names the limit.
+    let for_seconds = args.duration.map(|duration| duration.as_secs().max(1).try_into().unwrap_or(u32::MAX));
     let answer = Answer { for_seconds, any_arguments: args.any_arguments, ..Answer::new(Verdict::Approve) };
     give(cluster, args.answer, answer, format).await
 }
 
-pub async fn give(cluster: &Cluster, args: AnswerArgs, given: Answer, format: Format) -> anyhow::Result<()> {
+pub async fn give(cluster: &Cluster, args: AnswerArgs, given: Answer, format: Format) -> Result<(), ApprovalError> {
     let given = Answer { reason: args.reason, ..given };
     let approval = answer(cluster, &cluster.namespace, &args.name, &given).await?;
     format.show(&approval, || {
         let (spec, done) = (&approval.spec, if given.verdict == Verdict::Approve { "approved" } else { "denied" });
         printable(&format!("{} {done}: {} {} for pod {}", args.name, spec.tool, spec.arguments, spec.pod.name)) + "\n"
-    })
+    })?;
+    Ok(())
 }

@@ -1,14 +1,45 @@
 //! The connection to the API server, chosen by kubectl's usual flags.
 
+use std::error::Error;
 use std::fmt::Debug;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
+
+/// A failed request, in the API server's own words and not as a dump of its reply.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub struct ApiError(pub kube::Error);
+
+fn describe(error: &kube::Error) -> String {
+    match error {
+        // The reply for an object that is missing quotes its name.
+        kube::Error::Api(status) if status.code == 404 && !status.message.contains('"') => {
+            "the Outrider chart is not installed".into()
+        }
+        kube::Error::Api(status) => status.message.clone(),
+        _ => {
+            let causes = std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
+            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeconfigError),
+    #[error("no cluster is configured; set KUBECONFIG or pass --kubeconfig: {0}")]
+    NotConfigured(#[from] InferConfigError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("can't list {plural}: {cause}")]
+    List { plural: String, cause: ApiError },
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -47,14 +78,14 @@ pub struct Cluster {
 }
 
 impl Connection {
-    pub async fn open(&self) -> anyhow::Result<Cluster> {
+    pub async fn open(&self) -> Result<Cluster, ClusterError> {
         let (context, cluster, user) = (self.context.clone(), self.cluster.clone(), self.user.clone());
         let chosen = context.is_some() || cluster.is_some() || user.is_some();
         let options = KubeConfigOptions { context, cluster, user };
         let mut config = match &self.kubeconfig {
             Some(file) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             None if chosen => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await.context("no cluster is configured; set KUBECONFIG or pass --kubeconfig")?,
+            None => Config::infer().await?,
         };
         if self.impersonate.is_some() {
             config.auth_info.impersonate.clone_from(&self.impersonate);
@@ -63,7 +94,7 @@ impl Connection {
         // A followed log may be quiet for any length of time.
         config.read_timeout = None;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        Ok(Cluster { client: config.try_into()?, namespace, all_namespaces: self.all_namespaces })
+        Ok(Cluster { client: config.try_into().map_err(ApiError)?, namespace, all_namespaces: self.all_namespaces })
     }
 }
 
@@ -81,10 +112,11 @@ impl Cluster {
     }
 
     /// The objects of the chosen namespace, or of all, that a label selector matches.
-    pub async fn list<K: Listed>(&self, selector: &str) -> anyhow::Result<Vec<K>> {
+    pub async fn list<K: Listed>(&self, selector: &str) -> Result<Vec<K>, ClusterError> {
         let api = if self.all_namespaces { Api::all(self.client.clone()) } else { self.api(&self.namespace) };
         let listed = api.list(&ListParams::default().labels(selector)).await;
-        Ok(listed.with_context(|| format!("can't list {}", K::plural(&())))?.items)
+        let failed = |error| ClusterError::List { plural: K::plural(&()).into(), cause: ApiError(error) };
+        Ok(listed.map_err(failed)?.items)
     }
 
     /// Where a command looked, for its messages.
@@ -93,20 +125,17 @@ impl Cluster {
     }
 }
 
-/// An error with its causes, and the API server's own words in place of a dump of its reply.
-pub fn describe(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
-            let no_such_kind = status.code == 404 && !status.message.contains('"');
-            parts.push(if no_such_kind {
-                "the Outrider chart is not installed".into()
-            } else {
-                status.message.clone()
-            });
-            break;
-        }
-        parts.push(cause.to_string());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_kind_is_told_apart_from_a_missing_object() {
+        let not_found = |message: &str| {
+            let status = serde_json::from_value(serde_json::json!({"code": 404, "message": message})).unwrap();
+            ApiError(kube::Error::Api(status)).to_string()
+        };
+        assert_eq!(not_found("404 page not found"), "the Outrider chart is not installed");
+        assert_eq!(not_found(r#"toolpins "a" not found"#), r#"toolpins "a" not found"#);
     }
-    parts.join(": ")
 }

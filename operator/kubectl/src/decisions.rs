@@ -4,7 +4,6 @@ use std::io::BufRead;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use futures_util::{AsyncBufReadExt, Stream, StreamExt, future, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -13,11 +12,23 @@ use outrider_api::AuditCheckpoint;
 use outrider_audit::Record;
 use outrider_control::pod::{CONTAINER, GUARDED_LABEL};
 
-use crate::cluster::{Cluster, Connection};
+use crate::cluster::{ApiError, Cluster, ClusterError, Connection};
 use crate::output;
 
 /// How many pods' logs are read at once.
 const READERS: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("can't read {}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+    #[error("no guarded pod in {place} matches; try -n or -A")]
+    NoPod { place: String },
+    #[error("no checkpoint of pod {pod} is in {place}")]
+    NoCheckpoint { pod: String, place: String },
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+}
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -52,11 +63,11 @@ impl Source {
         connection: &Connection,
         selector: &str,
         mut visit: impl FnMut(Record) -> bool,
-    ) -> anyhow::Result<Vec<Pod>> {
+    ) -> Result<Vec<Pod>, ReadError> {
         for file in &self.files {
-            let unreadable = || format!("can't read {}", file.display());
-            for line in std::io::BufReader::new(std::fs::File::open(file).with_context(unreadable)?).split(b'\n') {
-                let record = Record::from_line(&String::from_utf8_lossy(&line.with_context(unreadable)?));
+            let unreadable = |cause| ReadError::File { path: file.clone(), cause };
+            for line in std::io::BufReader::new(std::fs::File::open(file).map_err(unreadable)?).split(b'\n') {
+                let record = Record::from_line(&String::from_utf8_lossy(&line.map_err(unreadable)?));
                 if record.is_some_and(|record| !visit(record)) {
                     return Ok(Vec::new());
                 }
@@ -68,14 +79,15 @@ impl Source {
         let cluster = &connection.open().await?;
         let mut pods = cluster.list::<Pod>(format!("{GUARDED_LABEL},{selector}").trim_end_matches(',')).await?;
         pods.retain(|pod| self.pod.is_none() || pod.metadata.name == self.pod);
-        ensure!(!pods.is_empty(), "no guarded pod in {} matches; try -n or -A", cluster.place());
+        if pods.is_empty() {
+            return Err(ReadError::NoPod { place: cluster.place() });
+        }
         let since_seconds = self.since.map(|since| since.as_secs().max(1) as i64);
         let logs = stream::iter(&pods).map(|pod| {
             let opened = stream::once(async move {
                 let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
                 let log = of_pod(cluster, &namespace, &name, LogParams { since_seconds, ..Default::default() }).await;
-                let warn =
-                    |error: kube::Error| eprintln!("warning: {name}: {}", crate::cluster::describe(&error.into()));
+                let warn = |error| eprintln!("warning: {name}: {}", ApiError(error));
                 stream::iter(log.map_err(warn).ok()).flatten()
             });
             Box::pin(opened.flatten())
@@ -85,11 +97,11 @@ impl Source {
     }
 }
 
-pub async fn print_checkpoints(cluster: &Cluster, pod: &str) -> anyhow::Result<()> {
+pub async fn print_checkpoints(cluster: &Cluster, pod: &str) -> Result<(), ReadError> {
     let stored = cluster.list::<AuditCheckpoint>("").await?;
     // A name may have been used again, as in a StatefulSet; `kubectl logs` shows the latest pod.
     let latest = stored.iter().filter(|item| item.spec.pod.name == pod).max_by_key(|item| item.creation_timestamp());
-    let latest = latest.with_context(|| format!("no checkpoint of pod {pod} is in {}", cluster.place()))?;
+    let latest = latest.ok_or_else(|| ReadError::NoCheckpoint { pod: pod.into(), place: cluster.place() })?;
     output::print(&latest.spec.checkpoints.iter().map(|checkpoint| checkpoint.line.clone() + "\n").collect::<String>());
     Ok(())
 }

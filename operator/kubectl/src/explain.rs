@@ -1,6 +1,5 @@
 //! `explain`: why a decision was made, and the least that would change it.
 
-use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use outrider_audit::{Finding, Record, Verdict};
 use outrider_policy::Origin;
@@ -8,12 +7,22 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::Connection;
-use crate::decisions::Source;
-use crate::learn::{literal_glob, rule_name};
-use crate::output::{Format, printable};
+use crate::decisions::{ReadError, Source};
+use crate::output::{Format, OutputError, printable};
+use crate::spelling::{literal_glob, rule_name};
 
 /// How long a suggested exception lasts.
 const EXCEPTION_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExplainError {
+    #[error("no record has the id {0}; try -n or -A, or --file for a pod that is gone")]
+    NoRecord(String),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,16 +47,14 @@ struct Remedy {
     yaml: Option<String>,
 }
 
-pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<(), ExplainError> {
     let mut found = None;
     let keep_looking = |record| consider(&mut found, record, args.decision.trim());
     args.source.read(connection, "", keep_looking).await?;
-    let record = found.with_context(|| {
-        format!("no record has the id {}; try -n or -A, or --file for a pod that is gone", args.decision)
-    })?;
+    let record = found.ok_or(ExplainError::NoRecord(args.decision))?;
     let remedies = record.findings.iter().map(|finding| remedy(&record, finding, Timestamp::now())).collect();
     let explanation = Explanation { record, remedies };
-    format.show(&explanation, || describe(&explanation))
+    Ok(format.show(&explanation, || describe(&explanation))?)
 }
 
 /// A stream has several records under one id, and its denial may be in any. Says whether to read on.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use outrider_audit::{Kind, Record, Verdict};
@@ -13,12 +12,26 @@ use outrider_policy::{
 use serde_json::json;
 
 use crate::cluster::Connection;
-use crate::decisions::Source;
-use crate::output::{Format, printable};
-use crate::overrides::parse_labels;
+use crate::decisions::{ReadError, Source};
+use crate::output::{Format, OutputError, printable};
+use crate::spelling::{LabelsError, literal_glob, parse_labels, rule_name};
 
 /// More globs than this in one rule are folded into their parent folders.
 const MOST_GLOBS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LearnError {
+    #[error(transparent)]
+    Labels(#[from] LabelsError),
+    #[error("a GuardPolicy covers one namespace; choose one with -n")]
+    SeveralNamespaces,
+    #[error("the records show no traffic to learn from; run the agent under `mode: Audit` first")]
+    NoTraffic,
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,8 +62,8 @@ struct Learner {
     left_out: BTreeSet<String>,
 }
 
-pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow::Result<()> {
-    let selector = args.selector.as_deref().map(parse_labels).transpose().map_err(anyhow::Error::msg)?;
+pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<(), LearnError> {
+    let selector = args.selector.as_deref().map(parse_labels).transpose()?;
     let mut learner = Learner::default();
     let visit = |record| {
         learner.add(&record);
@@ -58,9 +71,12 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow:
     };
     let pods = args.source.read(connection, args.selector.as_deref().unwrap_or_default(), visit).await?;
     let namespaces: BTreeSet<_> = pods.iter().filter_map(ResourceExt::namespace).collect();
-    ensure!(namespaces.len() <= 1, "a GuardPolicy covers one namespace; choose one with -n");
-    let seen_nothing = learner.destinations.is_empty() && learner.calls.is_empty();
-    ensure!(!seen_nothing, "the records show no traffic to learn from; run the agent under `mode: Audit` first");
+    if namespaces.len() > 1 {
+        return Err(LearnError::SeveralNamespaces);
+    }
+    if learner.destinations.is_empty() && learner.calls.is_empty() {
+        return Err(LearnError::NoTraffic);
+    }
     learner.left_out.iter().for_each(|note| eprintln!("left out: {}", printable(note)));
 
     let mut metadata = json!({"name": args.name});
@@ -77,7 +93,7 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> anyhow:
         spec: PolicySpec,
     }
     let format = if format == Format::Text { Format::Yaml } else { format };
-    format.show(&Object { api_version: API_VERSION, kind: "GuardPolicy", metadata, spec }, String::new)
+    Ok(format.show(&Object { api_version: API_VERSION, kind: "GuardPolicy", metadata, spec }, String::new)?)
 }
 
 /// The labels that all of the pods have, less those that change with each rollout or run.
@@ -89,18 +105,6 @@ fn shared_labels(pods: &[Pod]) -> Option<LabelSelector> {
         !passing && !key.starts_with("outrider.dev/") && pods.iter().all(|pod| pod.labels().get(key) == Some(value))
     });
     (!match_labels.is_empty()).then(|| LabelSelector { match_labels, ..LabelSelector::default() })
-}
-
-/// A valid rule name that is made from any text.
-pub fn rule_name(text: &str) -> String {
-    let name: String =
-        text.chars().take(56).map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).collect();
-    if name.is_empty() { "rule".into() } else { name }
-}
-
-/// A glob that matches this path alone.
-pub fn literal_glob(path: &str) -> String {
-    path.chars().flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 /// The paths themselves, or when they are many, the deepest folders that cover them in a few globs.

@@ -8,6 +8,7 @@ mod learn;
 mod output;
 mod overrides;
 mod pins;
+mod spelling;
 mod status;
 mod ui;
 
@@ -66,7 +67,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     run(Cli::parse()).await.unwrap_or_else(|error| {
-        eprintln!("error: {}", output::printable(&cluster::describe(&error)));
+        eprintln!("error: {}", output::printable(&error.to_string()));
         ExitCode::FAILURE
     })
 }
@@ -74,7 +75,7 @@ async fn main() -> ExitCode {
 async fn run(Cli { connection, output, command }: Cli) -> anyhow::Result<ExitCode> {
     let cluster = || connection.open();
     match command {
-        Command::Status(args) => return status::run(&cluster().await?, args, output).await,
+        Command::Status(args) => return Ok(status::run(&cluster().await?, args, output).await?),
         Command::Explain(args) => explain::run(&connection, args, output).await?,
         Command::Learn(args) => learn::run(&connection, args, output).await?,
         Command::Approvals(args) => approvals::list(&cluster().await?, args, output).await?,

@@ -4,6 +4,14 @@ use std::io::Write;
 
 use serde::Serialize;
 
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    #[error("can't write JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("can't write YAML: {0}")]
+    Yaml(#[from] serde_saphyr::SerializeError),
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -14,7 +22,7 @@ pub enum Format {
 
 impl Format {
     /// Prints `value`, or for people what `text` gives.
-    pub fn show(self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    pub fn show(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), OutputError> {
         print(&match self {
             Self::Text => text(),
             Self::Json => serde_json::to_string_pretty(value)? + "\n",
@@ -33,7 +41,11 @@ pub fn print(text: &str) {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        let hides = matches!(u32::from(letter), 0x200b..=0x200f | 0x2028..=0x202e | 0x2060..=0x2069 | 0xfeff | 0xe0000..=0xe007f);
+        // Zero-width characters, line separators, marks of direction, the byte-order mark and tags.
+        let hides = matches!(
+            u32::from(letter),
+            0x200b..=0x200f | 0x2028..=0x202e | 0x2060..=0x2069 | 0xfeff | 0xe0000..=0xe007f
+        );
         if letter.is_control() || hides { shown.extend(letter.escape_default()) } else { shown.push(letter) }
     }
     shown

@@ -1,6 +1,5 @@
 //! `override`: creates a GuardOverride or ClusterGuardOverride that ends by itself.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,8 +7,19 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
 use outrider_policy::{LabelSelector, OverrideMode, OverrideSpec};
 
-use crate::cluster::Cluster;
-use crate::output::Format;
+use crate::cluster::{ApiError, Cluster};
+use crate::output::{Format, OutputError};
+use crate::spelling::parse_labels;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OverrideError {
+    #[error("--for is too long: {0}")]
+    TooLong(#[from] jiff::Error),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,17 +42,7 @@ enum Mode {
     Lockdown,
 }
 
-pub fn parse_labels(text: &str) -> Result<LabelSelector, String> {
-    let pair = |pair: &str| {
-        let (key, value) = pair.split_once('=').filter(|(key, _)| !key.ends_with('!'))?;
-        Some((key.trim().to_owned(), value.trim_start_matches('=').trim().to_owned()))
-    };
-    let labels: Option<BTreeMap<_, _>> = text.split(',').map(pair).collect();
-    let match_labels = labels.ok_or("write labels as KEY=VALUE, separated by commas")?;
-    Ok(LabelSelector { match_labels, ..LabelSelector::default() })
-}
-
-pub async fn run(cluster: &Cluster, args: Args, format: Format) -> anyhow::Result<()> {
+pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<(), OverrideError> {
     let (mode, prefix) = match args.mode {
         Mode::Audit => (OverrideMode::Audit, "audit-"),
         Mode::Lockdown => (OverrideMode::Lockdown, "lockdown-"),
@@ -60,10 +60,12 @@ pub async fn run(cluster: &Cluster, args: Args, format: Format) -> anyhow::Resul
         }
     };
     let mut object = DynamicObject::new("", &resource).data(serde_json::json!({ "spec": spec }));
-    (object.metadata.name, object.metadata.generate_name) = (None, Some(prefix.into()));
-    let created = api.create(&Default::default(), &object).await?;
+    object.metadata.name = None;
+    object.metadata.generate_name = Some(prefix.into());
+    let created = api.create(&Default::default(), &object).await.map_err(ApiError)?;
     format.show(&created, || {
         let undo = format!("kubectl delete {} {}{scope}", kind.to_lowercase(), created.name_any());
         format!("{mode:?} until {}. To end it sooner: {undo}\n", spec.expires_at)
-    })
+    })?;
+    Ok(())
 }

@@ -1,12 +1,25 @@
 //! `pins` and `accept`: tool definitions that changed since they were pinned.
 
-use anyhow::{Context, ensure};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use outrider_api::ToolPin;
 
-use crate::cluster::Cluster;
-use crate::output::{Format, printable, table};
+use crate::cluster::{ApiError, Cluster, ClusterError};
+use crate::output::{Format, OutputError, printable, table};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PinError {
+    #[error("{0} has no change to accept")]
+    NoChange(String),
+    #[error("the tool has changed again; review it with `kubectl outrider pins {0}`")]
+    ChangedAgain(String),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -48,10 +61,10 @@ fn describe(pin: &ToolPin) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::Result<()> {
+pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(), PinError> {
     if let Some(name) = args.name {
-        let pin = cluster.api::<ToolPin>(&cluster.namespace).get(&name).await?;
-        return format.show(&pin, || describe(&pin));
+        let pin = cluster.api::<ToolPin>(&cluster.namespace).get(&name).await.map_err(ApiError)?;
+        return Ok(format.show(&pin, || describe(&pin))?);
     }
     let pins = cluster.list::<ToolPin>("").await?;
     format.show(&pins, || {
@@ -62,18 +75,21 @@ pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> anyhow::
         });
         let empty = format!("No tool is pinned in {}.", cluster.place());
         table(["NAMESPACE", "NAME", "SERVER", "TOOL", "STATE", "DIGEST"], rows, &empty)
-    })
+    })?;
+    Ok(())
 }
 
-pub async fn accept(cluster: &Cluster, args: AcceptArgs, format: Format) -> anyhow::Result<()> {
+pub async fn accept(cluster: &Cluster, args: AcceptArgs, format: Format) -> Result<(), PinError> {
     let api = cluster.api::<ToolPin>(&cluster.namespace);
-    let pin = api.get(&args.name).await?;
-    let patch = pin.accept_patch().with_context(|| format!("{} has no change to accept", args.name))?;
+    let pin = api.get(&args.name).await.map_err(ApiError)?;
+    let patch = pin.accept_patch().ok_or_else(|| PinError::NoChange(args.name.clone()))?;
     let as_reviewed =
         args.digest.is_none() || args.digest.as_ref() == pin.pending_change().map(|changed| &changed.digest);
-    ensure!(as_reviewed, "the tool has changed again; review it with `kubectl outrider pins {}`", args.name);
-    let pin = api.patch(&args.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-    format.show(&pin, || describe(&pin))
+    if !as_reviewed {
+        return Err(PinError::ChangedAgain(args.name));
+    }
+    let pin = api.patch(&args.name, &PatchParams::default(), &Patch::Merge(patch)).await.map_err(ApiError)?;
+    Ok(format.show(&pin, || describe(&pin))?)
 }
 
 #[cfg(test)]

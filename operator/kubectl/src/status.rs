@@ -7,8 +7,16 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::Api;
 use outrider_api::{GuardReport, GuardState, PodState, pod_states};
 
-use crate::cluster::Cluster;
-use crate::output::{Format, table};
+use crate::cluster::{Cluster, ClusterError};
+use crate::output::{Format, OutputError, table};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StatusError {
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Output(#[from] OutputError),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +28,7 @@ pub struct Args {
     check: bool,
 }
 
-pub async fn states(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<PodState>> {
+pub async fn states(cluster: &Cluster, selector: &str) -> Result<Vec<PodState>, ClusterError> {
     let api = Api::<Namespace>::all(cluster.client.clone());
     // A team may not be allowed to read namespaces; its labelled pods are shown all the same.
     let namespaces = match cluster.all_namespaces {
@@ -31,7 +39,7 @@ pub async fn states(cluster: &Cluster, selector: &str) -> anyhow::Result<Vec<Pod
     Ok(pod_states(&pods, &namespaces, &reports, Timestamp::now()))
 }
 
-pub async fn run(cluster: &Cluster, args: Args, format: Format) -> anyhow::Result<ExitCode> {
+pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<ExitCode, StatusError> {
     let states = states(cluster, &args.selector).await?;
     format.show(&states, || {
         let rows = states.iter().map(|pod| {

@@ -5,7 +5,6 @@ mod feed;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::Context;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
@@ -16,10 +15,20 @@ use outrider_api::Answer;
 use serde_json::{Value, json};
 
 use self::feed::Feed;
-use crate::cluster::{Cluster, describe};
+use crate::cluster::{Cluster, ClusterError};
 use crate::{approvals, status};
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+#[derive(Debug, thiserror::Error)]
+pub enum UiError {
+    #[error("can't listen on port {port}: {cause}")]
+    Listen { port: u16, cause: std::io::Error },
+    #[error("the system gives no random numbers")]
+    NoRandomness,
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +44,13 @@ struct Page {
     feed: Feed,
 }
 
-pub async fn run(cluster: Cluster, args: Args) -> anyhow::Result<()> {
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
-    let listener = listener.with_context(|| format!("can't listen on port {}", args.port))?;
+pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
+    let cannot_listen = |cause| UiError::Listen { port: args.port, cause };
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await.map_err(cannot_listen)?;
     let mut secret = [0; 24];
-    aws_lc_rs::rand::fill(&mut secret).ok().context("the system gives no random numbers")?;
-    let (authority, token) = (listener.local_addr()?.to_string(), data_encoding::HEXLOWER.encode(&secret));
+    aws_lc_rs::rand::fill(&mut secret).map_err(|_| UiError::NoRandomness)?;
+    let authority = listener.local_addr().map_err(cannot_listen)?.to_string();
+    let token = data_encoding::HEXLOWER.encode(&secret);
     let feed = Feed::default();
     feed.follow(&cluster, &status::states(&cluster, "").await?);
     // Browsers send a fragment to no server, and put it in no Referer.
@@ -57,7 +67,7 @@ pub async fn run(cluster: Cluster, args: Args) -> anyhow::Result<()> {
         .route("/api/approvals/{namespace}/{name}", post(answer))
         .layer(middleware::from_fn_with_state(page.clone(), admit))
         .with_state(page);
-    Ok(axum::serve(listener, router).await?)
+    axum::serve(listener, router).await.map_err(cannot_listen)
 }
 
 impl Page {
@@ -87,8 +97,8 @@ async fn admit(State(page): State<Arc<Page>>, request: Request, next: Next) -> R
 
 type Reply = Result<Json<Value>, (StatusCode, String)>;
 
-fn failed(error: anyhow::Error) -> (StatusCode, String) {
-    (StatusCode::BAD_GATEWAY, describe(&error))
+fn failed(error: impl std::error::Error) -> (StatusCode, String) {
+    (StatusCode::BAD_GATEWAY, error.to_string())
 }
 
 async fn state(State(page): State<Arc<Page>>) -> Reply {
