@@ -65,7 +65,7 @@ capabilities: {drop: [ALL]}
     "sizes" $sizes
     "upstreamCa" $sidecar.upstreamCA
     "env" $env)
-  "cluster" .Values.cluster
+  "cluster" (dict "domain" (.Values.cluster.domain | lower | trimAll ".") "ranges" .Values.cluster.ranges)
   "allowedHostPaths" .Values.admission.allowedHostPaths
   "approvalTtlSeconds" .Values.approvals.ttlSeconds
   "maxPendingApprovals" .Values.approvals.maxPendingPerPod
