@@ -14,20 +14,38 @@ concurrency:
   group: ${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
+env:
+  # The workspace's rust-version. A newer clippy would fail the lints with rules of its own.
+  RUSTUP_TOOLCHAIN: "1.95"
+
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
+      - name: Check that the tag is the version
+        if: github.ref_type == 'tag'
+        run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - name: Make room for the build, the tools and the cluster
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal -c clippy,rustfmt -t wasm32-unknown-unknown
       - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none, post-cleanup: none}
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
-      - name: Install the Debian packages
-        run: sudo env OUTRIDER_CACHE="$RUNNER_TEMP/root" e2e/tools system
-      - name: Let the capture tests make network namespaces
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      # Ubuntu has Chromium only as a snap, and the runner has a copy of its own.
+      - name: Tell dpkg that Chromium is installed
+        working-directory: ${{ runner.temp }}
+        run: |
+          command -v chromium
+          mkdir -p chromium/DEBIAN
+          printf '%s\n' 'Package: chromium' 'Version: 0' 'Architecture: all' 'Maintainer: none' \
+            'Description: stands for the copy that the runner has' >chromium/DEBIAN/control
+          dpkg-deb --build chromium
+          sudo dpkg --install chromium.deb
+      # As root, which installs the system packages and makes the network namespaces of the capture tests.
+      - run: sudo --preserve-env env HOME="$HOME" PATH="$PATH" .ci/run
 
   package:
     if: github.ref_type == 'tag'
@@ -41,14 +59,14 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal -t wasm32-unknown-unknown
+      - uses: azure/setup-helm@v4
       - run: make dist REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
-      - name: Check that the tag is the version
-        run: test -e "dist/outrider-${GITHUB_REF_NAME#v}.tgz"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}
           path: dist
+          if-no-files-found: error
 
   publish:
     needs: package
@@ -61,6 +79,7 @@ jobs:
       GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/download-artifact@v4
+      - uses: azure/setup-helm@v4
       - name: Log in
         run: |
           echo "REGISTRY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_ENV"
