@@ -1,11 +1,10 @@
 //! Signed statements of how far a chain had got. Without one, a log with its tail cut off is still a valid chain.
 
-use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use data_encoding::HEXLOWER;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::chain::{self, Head, VERSION};
+use crate::chain::{Head, VERSION};
+use crate::signing::{self, Signer};
 
 /// "Record `seq` of `chain` has this hash", signed with the chain's Ed25519 key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,15 +24,24 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    pub(crate) fn new(signer: &Signer, first: u64, head: Head) -> Self {
+        let mut checkpoint = Self {
+            checkpoint: VERSION,
+            chain: signer.chain.clone(),
+            first,
+            seq: head.seq,
+            hash: String::from_utf8_lossy(&head.hash).into_owned(),
+            time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+            key: signer.public_key(),
+            signature: String::new(),
+        };
+        checkpoint.signature = signer.sign(&checkpoint.message());
+        checkpoint
+    }
+
     /// Whether the signature holds, and is by the key that the chain is named after.
     pub fn is_authentic(&self) -> bool {
-        let (Ok(key), Ok(signature)) =
-            (HEXLOWER.decode(self.key.as_bytes()), HEXLOWER.decode(self.signature.as_bytes()))
-        else {
-            return false;
-        };
-        chain_of(&key) == self.chain
-            && UnparsedPublicKey::new(&ED25519, key).verify(self.message().as_bytes(), &signature).is_ok()
+        signing::holds(&self.chain, &self.key, &self.message(), &self.signature)
     }
 
     /// Reads JSON lines, or one JSON array. A last line cut short by a crash is ignored.
@@ -55,35 +63,4 @@ impl Checkpoint {
         let Self { checkpoint, chain, first, seq, hash, time, .. } = self;
         format!("outrider-checkpoint {checkpoint} {chain} {first} {seq} {hash} {}", time.as_second())
     }
-}
-
-pub(crate) struct Signer {
-    pair: Ed25519KeyPair,
-    pub chain: String,
-}
-
-impl Signer {
-    pub fn from_seed(seed: &[u8]) -> Option<Self> {
-        let pair = Ed25519KeyPair::from_seed_unchecked(seed).ok()?;
-        Some(Self { chain: chain_of(pair.public_key().as_ref()), pair })
-    }
-
-    pub fn sign(&self, first: u64, head: Head) -> Checkpoint {
-        let mut checkpoint = Checkpoint {
-            checkpoint: VERSION,
-            chain: self.chain.clone(),
-            first,
-            seq: head.seq,
-            hash: String::from_utf8_lossy(&head.hash).into_owned(),
-            time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
-            key: HEXLOWER.encode(self.pair.public_key().as_ref()),
-            signature: String::new(),
-        };
-        checkpoint.signature = HEXLOWER.encode(self.pair.sign(checkpoint.message().as_bytes()).as_ref());
-        checkpoint
-    }
-}
-
-fn chain_of(key: &[u8]) -> String {
-    String::from_utf8_lossy(&chain::hash(key)[..16]).into_owned()
 }

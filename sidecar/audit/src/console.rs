@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::log::BACKLOG_LIMIT;
+use crate::queue::{BACKLOG_LIMIT, recycle};
+use crate::reprint::{Backlog, Bookmark};
 
 /// A write to a pipe of up to this size is never interleaved with another process's.
 const PIPE_BUF: usize = 4096;
@@ -31,20 +32,25 @@ pub(crate) struct Console {
 #[derive(Default)]
 struct State {
     pending: Vec<u8>,
+    /// The number of the last record in `pending`.
+    last: u64,
     writing: bool,
     closed: bool,
 }
 
 impl Console {
-    pub fn start(stream: Stream) -> io::Result<Arc<Self>> {
+    /// Prints `backlog` ahead of all else, and keeps `bookmark` at the last record that has come out.
+    pub fn start(stream: Stream, bookmark: Option<Bookmark>, backlog: Option<Backlog>) -> io::Result<Arc<Self>> {
         // A descriptor of our own, since blocking under the standard library's lock would stop all logging.
         let (descriptor, piece) = match stream {
             Stream::Stdout => (io::stdout().as_fd().try_clone_to_owned()?, usize::MAX),
             Stream::Stderr => (io::stderr().as_fd().try_clone_to_owned()?, PIPE_BUF),
         };
         let console = Arc::new(Self::default());
+        console.state.lock().writing = backlog.is_some();
         let shared = console.clone();
-        std::thread::Builder::new().name("audit-print".into()).spawn(move || shared.run(descriptor.into(), piece))?;
+        let print = move || shared.run(descriptor.into(), piece, bookmark.as_ref(), backlog);
+        std::thread::Builder::new().name("audit-print".into()).spawn(print)?;
         Ok(console)
     }
 
@@ -58,8 +64,12 @@ impl Console {
         self.state.lock().pending.len() < 2 * BACKLOG_LIMIT
     }
 
-    pub fn print(&self, lines: &[u8]) {
-        self.state.lock().pending.extend_from_slice(lines);
+    /// Queues whole lines that end with record `last`.
+    pub fn print(&self, lines: &[u8], last: u64) {
+        let mut state = self.state.lock();
+        state.pending.extend_from_slice(lines);
+        state.last = last;
+        drop(state);
         self.changed.notify_all();
     }
 
@@ -71,26 +81,38 @@ impl Console {
         self.changed.wait_while_until(&mut state, |state| state.writing || !state.pending.is_empty(), deadline);
     }
 
-    fn run(&self, mut out: File, piece: usize) {
+    fn run(&self, mut out: File, piece: usize, bookmark: Option<&Bookmark>, backlog: Option<Backlog>) {
+        let conclude = |printed: io::Result<u64>| {
+            self.broken.store(printed.is_err(), Relaxed);
+            if let (Ok(last), Some(bookmark)) = (printed, bookmark) {
+                // A bookmark that lags only makes the next run repeat more.
+                let _ = bookmark.set(last);
+            }
+        };
+        if let Some(backlog) = backlog {
+            conclude(backlog.replay(|line| write_lines(&mut out, line, piece)));
+        }
         let mut batch = Vec::new();
         let mut state = self.state.lock();
         loop {
+            state.writing = false;
+            self.changed.notify_all();
             self.changed.wait_while(&mut state, |state| state.pending.is_empty() && !state.closed);
             if state.pending.is_empty() {
                 return;
             }
             std::mem::swap(&mut batch, &mut state.pending);
             state.writing = true;
+            let last = state.last;
             MutexGuard::unlocked(&mut state, || {
-                self.broken.store(write_lines(&mut out, &batch, piece).is_err(), Relaxed);
-                crate::log::recycle(&mut batch);
+                conclude(write_lines(&mut out, &batch, piece).map(|()| last));
+                recycle(&mut batch);
             });
-            state.writing = false;
-            self.changed.notify_all();
         }
     }
 }
 
+/// Writes up to `piece` bytes at a time, in whole lines; a longer line goes alone.
 fn write_lines(out: &mut File, mut lines: &[u8], piece: usize) -> io::Result<()> {
     while !lines.is_empty() {
         let window = &lines[..lines.len().min(piece)];

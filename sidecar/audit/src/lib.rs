@@ -2,19 +2,24 @@
 
 mod chain;
 mod checkpoint;
+mod config;
 mod console;
 mod files;
 mod log;
+mod queue;
 mod record;
+mod reprint;
+mod signing;
 mod store;
 mod verify;
 mod writer;
 
 pub use chain::VERSION;
 pub use checkpoint::Checkpoint;
+pub use config::{Config, Observer};
 pub use console::Stream;
 pub use files::verify_files;
-pub use log::{Config, Log, Observer};
+pub use log::Log;
 pub use record::{Finding, Kind, Record, ToolCall, Verdict};
 pub use store::{OpenError, Rotation, checkpoints_of, rotated_set};
 pub use verify::{Options, Place, Summary, Verifier, VerifyError};

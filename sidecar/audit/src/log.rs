@@ -1,80 +1,21 @@
 //! The handle that requests record through. Recording only serialises into a buffer; a thread does the rest.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::checkpoint::Checkpoint;
-use crate::console::Stream;
+use crate::config::Config;
+use crate::queue::{BACKLOG_LIMIT, BATCH, Shared};
 use crate::record::{Record, Verdict};
-use crate::store::{OpenError, Rotation};
+use crate::store::OpenError;
 use crate::writer::Writer;
-
-/// The most that waits at each stage while a disk or pipe is stuck.
-pub(crate) const BACKLOG_LIMIT: usize = 1 << 20;
-/// A queue of this size is written without waiting for more.
-const BATCH: usize = 128 << 10;
-
-/// Is told of what the log writes, on the log's thread; must not block.
-pub trait Observer: Send {
-    /// A line whose verdict is not Allow, without its newline.
-    fn finding(&self, line: &[u8]);
-    fn checkpoint(&self, checkpoint: &Checkpoint);
-}
-
-pub struct Config {
-    /// The current file, such as `DIR/audit.jsonl`. With none, records are only printed.
-    pub file: Option<PathBuf>,
-    pub rotation: Rotation,
-    pub print: Option<Stream>,
-    /// Whether a stuck `print` stream counts as being unable to write. If not, that stream just misses records.
-    pub print_required: bool,
-    pub checkpoint_interval: Duration,
-    pub observer: Option<Box<dyn Observer>>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            file: None,
-            rotation: Rotation { max_bytes: 16 << 20, keep: 3 },
-            print: None,
-            print_required: false,
-            checkpoint_interval: Duration::from_secs(5),
-            observer: None,
-        }
-    }
-}
 
 pub struct Log {
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
-}
-
-#[derive(Default)]
-pub(crate) struct Shared {
-    pub queue: Mutex<Queue>,
-    pub wake: Condvar,
-    /// The last write failed.
-    pub failing: AtomicBool,
-    /// The writer has stopped emptying the queue.
-    pub congested: AtomicBool,
-    pub lost: AtomicU64,
-}
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    /// One record a line, each after a byte that says whether it is a finding.
-    pub records: Vec<u8>,
-    /// The writer sleeps until it is woken, instead of coming back by itself shortly.
-    pub idle: bool,
-    pub urgent: bool,
-    pub closed: bool,
 }
 
 impl Log {
@@ -136,10 +77,4 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-/// Empties a buffer, and gives back what a burst made it take.
-pub(crate) fn recycle(buffer: &mut Vec<u8>) {
-    buffer.clear();
-    buffer.shrink_to(4 * BATCH);
 }

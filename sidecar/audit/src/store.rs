@@ -8,11 +8,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::chain::{Head, Link};
-use crate::checkpoint::{Checkpoint, Signer};
+use crate::checkpoint::Checkpoint;
+use crate::signing::{Signer, random_seed};
 
 /// Past this size the checkpoint file starts again; the newest checkpoint vouches for all before it.
 const CHECKPOINT_FILE_LIMIT: u64 = 256 << 10;
-/// How much of a file's end is read to find its last record.
+/// How much of a file's end is read at first to find its last record.
 const TAIL: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -66,8 +67,22 @@ impl Store {
         let head = heads.into_iter().flatten().max_by_key(|head| head.seq).unwrap_or(Head::EMPTY);
         let first = signed.map_or(1, |checkpoint| checkpoint.first);
         let _ = file.sync_data();
-        let (path, file, unsynced) = (path.to_owned(), Some(file), Vec::new());
-        Ok(Self { path, file, size, rotation, signer, head, synced: head, unsynced, first, _lock: lock })
+        Ok(Self {
+            path: path.to_owned(),
+            file: Some(file),
+            size,
+            rotation,
+            signer,
+            head,
+            synced: head,
+            unsynced: Vec::new(),
+            first,
+            _lock: lock,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Appends whole lines that end at `head`: all of them, or none.
@@ -104,7 +119,7 @@ impl Store {
     }
 
     pub fn sign(&self) -> Checkpoint {
-        self.signer.sign(self.first, self.synced)
+        Checkpoint::new(&self.signer, self.first, self.synced)
     }
 
     pub fn keep(&self, checkpoint: &Checkpoint) -> io::Result<()> {
@@ -177,8 +192,7 @@ fn lock_key(path: &Path) -> Result<(File, Signer), OpenError> {
     let mut seed = Vec::new();
     file.read_to_end(&mut seed).map_err(failed)?;
     if seed.is_empty() {
-        seed.resize(32, 0);
-        aws_lc_rs::rand::fill(&mut seed).map_err(|_| failed(io::Error::other("no source of randomness")))?;
+        seed.extend(random_seed().map_err(failed)?);
         file.write_all(&seed).and_then(|()| file.sync_data()).map_err(failed)?;
     }
     Ok((file, Signer::from_seed(&seed).ok_or_else(|| OpenError::Key(path.to_owned()))?))
@@ -200,11 +214,18 @@ fn open_whole_lines(path: &Path) -> io::Result<(File, u64)> {
     Ok((file, size))
 }
 
+/// The end of a file, with at least its last whole line, however long that is.
 fn tail(file: &File) -> io::Result<Vec<u8>> {
     let size = file.metadata()?.len();
-    let mut tail = vec![0; size.min(TAIL) as usize];
-    file.read_exact_at(&mut tail, size.saturating_sub(TAIL))?;
-    Ok(tail)
+    let mut length = size.min(TAIL);
+    loop {
+        let mut tail = vec![0; length as usize];
+        file.read_exact_at(&mut tail, size - length)?;
+        if length == size || memchr::memchr_iter(b'\n', &tail).nth(1).is_some() {
+            return Ok(tail);
+        }
+        length = size.min(2 * length);
+    }
 }
 
 fn last_head(path: &Path, chain: &str) -> Option<Head> {
@@ -212,7 +233,7 @@ fn last_head(path: &Path, chain: &str) -> Option<Head> {
     tail.rsplit(|&byte| byte == b'\n').filter_map(Link::parse).find(|link| link.chain == chain).map(|link| link.head)
 }
 
-fn first_seq(path: &Path, chain: &str) -> Option<u64> {
+pub(crate) fn first_seq(path: &Path, chain: &str) -> Option<u64> {
     let mut lines = BufReader::new(File::open(path).ok()?).split(b'\n').map_while(Result::ok);
     lines.find_map(|line| Link::parse(&line).filter(|link| link.chain == chain).map(|link| link.head.seq))
 }

@@ -1,11 +1,13 @@
 //! Checks lines against their chain and its checkpoints, and names the first record that is wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, BufRead};
+use std::ops::RangeInclusive;
 
 use crate::chain::{self, Head, Link};
 use crate::checkpoint::Checkpoint;
+use crate::reprint::Notice;
 
 /// A line of one of the inputs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -69,6 +71,7 @@ pub struct Options {
 /// What a log that verifies was found to hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
+    /// One that was printed again after a kill counts once.
     pub records: u64,
     /// Records after the last checkpoint, whose removal could not be noticed.
     pub unsigned: u64,
@@ -87,6 +90,10 @@ pub struct Verifier {
     /// The number that the next record is expected to have, for lines too damaged to tell.
     next: u64,
     torn: Option<Place>,
+    /// The signatures of the notices so far, since each counts once.
+    notices: BTreeSet<String>,
+    /// The chain of the notice just read, and the records that it lets repeat.
+    announced: Option<(String, RangeInclusive<u64>)>,
     summary: Summary,
 }
 
@@ -98,6 +105,22 @@ struct Chain {
     /// The last record known to match a checkpoint.
     matched: u64,
     head: Option<(Head, Place)>,
+    /// More than one where a reprint was itself cut short; the last ends first.
+    repeats: Vec<Repeat>,
+}
+
+/// A run of records that is being read for the second time. Each hash covers all before it, so the run is the same as
+/// at first if it ends in the same hash.
+struct Repeat {
+    at: Place,
+    from: u64,
+    until: Head,
+}
+
+impl From<Repeat> for VerifyError {
+    fn from(repeat: Repeat) -> Self {
+        Self::Repeated { at: repeat.at, seq: repeat.from, after: repeat.until.seq }
+    }
 }
 
 impl Verifier {
@@ -111,7 +134,16 @@ impl Verifier {
             chain.signed.insert(checkpoint.seq, checkpoint.hash.clone());
             chain.kept = chain.kept.max(checkpoint.first);
         }
-        Ok(Self { options, chains, at: Place::default(), next: 1, torn: None, summary: Summary::default() })
+        Ok(Self {
+            options,
+            chains,
+            at: Place::default(),
+            next: 1,
+            torn: None,
+            notices: BTreeSet::new(),
+            announced: None,
+            summary: Summary::default(),
+        })
     }
 
     /// Checks all of `input`; `name` is for messages.
@@ -125,7 +157,10 @@ impl Verifier {
     }
 
     pub fn finish(mut self) -> Result<Summary, VerifyError> {
-        for (name, chain) in self.chains {
+        for (name, mut chain) in self.chains {
+            if let Some(unfinished) = chain.repeats.pop() {
+                return Err(unfinished.into());
+            }
             if chain.head.is_none() && self.options.other_logs && self.summary.records > 0 {
                 continue;
             }
@@ -151,6 +186,9 @@ impl Verifier {
             if poses_as_record(line) {
                 return Err(VerifyError::Edited { at, seq: self.next });
             }
+            if let Some(notice) = Notice::find(line).filter(|notice| self.notices.insert(notice.signature.clone())) {
+                self.announced = Some((notice.chain.clone(), notice.records()));
+            }
             self.summary.other_lines += 1;
             return Ok(());
         };
@@ -167,11 +205,14 @@ impl Verifier {
     }
 
     fn link(&mut self, link: &Link<'_>) -> Result<(), VerifyError> {
-        let (at, found) = (self.at.clone(), link.head.seq);
+        let at = self.at.clone();
+        let found = link.head.seq;
         if !link.intact {
             return Err(VerifyError::Edited { at, seq: if self.summary.records == 0 { found } else { self.next } });
         }
         let chain = self.chains.entry(link.chain.to_owned()).or_default();
+        let announced = self.announced.take().filter(|(name, _)| name == link.chain);
+        let may_repeat = |seq| announced.as_ref().is_some_and(|(_, records)| records.contains(&seq));
         match (chain.head.take(), self.torn.take()) {
             (None, _) if found > chain.kept.max(1) && !self.options.partial => {
                 return Err(VerifyError::HeadCut { at, seq: chain.kept.max(1), found });
@@ -183,7 +224,11 @@ impl Verifier {
                 return Err(VerifyError::Missing { at, seq: last.seq + 1, found });
             }
             (Some((last, _)), _) if found <= last.seq => {
-                return Err(VerifyError::Repeated { at, seq: found, after: last.seq });
+                let repeat = Repeat { at: at.clone(), from: found, until: last };
+                if !(may_repeat(found) && may_repeat(last.seq)) {
+                    return Err(repeat.into());
+                }
+                chain.repeats.push(repeat);
             }
             (Some((last, at)), _) if last.hash != link.prev => return Err(VerifyError::Replaced { at, seq: last.seq }),
             _ => {}
@@ -192,11 +237,16 @@ impl Verifier {
             if hash.as_bytes() != link.head.hash {
                 return Err(VerifyError::Rewritten { at, seq: found, since: chain.matched + 1 });
             }
-            chain.matched = found;
+            chain.matched = chain.matched.max(found);
+        }
+        self.summary.records += u64::from(chain.repeats.is_empty());
+        if let Some(repeat) = chain.repeats.pop_if(|repeat| repeat.until.seq == found)
+            && repeat.until != link.head
+        {
+            return Err(repeat.into());
         }
         chain.head = Some((link.head, at));
         self.next = found + 1;
-        self.summary.records += 1;
         Ok(())
     }
 }

@@ -7,15 +7,19 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::chain::Head;
-use crate::checkpoint::Signer;
-use crate::console::Console;
-use crate::log::{BACKLOG_LIMIT, Config, Observer, Shared, recycle};
+use crate::config::{Config, Observer};
+use crate::console::{Console, Stream};
+use crate::queue::{BACKLOG_LIMIT, Shared, recycle};
 use crate::record::{Kind, Record, Verdict};
+use crate::reprint::Bookmark;
+use crate::signing::random_chain;
 use crate::store::{OpenError, Store};
 
 /// After a write, records gather for this long. It is also the most that a kill can lose.
 const LINGER: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(250);
+/// How long a log that is closing waits for its last records to be printed.
+const PRINT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     shared: Arc<Shared>,
@@ -29,7 +33,10 @@ pub(crate) struct Writer {
     unwritten: Vec<u8>,
     reported_lost: u64,
     checkpoint_interval: Duration,
-    signed: (u64, Instant),
+    /// The record that the last checkpoint covers.
+    signed: u64,
+    /// When the last checkpoint was begun.
+    signed_at: Instant,
     /// On a thread of its own, since the queue would fill while a slow disk syncs.
     syncing: Option<JoinHandle<Head>>,
 }
@@ -40,12 +47,13 @@ impl Writer {
         let store = config.file.as_deref().map(|path| Store::open(path, config.rotation)).transpose()?;
         let (chain, head) = match &store {
             Some(store) => (store.signer.chain.clone(), store.head),
-            None => (random_chain().ok_or_else(|| failed(io::Error::other("no source of randomness")))?, Head::EMPTY),
+            None => (random_chain().map_err(failed)?, Head::EMPTY),
         };
+        let console = start_console(config.print, store.as_ref()).map_err(failed)?;
         let mut writer = Self {
             shared,
             store,
-            console: config.print.map(Console::start).transpose().map_err(failed)?,
+            console,
             print_required: config.print_required,
             observer: config.observer,
             chain,
@@ -53,7 +61,8 @@ impl Writer {
             unwritten: Vec::new(),
             reported_lost: 0,
             checkpoint_interval: config.checkpoint_interval,
-            signed: (head.seq, Instant::now()),
+            signed: head.seq,
+            signed_at: Instant::now(),
             syncing: None,
         };
         writer.checkpoint(head);
@@ -66,7 +75,12 @@ impl Writer {
         loop {
             let closed = self.take(&mut batch, busy || self.syncing.is_some());
             busy = !batch.is_empty();
-            self.write(&batch);
+            let mut outcome = self.write(&batch);
+            // Losses are told of at once, since no later record may come to do it.
+            if outcome.is_ok() && self.shared.lost.load(Relaxed) > self.reported_lost {
+                outcome = self.write(&[]);
+            }
+            self.set_health(outcome);
             recycle(&mut batch);
             if closed {
                 break;
@@ -82,7 +96,7 @@ impl Writer {
             self.checkpoint(sync());
         }
         if let Some(console) = &self.console {
-            console.close(Duration::from_secs(1));
+            console.close(PRINT_PATIENCE);
         }
     }
 
@@ -99,18 +113,19 @@ impl Writer {
             if !queue.idle {
                 self.shared.wake.wait_for(&mut queue, LINGER);
             } else if self.unsigned() {
-                self.shared.wake.wait_until(&mut queue, self.signed.1 + self.checkpoint_interval);
+                self.shared.wake.wait_until(&mut queue, self.signed_at + self.checkpoint_interval);
             } else {
                 self.shared.wake.wait(&mut queue);
             }
         }
-        (queue.idle, queue.urgent) = (false, false);
+        queue.idle = false;
+        queue.urgent = false;
         std::mem::swap(batch, &mut queue.records);
         self.shared.congested.store(false, Relaxed);
         queue.closed
     }
 
-    fn write(&mut self, batch: &[u8]) {
+    fn write(&mut self, batch: &[u8]) -> io::Result<()> {
         let printing = self.console.as_ref().is_none_or(|console| console.has_room());
         let stuck = self.print_required && self.console.as_ref().is_some_and(|console| !console.keeps_up());
         let start = self.unwritten.len();
@@ -130,15 +145,15 @@ impl Writer {
             _ => Ok(()),
         };
         if let Some(console) = self.console.as_ref().filter(|_| printing && start < self.unwritten.len()) {
-            console.print(&self.unwritten[start..]);
+            console.print(&self.unwritten[start..], self.head.seq);
         }
         if stored.is_ok() {
             recycle(&mut self.unwritten);
-            if !stuck && printing && self.shared.lost.load(Relaxed) > self.reported_lost {
-                self.write(&[]);
-            }
         }
-        let outcome = if stuck { Err(io::Error::other("nothing is reading standard output")) } else { stored };
+        if stuck { Err(io::Error::other("nothing is reading standard output")) } else { stored }
+    }
+
+    fn set_health(&self, outcome: io::Result<()>) {
         match (self.shared.failing.swap(outcome.is_err(), Relaxed), outcome) {
             (false, Err(error)) => tracing::error!(%error, "audit records cannot be written"),
             (true, Ok(())) => tracing::info!("audit records are being written again"),
@@ -174,16 +189,16 @@ impl Writer {
     }
 
     fn unsigned(&self) -> bool {
-        self.store.as_ref().is_some_and(|store| store.head.seq != self.signed.0)
+        self.store.as_ref().is_some_and(|store| store.head.seq != self.signed)
     }
 
     fn advance_checkpoint(&mut self) {
         if let Some(Ok(synced)) = self.syncing.take_if(|syncing| syncing.is_finished()).map(JoinHandle::join) {
             self.checkpoint(synced);
         }
-        let due = self.syncing.is_none() && self.unsigned() && self.signed.1.elapsed() >= self.checkpoint_interval;
+        let due = self.syncing.is_none() && self.unsigned() && self.signed_at.elapsed() >= self.checkpoint_interval;
         if let Some(store) = self.store.as_mut().filter(|_| due) {
-            self.signed.1 = Instant::now();
+            self.signed_at = Instant::now();
             self.syncing = std::thread::Builder::new().name("audit-sync".into()).spawn(store.syncer()).ok();
         }
     }
@@ -193,7 +208,7 @@ impl Writer {
         store.synced = synced;
         let checkpoint = store.sign();
         match store.keep(&checkpoint) {
-            Ok(()) => self.signed.0 = checkpoint.seq,
+            Ok(()) => self.signed = checkpoint.seq,
             Err(error) => tracing::warn!(%error, "cannot write an audit checkpoint"),
         }
         if let Some(observer) = &self.observer {
@@ -202,8 +217,18 @@ impl Writer {
     }
 }
 
-fn random_chain() -> Option<String> {
-    let mut seed = [0; 32];
-    aws_lc_rs::rand::fill(&mut seed).ok()?;
-    Some(Signer::from_seed(&seed)?.chain)
+/// Only stdout goes on from one run to the next: stderr belongs to whichever client started the process.
+fn start_console(stream: Option<Stream>, store: Option<&Store>) -> io::Result<Option<Arc<Console>>> {
+    let mut resumed = None;
+    match store {
+        Some(store) if stream == Some(Stream::Stdout) => {
+            let warn =
+                |error: &io::Error| tracing::warn!(%error, "a kill may leave a gap in the printed audit records");
+            resumed = Bookmark::open(store).inspect_err(warn).ok();
+        }
+        Some(store) => Bookmark::remove(store),
+        None => {}
+    }
+    let (bookmark, backlog) = resumed.unzip();
+    stream.map(|stream| Console::start(stream, bookmark, backlog.flatten())).transpose()
 }

@@ -1,12 +1,16 @@
 //! The audit log, written and verified on real files.
 
+mod printing;
 mod tampering;
 mod writing;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use outrider_audit::{Config, Log, Options, Record, Summary, VerifyError, verify_files};
+use outrider_audit::{
+    Checkpoint, Config, Log, Options, Record, Summary, Verifier, VerifyError, checkpoints_of, verify_files,
+};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 struct Folder {
@@ -55,6 +59,25 @@ impl Folder {
 
 fn verify(log: &Path) -> Result<Summary, VerifyError> {
     verify_files(&[log.to_owned()], &[], Options::default())
+}
+
+fn checkpoints(folder: &Folder) -> Vec<Checkpoint> {
+    Checkpoint::parse_all(&std::fs::read_to_string(checkpoints_of(&folder.log)).unwrap()).unwrap()
+}
+
+fn verify_text(text: &[u8], checkpoints: &[Checkpoint], options: Options) -> Result<Summary, VerifyError> {
+    let mut verifier = Verifier::new(checkpoints, options)?;
+    verifier.read("logs", text)?;
+    verifier.finish()
+}
+
+/// Gives a line the hash that the documented recipe asks for, after `prev`.
+fn rehash(line: &str, prev: Option<&str>) -> String {
+    let mut hashed = line[..line.rfind(r#","hash":""#).unwrap()].to_owned();
+    if let Some(prev) = prev {
+        hashed.replace_range(hashed.len() - 65..hashed.len() - 1, &prev[prev.len() - 66..prev.len() - 2]);
+    }
+    format!(r#"{hashed},"hash":"{}"}}"#, data_encoding::HEXLOWER.encode(&Sha256::digest(&hashed)))
 }
 
 fn record(number: u64) -> Record {

@@ -1,32 +1,13 @@
-use outrider_audit::{Checkpoint, Verifier, checkpoints_of};
+//! Whatever is done to a log, verification names the first bad record.
+
 use proptest::prelude::*;
-use sha2::{Digest, Sha256};
 
 use super::*;
-
-fn checkpoints(folder: &Folder) -> Vec<Checkpoint> {
-    Checkpoint::parse_all(&std::fs::read_to_string(checkpoints_of(&folder.log)).unwrap()).unwrap()
-}
-
-fn verify_text(text: &[u8], checkpoints: &[Checkpoint], options: Options) -> Result<Summary, VerifyError> {
-    let mut verifier = Verifier::new(checkpoints, options)?;
-    verifier.read("logs", text)?;
-    verifier.finish()
-}
-
-/// Gives a line the hash that the documented recipe asks for, after `prev`.
-fn rehash(line: &str, prev: Option<&str>) -> String {
-    let mut hashed = line[..line.rfind(r#","hash":""#).unwrap()].to_owned();
-    if let Some(prev) = prev {
-        hashed.replace_range(hashed.len() - 65..hashed.len() - 1, &prev[prev.len() - 66..prev.len() - 2]);
-    }
-    format!(r#"{hashed},"hash":"{}"}}"#, data_encoding::HEXLOWER.encode(&Sha256::digest(&hashed)))
-}
 
 #[test]
 fn each_kind_of_tampering_names_the_first_bad_record() {
     type Tamper = fn(&mut Vec<String>);
-    let cases: [(Tamper, &str); 11] = [
+    let cases: [(Tamper, &str); 12] = [
         (|lines| lines[2] = lines[2].replace("Allow", "Block"), ":3: record 3 was edited"),
         (|lines| lines[0] = lines[0].replace("api.", "www."), ":1: record 1 was edited"),
         (|lines| lines[2] = lines[2].replace("\":", "\": "), ":3: record 3 was edited"),
@@ -35,6 +16,7 @@ fn each_kind_of_tampering_names_the_first_bad_record() {
         (|lines| drop(lines.remove(0)), ":1: record 1 is missing"),
         (|lines| lines.swap(1, 2), ":2: record 2 is missing or out of order"),
         (|lines| lines.insert(3, lines[1].clone()), ":4: record 2 is repeated"),
+        (|lines| lines.insert(2, lines[1].clone()), ":3: record 2 is repeated"),
         (|lines| lines.push(r#"{"id":"1","verdict":"Allow","policyDigest":""}"#.into()), ":6: record 6 was edited"),
         (|lines| lines[3].truncate(90), ":4: record 4 is truncated"),
         (|lines| lines.truncate(3), "record 4 is missing: the log was truncated"),
@@ -77,7 +59,8 @@ fn a_checkpoint_moved_back_to_fit_a_cut_log_is_forged() {
     let folder = Folder::with_records(4);
     let mut signed = checkpoints(&folder).pop().unwrap();
     let third = &folder.lines()[2];
-    (signed.seq, signed.hash) = (3, third[third.len() - 66..third.len() - 2].to_owned());
+    signed.seq = 3;
+    signed.hash = third[third.len() - 66..third.len() - 2].to_owned();
     assert!(matches!(Verifier::new(&[signed], Options::default()), Err(VerifyError::Forged { seq: 3, .. })));
 }
 

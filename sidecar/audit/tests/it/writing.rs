@@ -1,8 +1,10 @@
+//! The chain stays whole across threads, restarts, rotation, crashes and a full disk.
+
 use std::fs;
 use std::io::Write;
 use std::sync::mpsc::{Sender, channel};
 
-use outrider_audit::{Checkpoint, Kind, Observer, OpenError, Rotation, Verdict, checkpoints_of, rotated_set};
+use outrider_audit::{Kind, Observer, OpenError, Rotation, Verdict, rotated_set};
 
 use super::*;
 
@@ -71,6 +73,20 @@ fn a_crash_in_mid_write_verifies_and_the_next_run_carries_on() {
     folder.append(2);
     let summary = folder.verify().unwrap();
     assert_eq!((summary.records, summary.torn, summary.unsigned), (6, 0, 0));
+}
+
+#[test]
+fn a_crash_after_or_within_a_record_of_megabytes_does_not_fork_the_chain() {
+    for (cut, expected) in [(0, 4), (100, 3)] {
+        let folder = Folder::with_records(2);
+        let signed = fs::read(checkpoints_of(&folder.log)).unwrap();
+        Log::open(folder.config()).unwrap().record(&Record { message: Some("x".repeat(3 << 20)), ..record(3) });
+        fs::write(checkpoints_of(&folder.log), signed).unwrap();
+        let file = fs::OpenOptions::new().append(true).open(&folder.log).unwrap();
+        file.set_len(file.metadata().unwrap().len() - cut).unwrap();
+        folder.append(1);
+        assert_eq!(folder.verify().unwrap().records, expected);
+    }
 }
 
 #[test]
