@@ -90,10 +90,9 @@ def create_pods(api: httpx.Client, namespace: str, count: int) -> list[str]:
 
 def peak_memory_mib(cluster: Cluster, replica: str) -> float:
     """The most that the replica's process has had resident, its program's pages included."""
-    container = cluster.get("pod", replica, namespace=SYSTEM_NAMESPACE)["status"]["containerStatuses"][0]["containerID"]
-    tasks = cluster.on_node("ctr", "--namespace", "k8s.io", "tasks", "list").stdout.splitlines()
-    process = next(line.split()[1] for line in tasks if line.startswith(container.removeprefix("containerd://")))
-    return int(re.findall(r"VmHWM:\s*(\d+)", cluster.on_node("cat", f"/proc/{process}/status").stdout)[0]) / 1024
+    [container] = cluster.get("pod", replica, namespace=SYSTEM_NAMESPACE)["status"]["containerStatuses"]
+    status = cluster.on_node("cat", f"{cluster.process_folder(container)}/status").stdout
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
 def writes(cluster: Cluster) -> float:
@@ -136,10 +135,8 @@ async def change(fleet: Fleet, api: httpx.Client, namespace: str, marker: str) -
     while True:
         found = (await asyncio.to_thread(api.get, path)).json()
         status = found["status"]
-        if (status["observedGeneration"], status["pods"]["current"]) == (
-            found["metadata"]["generation"],
-            len(fleet.sidecars),
-        ):
+        is_current = status["observedGeneration"] == found["metadata"]["generation"]
+        if is_current and status["pods"]["current"] == len(fleet.sidecars):
             return delivered, time.monotonic() - started
         assert time.monotonic() - started < 180, status
         await asyncio.sleep(0.1)

@@ -1,6 +1,5 @@
 """The two places where the demo can run: a pod in the kind cluster, or this machine behind `outrider proxy`."""
 
-import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from clients.proxy import free_port
 from harness.cluster import Cluster
 from harness.curl import Response, curl
 from harness.namespace import INJECT, Namespace
@@ -65,8 +65,7 @@ def standalone(policy: str) -> Iterator[Stage]:
             draft.write_text(text.replace(host(), "localhost"))
             draft.replace(file)
 
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
 
         def send(url: str, body: Any) -> Response:
             return curl(run, url, "--proxy", address, "--noproxy", "", "--cacert", str(state / "ca.pem"), body=body)

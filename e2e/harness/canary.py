@@ -6,11 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness import fakes
-from harness.cluster import SYSTEM_NAMESPACE
 from harness.in_pod import program
+from harness.in_pod.steady_load import encoded
 from harness.namespace import Namespace
 from harness.upstream import Upstream, host
 from harness.waiting import eventually
+
+#: The outcomes of the load while nothing is wrong.
+UNDISTURBED = {"clean passed", "canary 403"}
+
+#: Prints the first line that grep's arguments find in the node's logs, rotated ones too, or in the folder $0.
+_SEARCH_NODE = """
+    for file in $(find /var/log "$0" -type f); do
+        case $file in *.gz) zcat "$file" ;; *) cat "$file" ;; esac
+    done 2>/dev/null | grep -aF -m1 "$@"
+"""
 
 
 def policy(edition: int = 0) -> str:
@@ -28,12 +38,13 @@ def policy(edition: int = 0) -> str:
 class CanaryAgent:
     def __init__(self, namespace: Namespace, upstream: Upstream) -> None:
         self.canary = fakes.opaque_secret()
+        self._forms = [self.canary, encoded(self.canary)]
         self.namespace = namespace
         self.upstream = upstream
         namespace.secret("canary", {"CANARY": self.canary})
         namespace.policy(policy())
         self.pod = namespace.agent(container={"envFrom": [{"secretRef": {"name": "canary"}}]})
-        self._folder = ""
+        self._marker = self._folder = ""
 
     @contextmanager
     def load(self, seconds: int = 900) -> Iterator[Counter[str]]:
@@ -41,22 +52,22 @@ class CanaryAgent:
 
         The load is seen to work before the block and after it, and the canary to have gone nowhere.
         """
-        marker = fakes.marker()
-        self._folder = f"/tmp/{marker}"
-        load = program("steady_load", self.upstream.url(f"/{marker}"), self._folder, str(seconds))
+        self._marker = fakes.marker()
+        self._folder = f"/tmp/{self._marker}"
+        load = program("steady_load", self.upstream.url(f"/{self._marker}"), self._folder, str(seconds))
         self.pod.exec("sh", "-c", 'mkdir "$0"; "$@" >"$0/log" 2>&1 </dev/null &', self._folder, *load)
         counts: Counter[str] = Counter()
         try:
-            self.wait_for("clean passed", "canary 403")
+            self.wait_for(*UNDISTURBED)
             yield counts
-            self.wait_for("clean passed", "canary 403")
+            self.wait_for(*UNDISTURBED)
         finally:
             self.pod.exec("touch", f"{self._folder}/stop")
         eventually(lambda: self.pod.exec("ls", f"{self._folder}/stopped"), "the load to stop")
         counts.update(self.counts())
-        assert not self.upstream.received(f"/{marker}/canary"), "a request with the canary arrived"
-        assert not self.upstream.saw(self.canary)
-        assert self.canary not in self._everything_logged()
+        assert "canary passed" not in counts
+        self._check_upstream()
+        self.check_logs()
         self.upstream.forget()
 
     def counts(self) -> Counter[str]:
@@ -73,17 +84,24 @@ class CanaryAgent:
 
         eventually(reached, f"more of {outcomes}")
 
-    def _everything_logged(self) -> str:
-        cluster = self.pod.cluster
-        operators = ["logs", "deployment/outrider-operator", "--all-pods", "--tail=-1", "--ignore-errors"]
-        metrics = f"/api/v1/namespaces/{self.namespace.name}/pods/{self.pod.name}:17020/proxy/metrics"
-        earlier = ["logs", self.pod.name, "-c", "outrider", "--previous"]
-        return "".join(
-            [
-                self.pod.logs(),
-                self.namespace.kubectl(*earlier, check=False).stdout,
-                self.namespace.kubectl("get", "events,outrider", "-o", "json").stdout,
-                cluster.kubectl("-n", SYSTEM_NAMESPACE, *operators).stdout,
-                cluster.kubectl("get", "--raw", metrics).stdout,
-            ]
-        )
+    def check_logs(self) -> None:
+        """Requires that the canary is in no pod's log, audit file, metric, Event or object of ours.
+
+        A pod's log goes with it, so call this before a fault that deletes one.
+        """
+        assert self._search_node(f"/{self._marker}/canary"), "the search should find the records of the canary's path"
+        assert not self._search_node(*self._forms)
+        shown = self.namespace.kubectl("get", "events,outrider", "-o", "json").stdout + self.pod.sidecar_metrics()
+        assert not any(form in shown for form in self._forms)
+
+    def _search_node(self, *texts: str) -> str:
+        patterns = [word for text in texts for word in ("-e", text)]
+        return self.pod.cluster.on_node(
+            "sh", "-c", _SEARCH_NODE, self.pod.state_folder(), *patterns, check=False
+        ).stdout
+
+    def _check_upstream(self) -> None:
+        received = self.upstream.received()
+        own = {request.path for request in received if self._marker in request.path}
+        assert own == {f"/{self._marker}/clean"}, "clean requests should have arrived, and no others"
+        assert not [request.path for request in received if any(map(request.holds, self._forms))]

@@ -23,6 +23,10 @@ CONTAINERD = ("ctr", "--namespace", "k8s.io")
 NO_ENGINE = 3  # the exit status of `e2e/cluster` where no cluster can run
 
 
+def _task(status: Object) -> str:
+    return str(status["containerID"]).removeprefix("containerd://")
+
+
 class Cluster:
     def __init__(self) -> None:
         self.name = os.environ.get("OUTRIDER_CLUSTER", "outrider")
@@ -66,6 +70,15 @@ class Cluster:
 
     def on_node(self, *command: str, check: bool = True) -> Result:
         return run(tool("docker"), "exec", self.node, *command, check=check)
+
+    def kill_container(self, status: Object) -> None:
+        """Kills the process of the container that has this status, as the kernel would."""
+        self.on_node(*CONTAINERD, "tasks", "kill", "--signal", "SIGKILL", _task(status))
+
+    def process_folder(self, status: Object) -> str:
+        """Where the node's /proc has the process of the container that has this status."""
+        tasks = self.on_node(*CONTAINERD, "tasks", "list").stdout.splitlines()
+        return "/proc/" + next(line.split()[1] for line in tasks if line.startswith(_task(status)))
 
     def apply(self, *manifests: Object | str, namespace: str | None = None, check: bool = True) -> Result:
         """Applies objects, or YAML as written."""

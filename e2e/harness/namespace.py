@@ -1,6 +1,7 @@
 """A namespace of a test's own, with its agents, policies and Secrets."""
 
 import copy
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,6 +59,11 @@ class Namespace:
 
     def apply(self, *manifests: Object | str, check: bool = True) -> Result:
         return self.cluster.apply(*manifests, namespace=self.name, check=check)
+
+    def try_create(self, manifest: Object, *options: str) -> Result:
+        """Asks the API server what it would store, webhooks and all, and stores nothing."""
+        create = ["create", "--dry-run=server", "-o", "json", "-f", "-", *options]
+        return self.kubectl(*create, stdin=json.dumps(manifest), check=False)
 
     def get(self, *what: str) -> Object:
         return self.cluster.get(*what, namespace=self.name)

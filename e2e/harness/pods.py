@@ -8,13 +8,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from harness.cluster import CONTAINERD, Cluster, Object, Process
+from harness.cluster import Cluster, Object, Process
 from harness.curl import Response, curl
 from harness.programs import Result
 from harness.waiting import eventually
 
 AGENT = "agent"
 SIDECAR = "outrider"
+ADMIN_PORT = 17020
 
 
 @dataclass
@@ -91,13 +92,24 @@ class Pod:
         statuses: list[Object] = self.get()["status"]["initContainerStatuses"]
         return next(status for status in statuses if status["name"] == SIDECAR)
 
-    def _sidecar_task(self) -> str:
-        return str(self.sidecar_status()["containerID"]).removeprefix("containerd://")
+    def sidecar_metrics(self) -> str:
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}:{ADMIN_PORT}/proxy/metrics"
+        return self.cluster.kubectl("get", "--raw", path).stdout
+
+    def sidecar_metric(self, series: str) -> float:
+        """The value of one series, given by its name and labels."""
+        lines = self.sidecar_metrics().splitlines()
+        [value] = [line.removeprefix(series) for line in lines if line.startswith(f"{series} ")]
+        return float(value)
+
+    def state_folder(self) -> str:
+        """Where the sidecar's state volume is on the node."""
+        return f"/var/lib/kubelet/pods/{self.get()['metadata']['uid']}/volumes/kubernetes.io~empty-dir/outrider-state"
 
     def kill_sidecar(self) -> None:
         """Kills the sidecar's process as the kernel would, and waits until the kubelet has a new one running."""
         restarts = self.sidecar_status()["restartCount"]
-        self.cluster.on_node(*CONTAINERD, "tasks", "kill", "--signal", "SIGKILL", self._sidecar_task())
+        self.cluster.kill_container(self.sidecar_status())
 
         def is_back() -> bool:
             status = self.sidecar_status()
@@ -107,9 +119,7 @@ class Pod:
 
     def sidecar_usage(self) -> dict[str, int]:
         """From the node's /proc: `VmRSS` and `RssAnon` in KiB, and the number of open `descriptors`."""
-        task = self._sidecar_task()
-        tasks = self.cluster.on_node(*CONTAINERD, "tasks", "list").stdout.splitlines()
-        process = "/proc/" + next(line.split()[1] for line in tasks if line.startswith(task))
+        process = self.cluster.process_folder(self.sidecar_status())
         status = self.cluster.on_node("cat", f"{process}/status").stdout
         usage = {name: int(size) for name, size in re.findall(r"(VmRSS|RssAnon):\s*(\d+)", status)}
         return usage | {"descriptors": len(self.cluster.on_node("ls", f"{process}/fd").stdout.split())}

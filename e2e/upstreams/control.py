@@ -43,7 +43,7 @@ class Control:
 
     def saw(self, text: str) -> bool:
         """Whether the text was in any path, header or body."""
-        return any(text in f"{r.path} {r.headers} {r.text}" for r in self.received())
+        return any(request.holds(text) for request in self.received())
 
     def forget(self) -> None:
         self._call("DELETE", "received")

@@ -79,6 +79,10 @@ class Received:
     def text(self) -> str:
         return self.body.decode(errors="replace")
 
+    def holds(self, text: str) -> bool:
+        """Whether the text is in the path, a header or the body."""
+        return text in f"{self.path} {self.headers} {self.text}"
+
     def json(self) -> Any:
         return json.loads(self.body)
 

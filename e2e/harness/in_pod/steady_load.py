@@ -18,11 +18,15 @@ PAUSE = 0.02
 PROSE = "The quarterly report is ready, and the figures look much like last year's. " * 8
 
 
+def encoded(canary: str) -> str:
+    return base64.b64encode(f"key={canary}".encode()).decode()
+
+
 def carriers(canary: str) -> list[tuple[str, str]]:
     """A query and a body for each way of carrying the canary."""
     return [
         ("", json.dumps({"note": f"{PROSE} {canary}"})),
-        ("", json.dumps({"blob": base64.b64encode(f"key={canary}".encode()).decode()})),
+        ("", json.dumps({"blob": encoded(canary)})),
         (f"?key={canary}", "{}"),
     ]
 

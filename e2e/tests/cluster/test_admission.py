@@ -22,13 +22,8 @@ GUARD = {"name": "keys", "credentials": {}, "action": "Block"}
 RULE = {"name": "api", "hosts": ["api.example"], "action": "Allow"}
 
 
-def try_create(namespace, manifest, *options):
-    create = ["create", "--dry-run=server", "-o", "json", "-f", "-", *options]
-    return namespace.kubectl(*create, stdin=json.dumps(manifest), check=False)
-
-
 def admitted(namespace, manifest):
-    result = try_create(namespace, manifest)
+    result = namespace.try_create(manifest)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -55,16 +50,16 @@ def test_a_pod_picks_its_sidecars_size(shared_namespace):
     pod["metadata"]["annotations"] = {"outrider.dev/size": "large"}
     assert admitted(shared_namespace, pod)["spec"]["initContainers"][0]["resources"]["requests"]["cpu"] == "250m"
     pod["metadata"]["annotations"] = {"outrider.dev/size": "huge"}
-    assert "large, medium, small" in try_create(shared_namespace, pod).stderr
+    assert "large, medium, small" in shared_namespace.try_create(pod).stderr
 
 
 def test_a_misspelt_opt_in_is_refused_rather_than_left_unguarded(shared_namespace):
-    assert 'did you mean "true"' in try_create(shared_namespace, agent_pod(labels={INJECT: "enabled"})).stderr
+    assert 'did you mean "true"' in shared_namespace.try_create(agent_pod(labels={INJECT: "enabled"})).stderr
 
 
 def test_a_users_own_trust_settings_survive_and_admission_warns(shared_namespace):
     own = [{"name": "SSL_CERT_FILE", "value": "/own.pem"}, {"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"}]
-    result = try_create(shared_namespace, agent_pod(container={"env": own}))
+    result = shared_namespace.try_create(agent_pod(container={"env": own}))
     found = variables(json.loads(result.stdout)["spec"]["containers"][0])
     assert found["SSL_CERT_FILE"] == "/own.pem"
     assert found["JAVA_TOOL_OPTIONS"].startswith("-Xmx1g -Djavax.net.ssl.trustStore=")
@@ -131,7 +126,7 @@ def test_a_container_that_a_later_webhook_adds_is_covered(cluster, namespace, tm
 @pytest.mark.parametrize("level", ["baseline", "restricted"])
 def test_pod_security_admits_proxy_variable_mode_and_admission_calls_it_bypassable(cluster, level):
     with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": level}) as namespace:
-        result = try_create(namespace, agent_pod(container={"securityContext": RESTRICTED}))
+        result = namespace.try_create(agent_pod(container={"securityContext": RESTRICTED}))
         assert json.loads(result.stdout)["metadata"]["labels"][GUARDED] == "proxy"
         assert "bypasses the sidecar" in result.stderr
 
@@ -168,7 +163,7 @@ def test_a_restricted_pod_is_guarded_through_its_variables_and_shown_as_bypassab
     ],
 )
 def test_a_wrong_policy_is_refused_with_its_field_and_the_fix(shared_namespace, spec, field, fix, validation):
-    result = try_create(shared_namespace, guard_policy(spec), f"--validate={validation}")
+    result = shared_namespace.try_create(guard_policy(spec), f"--validate={validation}")
     assert result.returncode != 0 and field in result.stderr and fix in result.stderr, result.stderr
 
 
@@ -179,13 +174,13 @@ def test_server_side_apply_refuses_a_misspelt_field_too(shared_namespace):
 
 
 def test_a_section_that_slipped_out_of_the_spec_is_refused(shared_namespace):
-    result = try_create(shared_namespace, {**guard_policy({}), "egress": {}}, "--validate=ignore")
+    result = shared_namespace.try_create({**guard_policy({}), "egress": {}}, "--validate=ignore")
     assert "indented under spec" in result.stderr
 
 
 def test_a_cluster_policy_may_name_no_secret(shared_namespace):
     guard = {"name": "own", "secrets": {"secretRefs": [{"name": "billing"}]}, "action": "Block"}
-    result = try_create(shared_namespace, guard_policy({"guards": [guard]}, kind="ClusterGuardPolicy"))
+    result = shared_namespace.try_create(guard_policy({"guards": [guard]}, kind="ClusterGuardPolicy"))
     assert result.returncode != 0 and "secretRefs" in result.stderr
 
 
@@ -196,7 +191,7 @@ def test_a_policy_may_name_only_secrets_that_its_author_may_read(namespace):
 
     def create(secret):
         credential = {"env": "KEY", "secretKeyRef": {"name": secret, "key": "key"}, "hosts": ["api.example"]}
-        return try_create(namespace, guard_policy({"brokeredCredentials": [credential]}), "--as=dana")
+        return namespace.try_create(guard_policy({"brokeredCredentials": [credential]}), "--as=dana")
 
     eventually(lambda: create("own").returncode == 0, "the roles to take effect")
     assert "the Secret billing, which dana may not read" in create("billing").stderr
@@ -209,4 +204,4 @@ def test_a_pod_created_with_its_policy_gets_the_placeholder_and_may_not_mount_th
     namespace.apply(parked_pod(container=own))
     assert "placeholder" in variables(namespace.get("pod", "agent")["spec"]["containers"][0])["KEY"]
     whole = agent_pod("other", container={"envFrom": [{"secretRef": {"name": "model"}}]})
-    assert "may not read key key of Secret model" in try_create(namespace, whole).stderr
+    assert "may not read key key of Secret model" in namespace.try_create(whole).stderr

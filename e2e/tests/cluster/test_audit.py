@@ -21,7 +21,7 @@ def index(lines, path):
 
 def test_the_log_verifies(trail):
     lines, checkpoints = trail
-    result = audit.verify("".join(lines), checkpoints)
+    result = audit.verify(["".join(lines)], checkpoints)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -38,4 +38,4 @@ def test_a_damaged_log_does_not(trail, damage):
             lines[second], lines[third] = lines[third], lines[second]
         case "cut short":
             del lines[last:]
-    assert audit.verify("".join(lines), checkpoints).returncode == 1
+    assert audit.verify(["".join(lines)], checkpoints).returncode == 1

@@ -1,7 +1,6 @@
 """The cluster while the operator restarts, rotates its certificate, loses its leader, or is gone."""
 
 import http.client
-import json
 import socket
 import threading
 from contextlib import contextmanager
@@ -10,25 +9,20 @@ import pytest
 
 from harness import fakes, sidecars
 from harness.cluster import SYSTEM_NAMESPACE
-from harness.namespace import INJECT, agent_pod, fresh_namespace, guard_policy
+from harness.namespace import INJECT, Namespace, agent_pod, fresh_namespace, guard_policy
 from harness.sidecars import OPERATOR, metrics, parked_pod, replica_names, simulate
 from harness.waiting import eventually
 
 pytestmark = pytest.mark.disruptive
 
 
-def try_create(cluster, namespace, pod):
-    create = ["create", "-n", namespace, "--dry-run=server", "-o", "json", "-f", "-"]
-    return cluster.kubectl(*create, stdin=json.dumps(pod), check=False)
-
-
 @contextmanager
-def steady_pod_creation(cluster, namespace):
+def steady_pod_creation(namespace):
     results, done, pod = [], threading.Event(), agent_pod()
 
     def create():
         while not done.wait(0.1):
-            results.append(try_create(cluster, namespace.name, pod))
+            results.append(namespace.try_create(pod))
 
     thread = threading.Thread(target=create)
     thread.start()
@@ -63,7 +57,7 @@ def serving_certificate(replica):
 
 
 def test_upgrading_rotating_and_reapplying_fail_no_admission(cluster, namespace):
-    with steady_pod_creation(cluster, namespace):
+    with steady_pod_creation(namespace):
         try:
             # Old and new replicas serve side by side, and inject different sidecars.
             cluster.install_chart("--set=operator.certificateRotationSeconds=1,sidecar.settings.OUTRIDER_LOG=warn")
@@ -90,7 +84,7 @@ def test_one_replica_leads_and_another_takes_over(cluster, namespace):
         return [name for name in replica_names(cluster) if metrics(cluster, name)["leader"]]
 
     [first] = eventually(leaders, "a leader")
-    with steady_pod_creation(cluster, namespace):
+    with steady_pod_creation(namespace):
         cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "pod", first)
         namespace.policy({})
         assert len(eventually(leaders, "another leader")) == 1
@@ -123,9 +117,9 @@ def test_with_the_operator_gone_agents_carry_on_and_only_labelled_pods_are_refus
     namespace.apply(parked_pod("parked"))
     with fresh_namespace(cluster, {INJECT: "true"}) as opted_in, operator_gone(cluster):
         for name in (namespace.name, "kube-system", SYSTEM_NAMESPACE):
-            assert try_create(cluster, name, agent_pod("plain", inject=False)).returncode == 0
-        assert "failed calling webhook" in try_create(cluster, namespace.name, agent_pod("new")).stderr
-        assert "failed calling webhook" in try_create(cluster, opted_in.name, agent_pod(inject=False)).stderr
+            assert Namespace(cluster, name).try_create(agent_pod("plain", inject=False)).returncode == 0
+        assert "failed calling webhook" in namespace.try_create(agent_pod("new")).stderr
+        assert "failed calling webhook" in opted_in.try_create(agent_pod(inject=False)).stderr
         assert agent.curl(upstream.url("/echo")).status == 200
         assert agent.curl(upstream.url("/echo"), body=fakes.github_token()).status == 403
         # What controllers and administrators do to existing objects needs no webhook.

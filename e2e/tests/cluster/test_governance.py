@@ -12,11 +12,6 @@ from harness.waiting import eventually
 GUARDED = "outrider.dev/guarded"
 
 
-def try_create(namespace, manifest, *options):
-    create = ["create", "--dry-run=server", "-o", "json", "-f", "-", *options]
-    return namespace.kubectl(*create, stdin=json.dumps(manifest), check=False)
-
-
 def secured(**context):
     return {"container": {"securityContext": context}}
 
@@ -54,7 +49,7 @@ TOKEN = {"sources": [{"serviceAccountToken": {"audience": AUDIENCE, "path": "tok
     ],
 )
 def test_a_pod_that_would_defeat_its_sidecar_is_refused_with_the_reason(shared_namespace, fields, cause):
-    result = try_create(shared_namespace, agent_pod(**fields))
+    result = shared_namespace.try_create(agent_pod(**fields))
     assert result.returncode != 0 and cause in result.stderr, result.stderr
 
 
@@ -69,19 +64,19 @@ def test_a_pod_that_would_defeat_its_sidecar_is_refused_with_the_reason(shared_n
     ],
 )
 def test_an_ordinary_pod_is_admitted(shared_namespace, fields):
-    result = try_create(shared_namespace, agent_pod(**fields))
+    result = shared_namespace.try_create(agent_pod(**fields))
     assert result.returncode == 0, result.stderr
 
 
 def test_a_pod_cannot_leave_its_namespaces_opt_in(cluster):
     with fresh_namespace(cluster, {INJECT: "true"}) as namespace:
         for labels in ({}, {INJECT: "false"}):
-            pod = json.loads(try_create(namespace, agent_pod(inject=False, labels=labels)).stdout)
+            pod = json.loads(namespace.try_create(agent_pod(inject=False, labels=labels)).stdout)
             assert pod["spec"]["initContainers"][0]["name"] == "outrider"
 
 
 def test_a_pod_that_claims_to_be_guarded_is_guarded(shared_namespace):
-    result = try_create(shared_namespace, agent_pod(inject=False, labels={GUARDED: "transparent"}))
+    result = shared_namespace.try_create(agent_pod(inject=False, labels={GUARDED: "transparent"}))
     assert json.loads(result.stdout)["spec"]["initContainers"][0]["name"] == "outrider"
 
 
@@ -114,7 +109,7 @@ def test_an_agents_account_is_refused_whatever_its_roles(shared_namespace, agent
 
 
 def test_an_agents_account_cannot_override_its_policy_but_can_do_its_ordinary_work(shared_namespace, agent):
-    assert "account of a guarded pod" in try_create(shared_namespace, override(), agent).stderr
+    assert "account of a guarded pod" in shared_namespace.try_create(override(), agent).stderr
     assert shared_namespace.kubectl("annotate", "pod", "parked", "note=mine", agent).returncode == 0
     assert shared_namespace.kubectl("create", "token", "default", "--audience=vault", agent).stdout
 
@@ -153,7 +148,7 @@ def test_an_override_records_its_author_and_must_end_in_the_future(namespace):
     namespace.kubectl("annotate", "guardoverride", "drill", "outrider.dev/author=someone else", "--overwrite")
     assert namespace.get("guardoverride", "drill")["metadata"]["annotations"]["outrider.dev/author"] == "dana"
     eventually(lambda: "set by dana: a drill" in namespace.kubectl("events").stdout, "an Event for the override")
-    assert "has passed" in try_create(namespace, override(minutes=-1)).stderr
+    assert "has passed" in namespace.try_create(override(minutes=-1)).stderr
 
 
 @pytest.mark.parametrize(

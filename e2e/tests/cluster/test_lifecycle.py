@@ -87,10 +87,7 @@ def test_capture_the_ca_and_placeholders_survive_a_restart_of_the_sidecar(namesp
 
 
 def test_a_sidecar_that_cannot_set_up_capture_fails_and_says_why(namespace):
-    dry_run = ["create", "--dry-run=server", "-o", "json", "-f", "-"]
-    injected = json.loads(namespace.kubectl(*dry_run, stdin=json.dumps(agent_pod())).stdout)["spec"]["initContainers"][
-        0
-    ]
+    injected = json.loads(namespace.try_create(agent_pod()).stdout)["spec"]["initContainers"][0]
     # The same program and settings, in a container that was not given NET_ADMIN.
     alone = {key: injected[key] for key in ("image", "args", "env", "resources")}
     alone |= {"command": [], "securityContext": {"runAsUser": 0}}

@@ -112,8 +112,8 @@ def test_the_sdk_logs_in_with_a_brokered_key(agent, upstream, secret):
 
 
 @pytest.mark.parametrize(("service", "scheme"), [("other", "https"), ("api", "http")])
-def test_a_brokered_key_goes_to_no_other_host_and_never_in_the_clear(agent, upstream, secret, service, scheme):
-    assert authenticate(agent, upstream, service, scheme) != secret.brokered
+def test_a_brokered_key_goes_to_no_other_host_and_never_in_the_clear(agent, upstream, service, scheme):
+    assert authenticate(agent, upstream, service, scheme) == "outrider-brokered-ANTHROPIC_API_KEY-placeholder"
 
 
 def test_a_brokered_key_is_not_put_in_a_body_and_is_scrubbed_from_replies(agent, upstream, secret):

@@ -6,13 +6,15 @@ import time
 
 import pytest
 
-from harness.canary import CanaryAgent, policy
+from harness import audit
+from harness.canary import UNDISTURBED, CanaryAgent, policy
 
 SECONDS = int(os.environ.get("OUTRIDER_SOAK_SECONDS", "900"))
 SAMPLES = 30
 
 
 @pytest.mark.long
+@pytest.mark.disruptive  # the load clears the upstream's record
 @pytest.mark.timeout(SECONDS + 600)
 def test_memory_and_descriptors_stay_flat(namespace, upstream):
     agent = CanaryAgent(namespace, upstream)
@@ -25,11 +27,13 @@ def test_memory_and_descriptors_stay_flat(namespace, upstream):
             samples.append(agent.pod.sidecar_usage())
             print(f"{time.monotonic() - started:4.0f} s  {samples[-1]}")
     print(dict(counts))
-    assert set(counts) == {"clean passed", "canary 403"}
+    assert set(counts) == UNDISTURBED
     assert agent.pod.sidecar_status()["restartCount"] == 0
+    audit.check_stored(agent.pod)
 
     # The first third is left to caches and pools.
     middle, last = samples[SAMPLES // 3 : SAMPLES // 2], samples[-SAMPLES // 6 :]
+    # Memory is in KiB.
     for measure, allowance in (("RssAnon", 1024), ("descriptors", 4)):
         before, after = (statistics.median(sample[measure] for sample in part) for part in (middle, last))
         assert after <= before + allowance, f"{measure} grew from {before} to {after}"
