@@ -98,7 +98,8 @@ fn prose(length: usize, mut seed: u64) -> String {
 /// Judges a request. Gives the exchange, and the body that would leave.
 fn send(engine: &Arc<Engine>, uri: &http::Uri, body: &Bytes) -> (Exchange, Option<Bytes>) {
     let mut head = http::Request::new(()).into_parts().0;
-    (head.uri, head.method) = (uri.clone(), if body.is_empty() { http::Method::GET } else { http::Method::POST });
+    head.uri = uri.clone();
+    head.method = if body.is_empty() { http::Method::GET } else { http::Method::POST };
     let mut exchange = engine.exchange(Destination::new(uri.host().unwrap(), 443, true));
     let sent = run(exchange.request_head(&mut head)).and_then(|()| run(exchange.request_body(&mut head, body.clone())));
     (exchange, sent.ok())

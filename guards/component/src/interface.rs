@@ -4,7 +4,7 @@ use wasmparser::component_types::{ComponentDefinedType, ComponentEntityType, Com
 use wasmparser::types::Types;
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 
-use crate::{ModuleError, one_line};
+use crate::{MAX_CAUSE_BYTES, ModuleError, one_line};
 
 pub const JUDGE: &str = "outrider:guard/judge@1.0.0";
 pub const LOG: &str = "outrider:guard/log@1.0.0";
@@ -61,11 +61,11 @@ pub(crate) fn check(bytes: &[u8]) -> Result<Option<&[u8]>, ModuleError> {
 }
 
 fn wrong(cause: &str) -> ModuleError {
-    ModuleError::WrongInterface(one_line(cause, 400))
+    ModuleError::WrongInterface(one_line(cause, MAX_CAUSE_BYTES))
 }
 
 fn corrupt(error: wasmparser::BinaryReaderError) -> ModuleError {
-    ModuleError::Corrupt(one_line(&error.to_string(), 400))
+    ModuleError::Corrupt(one_line(&error.to_string(), MAX_CAUSE_BYTES))
 }
 
 #[derive(Default)]

@@ -18,6 +18,8 @@ pub use schema::{ConfigError, ConfigSchema};
 pub const DEFAULT_MAX_MODULE_BYTES: usize = 8 << 20;
 /// The default of `OUTRIDER_BUILTIN_GUARDS`: the folder where `builtin://NAME` is `NAME.wasm`.
 pub const DEFAULT_BUILTIN_DIR: &str = "/usr/share/outrider/guards";
+/// How much an error quotes of a cause that a module chose.
+const MAX_CAUSE_BYTES: usize = 400;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModuleError {

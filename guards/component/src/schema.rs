@@ -5,12 +5,13 @@ use std::sync::Arc;
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::Value;
 
-use crate::{ModuleError, one_line};
+use crate::{MAX_CAUSE_BYTES, ModuleError, one_line};
 
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 const MAX_PROBLEMS: usize = 5;
 /// A schema and its references can describe exponential work in a few lines; this many steps is far beyond real use.
 const MAX_EXPANDED_NODES: usize = 100_000;
+const MAX_EXPANDED_DEPTH: usize = 64;
 const URL: &str = "outrider:///config-schema";
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +28,7 @@ pub struct ConfigSchema(Option<Arc<(Schemas, SchemaIndex)>>);
 impl ConfigSchema {
     pub(crate) fn parse(section: Option<&[u8]>) -> Result<Self, ModuleError> {
         let Some(section) = section else { return Ok(Self(None)) };
-        let bad = |cause: String| ModuleError::BadSchema(one_line(&cause, 400));
+        let bad = |cause: String| ModuleError::BadSchema(one_line(&cause, MAX_CAUSE_BYTES));
         if section.len() > MAX_SCHEMA_BYTES {
             return Err(bad(format!("it is larger than {MAX_SCHEMA_BYTES} bytes")));
         }
@@ -57,7 +58,7 @@ impl ConfigSchema {
 
 /// Walks the schema with its references written out, to bound the work of validating against it.
 fn expand(root: &Value, node: &Value, depth: usize, budget: &mut usize) -> Result<(), &'static str> {
-    if depth > 64 || *budget == 0 {
+    if depth > MAX_EXPANDED_DEPTH || *budget == 0 {
         return Err("its references are recursive, or expand too far");
     }
     *budget -= 1;

@@ -11,7 +11,7 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use crate::engine::compiler_config;
-use crate::{LoadError, describe};
+use crate::{LoadError, MAX_CAUSE_BYTES, describe};
 
 const MAX_CPU_SECONDS: u64 = 120;
 const MAX_MEMORY_BYTES: u64 = 1 << 30;
@@ -60,7 +60,7 @@ fn run_child(wasm: &[u8]) -> Result<Vec<u8>, String> {
     let output = child.wait_with_output().map_err(failed)?;
     match output.status.code() {
         Some(0) => Ok(output.stdout),
-        Some(_) => Err(one_line(String::from_utf8_lossy(&output.stderr).trim(), 400)),
+        Some(_) => Err(one_line(String::from_utf8_lossy(&output.stderr).trim(), MAX_CAUSE_BYTES)),
         None => Err(format!(
             "the compiler was stopped ({}); it may use {MAX_CPU_SECONDS} s of CPU and the {} MiB that the sidecar's \
              memory limit leaves",

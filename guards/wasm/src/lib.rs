@@ -29,6 +29,8 @@ use engine::{Linked, Runtime};
 pub use guard::WasmGuard;
 
 const DEFAULT_MAX_ANSWER_BYTES: usize = 4 << 20;
+/// How much an error quotes of a cause that a module or a policy chose.
+const MAX_CAUSE_BYTES: usize = 400;
 
 /// Flatten it into a program's arguments.
 #[derive(Clone, Debug, clap::Args)]
@@ -61,7 +63,7 @@ impl Settings {
         match reference.split_once("://") {
             Some(("file", path)) => Ok(Module::from_file(&base.join(path), self.max_module_bytes)?),
             Some(("builtin", name)) => Ok(Module::builtin(&self.builtin_guards, name, self.max_module_bytes)?),
-            _ => Err(LoadError::NeedsCluster(one_line(reference, 300))),
+            _ => Err(LoadError::NeedsCluster(one_line(reference, MAX_CAUSE_BYTES))),
         }
     }
 }
@@ -154,5 +156,5 @@ impl WasmHost {
 
 /// An error of wasmtime's, with its causes, on one line.
 fn describe(error: &wasmtime::Error) -> String {
-    one_line(&format!("{error:#}"), 400)
+    one_line(&format!("{error:#}"), MAX_CAUSE_BYTES)
 }

@@ -71,7 +71,9 @@ impl PolicyFiles {
         settings: &Settings,
         stamps: &mut Vec<Option<Stamp>>,
     ) -> Result<(Bundle, Modules), LoadError> {
-        let (mut all, mut modules, mut errors) = (Loaded::default(), Modules::new(), Vec::<FileError>::new());
+        let mut all = Loaded::default();
+        let mut modules = Modules::new();
+        let mut errors = Vec::<FileError>::new();
         for path in &self.policies {
             let content = std::fs::read(path).map_err(LoadError::reading(path))?;
             let loaded = load(&path.to_string_lossy(), &content, Target::Standalone);

@@ -17,6 +17,9 @@ use crate::pins::{OperatorPins, PinFile};
 const NO_OPERATOR: &str = "it needs a person's approval, and with no Outrider operator there is nobody to ask; \
                            make the rule Allow, or run in a cluster";
 
+/// Past this many the oldest goes, in case its decision is never recorded.
+const MAX_WAITS: usize = 64;
+
 thread_local! {
     /// Set while a poll is inside a wait for a person.
     static HELD: Cell<bool> = const { Cell::new(false) };
@@ -98,7 +101,7 @@ struct Wait<'a> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let mut waits = self.waits.0.lock();
-        if waits.len() >= 64 {
+        if waits.len() >= MAX_WAITS {
             waits.pop_front();
         }
         waits.push_back((self.decision, self.since..Instant::now()));

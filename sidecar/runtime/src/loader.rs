@@ -67,7 +67,8 @@ impl Loader {
         let first = || Arc::new(Current { engine: ArcSwap::new(engine.clone()), changes: watch::Sender::new(()) });
         let current = self.current.get_or_insert_with(first).clone();
         current.changes.send_replace(());
-        (self.modules, self.rebuild_at) = (modules, engine.plan().valid_until);
+        self.modules = modules;
+        self.rebuild_at = engine.plan().valid_until;
         self.announce(before.as_deref(), &engine);
         Ok(current)
     }

@@ -70,6 +70,7 @@ pub(crate) struct Sinks {
 
 #[derive(Default)]
 struct Counts {
+    /// For each sink, in the order of `Sinks::queues`.
     queued_bytes: [AtomicUsize; 2],
     dropped: AtomicU64,
 }

@@ -101,7 +101,7 @@ impl Approvals {
             }
             let again = match &reply {
                 Ok(reply) => reply.outcome == Outcome::Pending,
-                Err(error) => error.may_pass() && now - *failing_since.get_or_insert(now) < OUTAGE,
+                Err(error) => error.is_transient() && now - *failing_since.get_or_insert(now) < OUTAGE,
             };
             if !again || now + Duration::from_secs(1) > deadline {
                 return reply;

@@ -16,6 +16,7 @@ use crate::{PodArgs, StartError};
 /// How long a request that the operator answers at once may take.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_COMPLAINT_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
@@ -34,7 +35,8 @@ impl LinkError {
         Self::Unreachable(cause.to_string())
     }
 
-    pub fn may_pass(&self) -> bool {
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Status { status, .. } => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
             Self::Unreachable(_) => true,
@@ -108,7 +110,7 @@ impl Link {
         if head.status.is_success() {
             return Ok(body);
         }
-        let text = collect(body, 4096).await.unwrap_or_default();
+        let text = collect(body, MAX_COMPLAINT_BYTES).await.unwrap_or_default();
         Err(LinkError::Status { status: head.status, text: String::from_utf8_lossy(&text).trim().to_owned() })
     }
 

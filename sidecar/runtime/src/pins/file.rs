@@ -60,7 +60,8 @@ impl PinFile {
     pub fn accept(&self, server: &str, tool: &str) -> Result<(), PinFileError> {
         let accepted = self.edit(|pins| {
             let pin = pins.get_mut(server)?.get_mut(tool)?;
-            Change { digest: pin.digest, definition: pin.definition } = pin.changed.take()?;
+            let Change { digest, definition } = pin.changed.take()?;
+            *pin = FilePin { digest, definition, changed: None };
             Some(())
         })?;
         accepted.ok_or_else(|| PinFileError::Unchanged { server: server.to_owned(), tool: tool.to_owned() })

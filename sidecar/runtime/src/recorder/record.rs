@@ -7,6 +7,7 @@ use outrider_inspect::{Finding, Phase, Report, ToolUse, Verdict};
 /// The agent chooses much of what a record says, so each text and list is cut to keep a line small.
 const MAX_TEXT_BYTES: usize = 512;
 const MAX_ITEMS: usize = 64;
+const MAX_PATHS: usize = 8;
 
 pub(super) fn write(
     log: &Log,
@@ -77,7 +78,7 @@ fn call(call: &ToolUse) -> ToolCall<&str> {
     ToolCall {
         method: cut(&call.method),
         name: cut(&call.name),
-        paths: call.paths.iter().take(8).map(|path| cut(path)).collect(),
+        paths: call.paths.iter().take(MAX_PATHS).map(|path| cut(path)).collect(),
         rule: call.rule.as_deref(),
         allowed: call.allowed,
     }

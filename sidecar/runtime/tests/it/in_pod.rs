@@ -1,3 +1,5 @@
+//! In a pod: bundles, modules, approvals, pins and checkpoints, with an operator that comes and goes.
+
 use outrider_audit::{Checkpoint, Options, Verifier};
 use outrider_control::route;
 use outrider_wasm::Module;

@@ -1,3 +1,5 @@
+//! Where a decision goes: the audit log, metrics, the webhook and syslog.
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 

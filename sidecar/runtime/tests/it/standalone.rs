@@ -1,3 +1,5 @@
+//! With no cluster: policies, secrets, modules and pins come from files, and follow their changes.
+
 use std::time::Duration;
 
 use outrider_audit::Kind;

@@ -38,78 +38,110 @@ impl TraceConfig {
         variable: impl Fn(&str) -> Option<String>,
         resource: &[(&str, &str)],
     ) -> Result<Option<Self>, TraceConfigError> {
-        let get = |name: &str| variable(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let is = |name, value: &str| get(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
-        let otlp = |name| {
-            get(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| get(&format!("OTEL_EXPORTER_OTLP_{name}")))
-        };
-        let whole = |variable, value: Option<String>, default: u32| match value {
-            Some(text) => text.parse().map_err(|_| wrong(variable, format!("{text:?} is not a whole number"))),
-            None => Ok(default),
-        };
-        let number = |variable, default| whole(variable, get(variable), default);
-
-        let Some(endpoint) = otlp("ENDPOINT") else { return Ok(None) };
-        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
+        let variables = Variables(&variable);
+        let Some(endpoint) = variables.otlp("ENDPOINT") else { return Ok(None) };
+        if variables.is("OTEL_SDK_DISABLED", "true") || variables.is("OTEL_TRACES_EXPORTER", "none") {
             return Ok(None);
         }
-        let grpc = match otlp("PROTOCOL").as_deref() {
-            Some("grpc") => true,
-            Some("http/protobuf") => false,
-            // The port is gRPC's own, so HTTP sent there could only fail.
-            None => endpoint.trim_end_matches('/').ends_with(":4317"),
-            Some(other) => {
-                return Err(wrong("OTEL_EXPORTER_OTLP_PROTOCOL", format!("use grpc or http/protobuf, not {other:?}")));
-            }
-        };
-        let mut url = match (grpc, get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) {
-            (true, _) => format!("{}{GRPC_METHOD}", endpoint.trim_end_matches('/')),
-            (false, None) => format!("{}/v1/traces", endpoint.trim_end_matches('/')),
-            (false, Some(exact)) => exact,
-        };
-        if grpc && !url.contains("://") {
-            url = format!("{}://{url}", if otlp("INSECURE").as_deref() == Some("true") { "http" } else { "https" });
-        }
-        let url = url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let url =
-            url.ok_or_else(|| wrong("OTEL_EXPORTER_OTLP_ENDPOINT", "give a URL such as http://collector:4318"))?;
-
-        let sampler = get("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
-        let ratio = match sampler.trim_start_matches("parentbased_") {
-            "always_on" => 1.0,
-            "always_off" => 0.0,
-            "traceidratio" => get("OTEL_TRACES_SAMPLER_ARG")
-                .map_or(Some(1.0), |ratio| ratio.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)))
-                .ok_or_else(|| wrong("OTEL_TRACES_SAMPLER_ARG", "give a number from 0 to 1"))?,
-            _ => {
-                let known = "use always_on, always_off or traceidratio, with or without parentbased_";
-                return Err(wrong("OTEL_TRACES_SAMPLER", known));
-            }
-        };
-
-        let mut resource: Vec<_> = resource.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-        let service = get("OTEL_SERVICE_NAME").map(|name| (crate::attribute::SERVICE_NAME.to_owned(), name));
-        for (key, value) in pairs(get("OTEL_RESOURCE_ATTRIBUTES")).into_iter().chain(service) {
-            resource.retain(|(known, _)| *known != key);
-            resource.push((key, value));
-        }
-        let roots = otlp("CERTIFICATE").map(|path| {
-            std::fs::read_to_string(&path).map_err(|e| wrong("OTEL_EXPORTER_OTLP_CERTIFICATE", format!("{path}: {e}")))
-        });
+        let endpoint = endpoint.trim_end_matches('/');
+        let grpc = variables.wants_grpc(endpoint)?;
+        let sampler = variables.get("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
+        let number = |name, default| whole(name, variables.get(name), default);
+        let timeout = whole("OTEL_EXPORTER_OTLP_TIMEOUT", variables.otlp("TIMEOUT"), 10_000)?;
         Ok(Some(Self {
-            url,
+            url: variables.url(endpoint, grpc)?,
             grpc,
-            headers: headers(otlp("HEADERS"))?,
-            roots: roots.transpose()?.unwrap_or_default(),
-            timeout: Duration::from_millis(whole("OTEL_EXPORTER_OTLP_TIMEOUT", otlp("TIMEOUT"), 10_000)?.into()),
-            resource,
+            headers: headers(variables.otlp("HEADERS"))?,
+            roots: variables.roots()?,
+            timeout: Duration::from_millis(timeout.into()),
+            resource: variables.resource(resource),
             parent_based: sampler.starts_with("parentbased_"),
-            ratio,
+            ratio: variables.ratio(&sampler)?,
             delay: Duration::from_millis(number("OTEL_BSP_SCHEDULE_DELAY", 1000)?.into()),
             max_queue: number("OTEL_BSP_MAX_QUEUE_SIZE", 2048)? as usize,
             max_batch: number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)?.max(1) as usize,
         }))
     }
+}
+
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    /// An empty one counts as unset.
+    fn get(&self, name: &str) -> Option<String> {
+        (self.0)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        self.get(name).is_some_and(|set| set.eq_ignore_ascii_case(value))
+    }
+
+    /// The exporter's setting for traces, or else the one for all signals.
+    fn otlp(&self, name: &str) -> Option<String> {
+        self.get(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+            .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    }
+
+    fn wants_grpc(&self, endpoint: &str) -> Result<bool, TraceConfigError> {
+        match self.otlp("PROTOCOL").as_deref() {
+            Some("grpc") => Ok(true),
+            Some("http/protobuf") => Ok(false),
+            // The port is gRPC's own, so HTTP sent there could only fail.
+            None => Ok(endpoint.ends_with(":4317")),
+            Some(other) => {
+                Err(wrong("OTEL_EXPORTER_OTLP_PROTOCOL", format!("use grpc or http/protobuf, not {other:?}")))
+            }
+        }
+    }
+
+    fn url(&self, endpoint: &str, grpc: bool) -> Result<Uri, TraceConfigError> {
+        let url = if !grpc {
+            self.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").unwrap_or_else(|| format!("{endpoint}/v1/traces"))
+        } else if endpoint.contains("://") {
+            format!("{endpoint}{GRPC_METHOD}")
+        } else {
+            let insecure = self.otlp("INSECURE").is_some_and(|set| set.eq_ignore_ascii_case("true"));
+            format!("{}://{endpoint}{GRPC_METHOD}", if insecure { "http" } else { "https" })
+        };
+        let url = url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        url.ok_or_else(|| wrong("OTEL_EXPORTER_OTLP_ENDPOINT", "give a URL such as http://collector:4318"))
+    }
+
+    fn ratio(&self, sampler: &str) -> Result<f64, TraceConfigError> {
+        match sampler.trim_start_matches("parentbased_") {
+            "always_on" => Ok(1.0),
+            "always_off" => Ok(0.0),
+            "traceidratio" => self
+                .get("OTEL_TRACES_SAMPLER_ARG")
+                .map_or(Some(1.0), |ratio| ratio.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)))
+                .ok_or_else(|| wrong("OTEL_TRACES_SAMPLER_ARG", "give a number from 0 to 1")),
+            _ => {
+                let known = "use always_on, always_off or traceidratio, with or without parentbased_";
+                Err(wrong("OTEL_TRACES_SAMPLER", known))
+            }
+        }
+    }
+
+    fn resource(&self, defaults: &[(&str, &str)]) -> Vec<(String, String)> {
+        let mut resource: Vec<_> = defaults.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let service = self.get("OTEL_SERVICE_NAME").map(|name| (crate::attribute::SERVICE_NAME.to_owned(), name));
+        for (key, value) in pairs(self.get("OTEL_RESOURCE_ATTRIBUTES")).into_iter().chain(service) {
+            resource.retain(|(known, _)| *known != key);
+            resource.push((key, value));
+        }
+        resource
+    }
+
+    fn roots(&self) -> Result<String, TraceConfigError> {
+        let Some(path) = self.otlp("CERTIFICATE") else { return Ok(String::new()) };
+        std::fs::read_to_string(&path)
+            .map_err(|error| wrong("OTEL_EXPORTER_OTLP_CERTIFICATE", format!("{path}: {error}")))
+    }
+}
+
+fn whole(variable: &'static str, value: Option<String>, default: u32) -> Result<u32, TraceConfigError> {
+    let Some(text) = value else { return Ok(default) };
+    text.parse().map_err(|_| wrong(variable, format!("{text:?} is not a whole number")))
 }
 
 fn headers(list: Option<String>) -> Result<HeaderMap, TraceConfigError> {

@@ -24,6 +24,7 @@ pub(super) async fn send(client: &Client, config: &TraceConfig, spans: &[Vec<u8>
     let mut body = encode(config, spans);
     let mut headers = config.headers.clone();
     if config.grpc {
+        // gRPC frames a message with a byte for "not compressed" and its length.
         let length = body.len() as u32;
         body.splice(..0, [0].into_iter().chain(length.to_be_bytes()));
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -31,7 +32,9 @@ pub(super) async fn send(client: &Client, config: &TraceConfig, spans: &[Vec<u8>
     let content_type = if config.grpc { "application/grpc" } else { "application/x-protobuf" };
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     let mut request = Request::new(Bytes::from(body));
-    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, config.url.clone(), headers);
+    *request.method_mut() = Method::POST;
+    *request.uri_mut() = config.url.clone();
+    *request.headers_mut() = headers;
 
     let (head, body) = client.send(request).await.map_err(|error| error.to_string())?.into_parts();
     let body = Limited::new(body, 64 << 10).collect().await.map_err(|error| error.to_string())?;

@@ -1,3 +1,5 @@
+//! Sampling, the queue, and what reaches a collector.
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

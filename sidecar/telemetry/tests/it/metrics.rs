@@ -1,3 +1,5 @@
+//! Names from users' policies can neither multiply series nor forge them.
+
 use outrider_telemetry::Metrics;
 
 #[test]

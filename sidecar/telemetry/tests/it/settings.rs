@@ -1,3 +1,5 @@
+//! Reading the `OTEL_*` variables and `traceparent`.
+
 use outrider_telemetry::TraceContext;
 
 use super::config;
@@ -19,7 +21,9 @@ fn the_url_follows_from_the_endpoint_and_the_protocol() {
         "http://b/t"
     );
     assert_eq!(url(&[(ENDPOINT, "http://c:4317")]), grpc);
-    assert_eq!(url(&[(ENDPOINT, "c:4317"), (PROTOCOL, "grpc"), ("OTEL_EXPORTER_OTLP_INSECURE", "true")]), grpc);
+    for yes in ["true", "TRUE"] {
+        assert_eq!(url(&[(ENDPOINT, "c:4317"), (PROTOCOL, "grpc"), ("OTEL_EXPORTER_OTLP_INSECURE", yes)]), grpc);
+    }
     assert_eq!(url(&[(ENDPOINT, "http://c:4317"), (PROTOCOL, "http/protobuf")]).unwrap(), "http://c:4317/v1/traces");
 }
 
