@@ -22,6 +22,7 @@ mod host;
 #[doc(hidden)]
 pub mod json;
 mod limits;
+mod login;
 mod mcp;
 mod memory;
 mod message;
@@ -35,7 +36,9 @@ mod shape;
 mod stream;
 mod text;
 mod tools;
+mod unparsed;
 mod vault;
+mod work;
 
 pub use custom::{CustomGuard, GuardFailure, GuardInput, GuardOutput, TextEdit};
 pub use denial::{Cut, DECISION_HEADER, Denial};

@@ -23,6 +23,7 @@ const MAX_DROPPED_TOOLS: usize = 2048;
 pub struct Memory {
     next_id: AtomicU64,
     hasher: RandomState,
+    pub(crate) max_work: usize,
     pub(crate) meters: Meters,
     pub(crate) vault: Mutex<Vault>,
     pub(crate) seen_calls: Mutex<SeenCalls>,
@@ -37,11 +38,14 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub const DEFAULT_MAX_WORK: usize = 1 << 30;
+
     /// `seed` is random for each process; decision ids come from it.
     pub fn new(seed: u64) -> Self {
         Self {
             next_id: AtomicU64::new(seed),
             hasher: RandomState::new(),
+            max_work: Self::DEFAULT_MAX_WORK,
             meters: Meters::default(),
             vault: Mutex::default(),
             seen_calls: Mutex::default(),
@@ -50,6 +54,11 @@ impl Memory {
             dropped_tools: Mutex::new(Recent::new(MAX_DROPPED_TOOLS)),
             owed_outputs: Mutex::new(Recent::new(MAX_OWED_BYTES)),
         }
+    }
+
+    /// `--max-work-bytes`: the most that judging one message may take beside the message itself.
+    pub fn with_max_work(self, bytes: usize) -> Self {
+        Self { max_work: bytes, ..self }
     }
 
     /// A fresh id. SplitMix64's finaliser is one-to-one, so no id repeats within a process.

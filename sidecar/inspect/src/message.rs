@@ -4,13 +4,14 @@ use crate::content::sniff::{Media, Wide, is_binary, is_form};
 use crate::content::{Content, Format};
 use crate::denial::explain;
 use crate::edit::{Edit, splice};
-use crate::guard::{Passed, Selection, gate, pass};
+use crate::guard::{Passed, gate, pass};
 use crate::json::{Document, JsonError, opens_container};
 use crate::mcp::{self, Answer, Hints};
-use crate::scope::{Cx, Direction, Stop, over_limit, unreadable};
-use crate::shape::{Part, Role, Shape};
+use crate::scope::{Cx, Direction, Stop, over_limit};
+use crate::shape::{Role, Shape};
 use crate::tools::{Judged, judge_definitions, judge_model_calls};
-use crate::{Check, Finding, Phase, Protocol, Unscanned, model};
+use crate::work::Held;
+use crate::{Check, Finding, Protocol, Unscanned, model, unparsed};
 
 /// What the transport knows about something that the agent sends.
 #[derive(Clone, Copy)]
@@ -50,16 +51,35 @@ pub fn format_of<'a>(cx: Cx<'_>, media: &'a Media, body: &[u8]) -> Format<'a> {
     }
 }
 
-fn finish(source: &[u8], mut edits: Vec<Edit>) -> Option<Vec<u8>> {
-    (!edits.is_empty()).then(|| splice(source, &mut edits))
+fn finish(cx: Cx<'_>, source: &[u8], mut edits: Vec<Edit>) -> Result<Option<Vec<u8>>, Stop> {
+    if edits.is_empty() {
+        return Ok(None);
+    }
+    cx.check_room(source.len() + edits.iter().map(|edit| size_of::<Edit>() + 2 * edit.text.len()).sum::<usize>())?;
+    Ok(Some(splice(source, &mut edits)))
+}
+
+/// A wide body as UTF-8, which counts against the message while it is held.
+fn narrow<'a>(cx: Cx<'a>, wide: Wide, body: &[u8]) -> Result<(String, Held<'a>), Stop> {
+    cx.check_room(body.len() / 2 * 3)?;
+    let text = wide.decode(body);
+    let held = cx.hold(text.len())?;
+    Ok((text, held))
+}
+
+fn widen(cx: Cx<'_>, wide: Wide, text: Option<Vec<u8>>) -> Result<Option<Vec<u8>>, Stop> {
+    text.map(|text| cx.check_room(text.len() * (1 + wide.width())).map(|()| wide.encode(&text))).transpose()
 }
 
 /// Judges what the agent sends.
 pub async fn outbound(cx: Cx<'_>, sending: Sending<'_>, body: &[u8]) -> Result<Sent, Stop> {
     let Some(wide) = Wide::of(body) else { return outbound_bytes(cx, sending, body).await };
 
-    let sent = Box::pin(outbound_bytes(cx, sending, wide.decode(body).as_bytes())).await?;
-    let rewritten = sent.rewritten.map(|text| wide.encode(&text));
+    let sent = {
+        let (text, _held) = narrow(cx, wide, body)?;
+        Box::pin(outbound_bytes(cx, sending, text.as_bytes())).await?
+    };
+    let rewritten = widen(cx, wide, sent.rewritten)?;
     // It may only look wide, and its reader may take it for bytes.
     Box::pin(as_bytes(cx, Direction::Outbound, rewritten.as_deref().unwrap_or(body))).await?;
     Ok(Sent { rewritten, ..sent })
@@ -71,6 +91,7 @@ pub async fn as_bytes(cx: Cx<'_>, direction: Direction, body: &[u8]) -> Result<(
 
 async fn outbound_bytes(cx: Cx<'_>, sending: Sending<'_>, body: &[u8]) -> Result<Sent, Stop> {
     let document = parse(cx, body)?;
+    let _nodes = cx.hold(document.as_ref().map_or(0, Document::bytes))?;
     if let Some(document) = document.as_ref().filter(|it| sending.protocol == Protocol::Mcp || mcp::is_rpc(it.root())) {
         let (passed, answer) = mcp::judge_outbound(cx, document, sending.mcp).await?;
         let complete = answer.as_ref().is_some_and(|answer| answer.complete);
@@ -83,32 +104,18 @@ async fn outbound_bytes(cx: Cx<'_>, sending: Sending<'_>, body: &[u8]) -> Result
     let rewritten = match &document {
         Some(document) => outbound_json(cx, sending.protocol, document).await?,
         None => {
-            let may_be_rpc = || sending.protocol == Protocol::Mcp || is_loosely_json(body) && mcp::resembles_rpc(body);
-            if cx.engine.plan.tools.is_enforced() && !body.trim_ascii().is_empty() && may_be_rpc() {
-                return Err(cx.stop(malformed()));
-            }
-            let (format, mut shape) = (format_of(cx, sending.media, body), Shape::default());
-            if cx.engine.plan.guards.iter().any(|guard| guard.phases.contains(Phase::ToolCall)) && may_be_rpc() {
-                shape.parts.push(Part::whole(Role::PastCall, body.len(), None));
-            }
+            let shape = unparsed::outbound_shape(cx, sending.protocol, body)?;
+            let format = format_of(cx, sending.media, body);
             let passed = pass(cx, Direction::Outbound, Content::Other(format, body), &shape, "body").await?;
-            let rewritten = finish(body, passed.edits);
+            let rewritten = finish(cx, body, passed.edits)?;
             if let Some(rewritten) = &rewritten {
+                let _held = cx.hold(rewritten.len())?;
                 gate(cx, Content::Other(format, rewritten), &shape, &passed.replaced)?;
             }
             rewritten
         }
     };
     Ok(Sent { rewritten, answer: None })
-}
-
-/// Some parsers take comments before the value.
-fn is_loosely_json(body: &[u8]) -> bool {
-    matches!(crate::json::first_byte(body), Some(b'{' | b'[' | b'/' | b'#' | 0x1e))
-}
-
-pub fn malformed() -> Finding {
-    unreadable("malformed-json", "the message is not well-formed JSON, so tool rules can't judge it")
 }
 
 async fn outbound_json(cx: Cx<'_>, hint: Protocol, document: &Document<'_>) -> Result<Option<Vec<u8>>, Stop> {
@@ -137,10 +144,12 @@ async fn outbound_json(cx: Cx<'_>, hint: Protocol, document: &Document<'_>) -> R
 /// Splices outbound JSON and puts the result through the gate. `model_hint` is None for MCP.
 fn rewrite(cx: Cx<'_>, source: &[u8], passed: Passed, model_hint: Option<Protocol>) -> Result<Option<Vec<u8>>, Stop> {
     let only_structure = passed.edits.iter().all(|edit| edit.guard.is_none());
-    let Some(rewritten) = finish(source, passed.edits) else { return Ok(None) };
+    let Some(rewritten) = finish(cx, source, passed.edits)? else { return Ok(None) };
     if only_structure {
         return Ok(Some(rewritten));
     }
+    let _held = cx.hold(rewritten.len())?;
+    cx.check_room(Document::most_bytes(rewritten.len()))?;
     let Ok(document) = Document::parse(&rewritten, cx.engine.limits.max_json_depth) else {
         return Err(cx.stop(Finding::new(
             Check::Gate,
@@ -148,7 +157,7 @@ fn rewrite(cx: Cx<'_>, source: &[u8], passed: Passed, model_hint: Option<Protoco
             "the message can't be rewritten and stay JSON",
         )));
     };
-    let mut shape = Shape::default();
+    let (_nodes, mut shape) = (cx.hold(document.bytes())?, Shape::default());
     match model_hint {
         Some(hint) => model::read_request(document.root(), Some(hint), &mut shape),
         None => mcp::read_outbound(document.root(), &mut shape),
@@ -164,8 +173,11 @@ fn rewrite(cx: Cx<'_>, source: &[u8], passed: Passed, model_hint: Option<Protoco
 pub async fn inbound(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<Vec<u8>>, Stop> {
     let Some(wide) = Wide::of(body) else { return inbound_bytes(cx, media, body).await };
 
-    let rewritten = Box::pin(inbound_bytes(cx, media, wide.decode(body).as_bytes())).await?;
-    let rewritten = rewritten.map(|text| wide.encode(&text));
+    let rewritten = {
+        let (text, _held) = narrow(cx, wide, body)?;
+        Box::pin(inbound_bytes(cx, media, text.as_bytes())).await?
+    };
+    let rewritten = widen(cx, wide, rewritten)?;
     Box::pin(as_bytes(cx, Direction::Inbound, rewritten.as_deref().unwrap_or(body))).await?;
     Ok(rewritten)
 }
@@ -173,6 +185,7 @@ pub async fn inbound(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<Ve
 async fn inbound_bytes(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<Vec<u8>>, Stop> {
     let edits = match parse(cx, body)? {
         Some(document) => {
+            let _nodes = cx.hold(document.bytes())?;
             let (root, mut shape) = (document.root(), Shape::default());
             model::read_reply(root, &mut shape);
             if !(shape.is_model() && cx.asked_model()) && expects_rpc(cx, &document) {
@@ -186,7 +199,7 @@ async fn inbound_bytes(cx: Cx<'_>, media: &Media, body: &[u8]) -> Result<Option<
         }
         None => inbound_other(cx, format_of(cx, media, body), body, "reply").await?,
     };
-    Ok(finish(body, edits))
+    finish(cx, body, edits)
 }
 
 /// Whether JSON from the far end is JSON-RPC, by its own word or because a request waits for it.
@@ -227,21 +240,8 @@ pub async fn inbound_json(
     Ok(passed.edits)
 }
 
-/// Judges what is no JSON document. From a model or an MCP server, it is held to what their messages are held to.
+/// Judges what is no JSON document.
 pub async fn inbound_other(cx: Cx<'_>, format: Format<'_>, body: &[u8], place: &str) -> Result<Vec<Edit>, Stop> {
-    let (protocol, mut shape) = (cx.report(|report| report.protocol), Shape::default());
-    // An error page may speak of calls, but a client could find events in any text that a model answers with.
-    let answered = || cx.asked_model() && cx.report(|report| report.status).is_some_and(|status| status < 300);
-    if format == Format::Escaped || answered() {
-        let hides_calls = protocol.gen_ai().is_some() && model::mentions_calls(body);
-        let hides_tools = protocol == Protocol::Mcp && memchr::memmem::find(body, b"\"tools\"").is_some();
-        let guards_tools = || Selection::new(cx, Direction::Inbound, Role::Definition, false).acts();
-        if (hides_calls || hides_tools) && cx.engine.plan.tools.is_enforced() || hides_tools && guards_tools() {
-            return Err(cx.stop(malformed()));
-        }
-    }
-    if protocol == Protocol::Mcp {
-        shape.parts.push(Part::whole(Role::Result, body.len(), None));
-    }
+    let shape = unparsed::inbound_shape(cx, format, body)?;
     Ok(pass(cx, Direction::Inbound, Content::Other(format, body), &shape, place).await?.edits)
 }

@@ -152,7 +152,7 @@ pub enum Unscanned {
     OpaqueFormat,
     /// A binary or Range reply had a finding that asks for a rewrite, which such replies never get.
     NotRewritable,
-    /// A guard failed, and its `failureMode` is `Open`.
+    /// A guard failed and its `failureMode` is `Open`, or one that only warns found more than could be counted.
     GuardFailedOpen,
 }
 

@@ -1,7 +1,7 @@
 //! What all steps of one exchange or message share: where it goes, and the report so far.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use outrider_policy::{Decision, Effect, Origin, Ruling};
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub struct Scope {
     /// None for plain text, and for a host that is no valid name or address.
     pub target: Option<outrider_policy::Destination>,
     pub state: Mutex<State>,
+    /// The bytes that [`Cx::hold`] has counted.
+    pub work: AtomicUsize,
     asked_model: AtomicBool,
 }
 
@@ -67,6 +69,7 @@ impl Scope {
             destination,
             target,
             state: Mutex::default(),
+            work: AtomicUsize::new(0),
             asked_model: AtomicBool::new(false),
         }
     }

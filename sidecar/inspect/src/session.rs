@@ -68,6 +68,11 @@ impl Session {
         &self.destination
     }
 
+    /// The bytes of a model's events that are held back now, for the memory budget.
+    pub fn held(&self) -> usize {
+        self.events.lock().as_ref().map_or(0, Events::held)
+    }
+
     fn is_stdio(&self) -> bool {
         self.wire != Wire::Network
     }

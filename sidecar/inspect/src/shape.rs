@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use outrider_policy::Phases;
 use smallvec::SmallVec;
 
 use crate::content::Content;
@@ -27,6 +28,8 @@ pub enum Role {
     Answer,
     /// Signed reasoning, which must return to the provider as it was issued.
     Thinking,
+    /// A request to a model that can't be parsed, any of which may be a definition, a call or a result.
+    Unparsed,
     /// A piece of something longer, which the stream judges as a whole.
     Streamed,
 }
@@ -38,9 +41,15 @@ impl Role {
         match self {
             Self::Definition | Self::Instructions => Some(Phase::ToolList),
             Self::Call | Self::PastCall => Some(Phase::ToolCall),
-            Self::Result => Some(Phase::ToolResult),
+            Self::Result | Self::Unparsed => Some(Phase::ToolResult),
             Self::Other | Self::Answer | Self::Thinking | Self::Streamed => None,
         }
+    }
+
+    /// Whether one of a guard's tool phases covers it.
+    pub fn is_in(self, phases: Phases) -> bool {
+        self.phase().is_some_and(|phase| phases.contains(phase))
+            || self == Self::Unparsed && (phases.contains(Phase::ToolList) || phases.contains(Phase::ToolCall))
     }
 }
 

@@ -44,6 +44,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", env = "OUTRIDER_MAX_VAULT_BYTES", help_heading = "Limits")]
     #[arg(default_value_t = Limits::default().max_vault_bytes, value_parser = parse_size)]
     pub max_vault_bytes: usize,
+    /// Memory for judging one message: its decoded copies, findings and edits [default: from the memory limit, or 1Gi]
+    #[arg(long, value_name = "SIZE", env = "OUTRIDER_MAX_WORK_BYTES", help_heading = "Limits")]
+    #[arg(value_parser = parse_size)]
+    pub max_work_bytes: Option<usize>,
 
     #[command(flatten)]
     pub wasm: outrider_wasm::Settings,

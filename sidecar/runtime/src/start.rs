@@ -94,10 +94,11 @@ impl Setup {
     }
 
     fn builder(&self, services: Services) -> Builder {
+        let max_work = self.args.max_work_bytes.unwrap_or(Memory::DEFAULT_MAX_WORK);
         Builder {
             limits: self.args.limits(),
             placeholder_key: self.placeholder_key,
-            memory: Arc::new(Memory::new(outrider_telemetry::random_id())),
+            memory: Arc::new(Memory::new(outrider_telemetry::random_id()).with_max_work(max_work)),
             services: services.into(),
             wasm: WasmHost::new(self.args.wasm.clone(), self.compiler.clone()),
         }

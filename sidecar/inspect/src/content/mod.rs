@@ -5,6 +5,7 @@ mod percent;
 pub mod sniff;
 mod strings;
 
+use self::strings::Depth;
 use crate::edit::Edit;
 use crate::json::Document;
 
@@ -47,6 +48,11 @@ pub trait Visitor {
 
     /// The token that was entered has been visited.
     fn leave(&mut self) {}
+
+    /// The walk is about to hold this many bytes of decoded copies in all. If it may not, it skips that text.
+    fn has_room(&mut self, _bytes: usize) -> bool {
+        true
+    }
 
     /// `edits` is empty, and takes offsets in `leaf.text`.
     fn leaf(&mut self, leaf: Leaf<'_>, edits: &mut Vec<Edit>);
@@ -101,12 +107,12 @@ impl<'a> Content<'a> {
                 if document.nodes.len() > 1 && visitor.enter(0, b"") {
                     visitor.leaf(leaf(LeafKind::WholeJson), &mut edits);
                 }
-                strings::walk_document(document, None, visitor, &mut edits);
+                strings::walk_document(document, None, Depth::TOP, visitor, &mut edits);
             }
             Self::Other(..) if !visitor.enter(0, source) => {}
             Self::Other(format, _) => {
                 match format {
-                    Format::Text => strings::walk_text(leaf(LeafKind::Value), 0, visitor, &mut edits),
+                    Format::Text => strings::walk_text(leaf(LeafKind::Value), Depth::TOP, visitor, &mut edits),
                     Format::Escaped => strings::walk_escaped(source, visitor, &mut edits),
                     Format::Form => percent::walk(source, 0, visitor, &mut edits),
                     Format::Target => percent::walk_target(source, visitor, &mut edits),

@@ -2,7 +2,8 @@
 
 use memchr::memmem;
 
-use super::{Leaf, LeafKind, Visitor, sniff::is_binary, strings::walk_text};
+use super::strings::{Depth, walk_text};
+use super::{Leaf, LeafKind, Visitor, sniff::is_binary};
 use crate::edit::Edit;
 
 /// Every byte is visited, the boundaries included, so a body that breaks the format hides nothing.
@@ -18,7 +19,7 @@ pub fn walk(source: &[u8], boundary: &[u8], visitor: &mut impl Visitor, out: &mu
             if is_binary(text) {
                 visitor.leaf(Leaf { text, key, kind: LeafKind::Binary, node: 0 }, &mut edits);
             } else {
-                walk_text(Leaf { text, key, kind: LeafKind::Value, node: 0 }, 0, visitor, &mut edits);
+                walk_text(Leaf { text, key, kind: LeafKind::Value, node: 0 }, Depth::TOP, visitor, &mut edits);
             }
             out.extend(edits.into_iter().map(|edit| Edit { start: base + edit.start, end: base + edit.end, ..edit }));
         }

@@ -4,7 +4,8 @@ use std::{borrow::Cow, ops::Range};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-use super::{Leaf, LeafKind, Visitor, strings::walk_text};
+use super::strings::{Depth, walk_text};
+use super::{Leaf, LeafKind, Visitor};
 use crate::edit::{Edit, settle};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
@@ -42,15 +43,21 @@ fn visit(
     out: &mut Vec<Edit>,
 ) {
     let raw = &source[span.clone()];
-    let text = if raw.contains(&b'%') { percent_decode(raw).into() } else { Cow::Borrowed(raw) };
-    let mut edits = Vec::new();
-    walk_text(Leaf { text: &text, key, kind, node: 0 }, 0, visitor, &mut edits);
+    let (has_percent, has_plus) = (raw.contains(&b'%'), raw.contains(&b'+'));
+    let depth = Depth::TOP.holding(raw.len() * (usize::from(has_percent) + usize::from(has_plus)));
+    if !visitor.has_room(depth.held) {
+        return;
+    }
+    let mut judge = |encoded: &[u8]| {
+        let text = if has_percent { percent_decode(encoded).into() } else { Cow::Borrowed(encoded) };
+        let mut edits = Vec::new();
+        walk_text(Leaf { text: &text, key, kind, node: 0 }, depth, visitor, &mut edits);
+        edits
+    };
+    let mut edits = judge(raw);
     // A plus sign is a space to most servers and itself to some, so both readings are judged.
-    if raw.contains(&b'+') {
-        let spaced: Vec<u8> = raw.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-        let mut more = Vec::new();
-        walk_text(Leaf { text: &Cow::from(percent_decode(&spaced)), key, kind, node: 0 }, 0, visitor, &mut more);
-        edits.append(&mut more);
+    if has_plus {
+        edits.append(&mut judge(&raw.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect::<Vec<_>>()));
     }
     settle(&mut edits);
     let (mut raw_at, mut decoded_at) = (0, 0);

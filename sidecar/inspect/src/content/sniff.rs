@@ -89,6 +89,11 @@ impl Wide {
         Some(Self { width, big_endian })
     }
 
+    /// The bytes in a code unit.
+    pub fn width(self) -> usize {
+        self.width
+    }
+
     /// The text as UTF-8, with U+FFFD for what is invalid.
     pub fn decode(self, bytes: &[u8]) -> String {
         let push = |sum: u32, byte: &u8| sum << 8 | u32::from(*byte);

@@ -4,7 +4,7 @@ use data_encoding::BASE64;
 use http::{HeaderValue, request};
 use memchr::memmem;
 
-use super::head::is_login_header;
+use crate::login::is_login_header;
 use crate::scope::{Cx, Stop, from_origin};
 use crate::{Check, Finding, Verdict};
 

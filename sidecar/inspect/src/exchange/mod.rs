@@ -11,7 +11,6 @@ use std::{net::IpAddr, sync::Arc};
 use http::StatusCode;
 
 pub(crate) use self::egress::Line;
-pub(crate) use self::head::{has_signature, is_login_parameter};
 pub use self::reply::BodyMode;
 use crate::content::sniff::Media;
 use crate::scope::{Cx, Direction, Scope, Stop, Wire};

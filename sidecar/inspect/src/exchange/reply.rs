@@ -34,6 +34,16 @@ impl Exchange {
         state.report.protocol == Protocol::Mcp || state.report.protocol.gen_ai().is_some() || state.caller.is_some()
     }
 
+    /// A model's reply is taken for binary frames only where the agent asked for those, as on the paths of Bedrock and
+    /// SageMaker that end in `-stream`. Any other SDK reads it as JSON or events, whatever its label.
+    fn media_of(&self, headers: &HeaderMap) -> Media {
+        match Media::of(headers) {
+            Media::Frames if self.line.uri.path().ends_with("-stream") => Media::Frames,
+            Media::Frames | Media::Grpc if self.cx().asked_model() => Media::Unlabelled,
+            media => media,
+        }
+    }
+
     fn needs_body(&self, media: &Media) -> bool {
         let cx = self.cx();
         let guarded = |role| !Selection::new(cx, Direction::Inbound, role, false).is_empty();
@@ -52,7 +62,7 @@ impl Exchange {
     pub fn response_head(&mut self, head: &mut response::Parts) -> Result<BodyMode, Denial> {
         self.cx().report(|report| report.status = Some(head.status.as_u16()));
         self.response_trailers(&mut head.headers)?;
-        let (media, status) = (Media::of(&head.headers), head.status);
+        let (media, status) = (self.media_of(&head.headers), head.status);
         let bodiless = status.is_informational() || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         // An MCP server's event stream is always read: the answer to a refused request may have to go into it.
         let carries_answers = self.scope.state.lock().caller.as_ref().is_some_and(|caller| caller.batch)

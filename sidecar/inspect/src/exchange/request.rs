@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header, request};
 
-use super::head::is_signed;
 use super::{Exchange, Line, set_length};
 use crate::content::sniff::Media;
+use crate::login::is_signed;
 use crate::mcp::{Hints, mirror};
 use crate::message::{Sending, Sent, outbound};
 use crate::report::traceparent;

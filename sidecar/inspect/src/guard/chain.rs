@@ -35,6 +35,11 @@ impl Subject {
         }
     }
 
+    /// The memory that it takes to show this text to a guard: a copy to keep, and one with its secrets veiled.
+    pub fn cost(leaf: Leaf<'_>) -> usize {
+        2 * (size_of::<Self>() + leaf.text.len())
+    }
+
     /// Field names and fractions are structure, not text.
     pub fn is_worth_showing(leaf: Leaf<'_>) -> bool {
         match leaf.kind {

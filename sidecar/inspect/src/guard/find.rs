@@ -9,8 +9,9 @@ use outrider_native::{Context, Finding as Found, Kind, PiiType, Scratch, Wanted}
 use outrider_policy::{GuardAction, GuardKind, PlannedGuard};
 
 use super::{Judge, Selection, spans::Spans};
+use crate::Unscanned;
 use crate::content::{Leaf, LeafKind};
-use crate::scope::{Direction, Wire};
+use crate::scope::{Direction, MAX_RECORDED, Wire};
 use crate::secrets::has_form_separator;
 use crate::vault::find_placeholders;
 
@@ -82,37 +83,72 @@ impl<'e> Judge<'e> {
     pub fn find(&mut self, selection: &Selection, leaf: Leaf<'_>, treatment: Treatment) {
         self.hits.clear();
         self.known.clear();
-        let engine = self.cx.engine;
-        if selection.known && leaf.text.len() >= MIN_SECRET_LEN {
-            self.find_known(leaf);
-        }
-        if !selection.wanted.is_empty() && !is_inert(leaf, selection.wanted) {
-            SCRATCH.with_borrow_mut(|scratch| {
-                let context = Context { key: leaf.key, source: selection.source };
-                for found in engine.scanner.scan(leaf.text, selection.wanted, context, scratch) {
-                    self.weigh(selection, found, leaf.text, treatment);
-                }
-            });
+        self.overworked = false;
+        if !self.search(selection, selection.wanted, selection.known, leaf, treatment) {
+            self.search_for_what_acts(selection, leaf, treatment);
         }
         if !self.hits.is_empty() || !self.known.is_empty() {
             self.conclude(selection, leaf, treatment);
         }
     }
 
-    fn find_known(&mut self, leaf: Leaf<'_>) {
-        let secrets = &self.cx.engine.secrets;
-        match leaf.kind {
-            LeafKind::WholeJson if secrets.spans_json => {
-                secrets.matcher.find(leaf.text, &mut self.known);
-                self.known.retain(|found| !found.encoded && secrets.known[found.index].is_json);
-            }
-            LeafKind::WholeForm if secrets.spans_form => {
-                secrets.matcher.find(leaf.text, &mut self.known);
-                self.known.retain(|found| has_form_separator(&leaf.text[found.start..found.end]));
-            }
-            LeafKind::WholeJson | LeafKind::WholeForm => {}
-            _ => secrets.matcher.find(leaf.text, &mut self.known),
+    /// False if there were more findings than the message has room for.
+    #[inline(always)]
+    fn search(
+        &mut self,
+        selection: &Selection,
+        wanted: Wanted,
+        known: bool,
+        leaf: Leaf<'_>,
+        treatment: Treatment,
+    ) -> bool {
+        let mut complete = !known || leaf.text.len() < MIN_SECRET_LEN || self.find_known(leaf);
+        if !wanted.is_empty() && !is_inert(leaf, wanted) {
+            let (scanner, most) = (&self.cx.engine.scanner, self.room_for_findings());
+            let context = Context { key: leaf.key, source: selection.source };
+            complete &= SCRATCH.with_borrow_mut(|scratch| {
+                let (findings, reached_end) = scanner.scan_at_most(leaf.text, wanted, context, scratch, most);
+                let fits = |found| {
+                    self.weigh(selection, found, leaf.text, treatment);
+                    self.hits.len() <= most
+                };
+                findings.iter().all(fits) && reached_end
+            });
         }
+        complete
+    }
+
+    /// A guard that only warns must not stop a text by finding too much in it. It keeps its first hits, and the
+    /// report says that it did not finish.
+    #[cold]
+    fn search_for_what_acts(&mut self, selection: &Selection, leaf: Leaf<'_>, treatment: Treatment) {
+        let guards = &self.cx.engine.plan.guards;
+        self.hits.retain(|hit| hit.action == GuardAction::Warn || !guards[hit.guard].origin.enforced);
+        self.hits.truncate(MAX_RECORDED);
+        self.known.truncate(if selection.holds_known { 0 } else { MAX_RECORDED });
+        self.overworked = !self.search(selection, selection.holds, selection.holds_known, leaf, treatment);
+        if self.overworked {
+            self.hits.clear();
+            self.known.clear();
+        } else {
+            self.cx.note_unscanned(Unscanned::GuardFailedOpen);
+        }
+    }
+
+    fn find_known(&mut self, leaf: Leaf<'_>) -> bool {
+        let secrets = &self.cx.engine.secrets;
+        let (is_json, is_form) = (leaf.kind == LeafKind::WholeJson, leaf.kind == LeafKind::WholeForm);
+        if is_json && !secrets.spans_json || is_form && !secrets.spans_form {
+            return true;
+        }
+        let most = self.room_for_findings();
+        let complete = secrets.matcher.find_at_most(leaf.text, &mut self.known, most);
+        if is_json {
+            self.known.retain(|found| !found.encoded && secrets.known[found.index].is_json);
+        } else if is_form {
+            self.known.retain(|found| has_form_separator(&leaf.text[found.start..found.end]));
+        }
+        complete
     }
 
     /// Adds a hit for each guard that takes this finding.

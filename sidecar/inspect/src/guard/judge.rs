@@ -10,8 +10,9 @@ use super::find::{Hit, SECRET_LABEL, Treatment};
 use super::select::Selection;
 use super::spans::Spans;
 use crate::edit::{Edit, Rank};
-use crate::scope::{Cx, Direction, MAX_RECORDED, Wire, from_origin};
+use crate::scope::{Cx, Direction, MAX_RECORDED, Stop, Wire, from_origin};
 use crate::vault::{Entry, find_placeholders};
+use crate::work::FINDING_BYTES;
 use crate::{Check, Finding, Phase, Unscanned, Verdict};
 
 /// Where a text stands in its message.
@@ -50,6 +51,11 @@ pub struct Judge<'e> {
     pub known: Vec<KnownMatch>,
     /// Hashes of the values that were replaced on the way out, for the gate.
     pub replaced: HashSet<u64>,
+    /// The last text had more findings than the message has room for.
+    pub overworked: bool,
+    /// The most that the walk's decoded copies have taken, and what is kept until the message is spliced.
+    copies: usize,
+    kept: usize,
     tallies: Vec<Tally<'e>>,
     host_key: Option<u64>,
 }
@@ -60,14 +66,42 @@ pub fn value_hash(value: &[u8]) -> u64 {
 
 impl<'e> Judge<'e> {
     pub fn new(cx: Cx<'e>, direction: Direction) -> Self {
-        let (hits, known, tallies) = (Vec::new(), Vec::new(), Vec::new());
-        Self { cx, direction, hits, known, replaced: HashSet::default(), tallies, host_key: None }
+        Self {
+            cx,
+            direction,
+            hits: Vec::new(),
+            known: Vec::new(),
+            replaced: HashSet::default(),
+            overworked: false,
+            copies: 0,
+            kept: 0,
+            tallies: Vec::new(),
+            host_key: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn room_for_findings(&self) -> usize {
+        self.cx.room().saturating_sub(self.copies + self.kept) / FINDING_BYTES
+    }
+
+    /// Counts the decoded copies that the walk holds now.
+    #[inline]
+    pub fn count_copies(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.copies = self.copies.max(bytes);
+        self.cx.check_room(bytes + self.kept)
+    }
+
+    /// Counts memory that stays until the message has been judged.
+    pub fn count_kept(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.kept += bytes;
+        self.cx.check_room(self.copies + self.kept)
     }
 
     /// Whether the last [`Self::find`] left anything to act on.
     #[inline]
     pub fn found_any(&self) -> bool {
-        !self.hits.is_empty() || !self.known.is_empty()
+        !self.hits.is_empty() || !self.known.is_empty() || self.overworked
     }
 
     /// The ranges of all that was found.
@@ -84,6 +118,10 @@ impl<'e> Judge<'e> {
         spot: Spot<'_>,
         edits: &mut Vec<Edit>,
     ) -> Option<Finding> {
+        if self.overworked {
+            return Some(*self.cx.stop(self.cx.overworked()));
+        }
+        let earlier = edits.len();
         let (guards, hits) = (&self.cx.engine.plan.guards, std::mem::take(&mut self.hits));
         let blocks = |hit: &&Hit| hit.action == GuardAction::Block && guards[hit.guard].origin.enforced;
         let blocker = hits.iter().filter(blocks).min_by_key(|hit| hit.guard);
@@ -109,7 +147,8 @@ impl<'e> Judge<'e> {
         }
         let blocked = blocker.map(|hit| self.finding(hit, selection.phase, spot.tool));
         self.hits = hits;
-        blocked.or_else(|| selection.scrubs.then(|| self.scrub(spot, edits)).flatten())
+        let blocked = blocked.or_else(|| selection.scrubs.then(|| self.scrub(spot, edits)).flatten());
+        blocked.or_else(|| self.count_kept((edits.len() - earlier) * FINDING_BYTES).err().map(|finding| *finding))
     }
 
     /// A secret that was restored for a tool must reach that tool when it runs as a local server.
@@ -157,9 +196,9 @@ impl<'e> Judge<'e> {
 
     /// Adds an edit for each placeholder that this host was sent and that may be restored here.
     #[inline]
-    pub fn restore(&mut self, text: &[u8], restore: Restore<'_>, edits: &mut Vec<Edit>) {
+    pub fn restore(&mut self, text: &[u8], restore: Restore<'_>, edits: &mut Vec<Edit>) -> Result<(), Stop> {
         if restore == Restore::Nothing {
-            return;
+            return Ok(());
         }
         let engine = self.cx.engine;
         let permits = |entry: &&Entry| match restore {
@@ -172,10 +211,18 @@ impl<'e> Judge<'e> {
         };
         for (span, id) in find_placeholders(text) {
             let host = self.host_key();
-            let mut vault = engine.memory.vault.lock();
-            let entry = vault.get(id, host).filter(permits).filter(|entry| !engine.holds_brokered(&entry.value));
-            edits.extend(entry.map(|entry| Edit::new(span, &entry.value, Rank::Restore)));
+            let edit = {
+                let mut vault = engine.memory.vault.lock();
+                let entry = vault.get(id, host).filter(permits).filter(|entry| !engine.holds_brokered(&entry.value));
+                entry.map(|entry| Edit::new(span, &entry.value, Rank::Restore))
+            };
+            if let Some(edit) = edit {
+                // The value is copied again when it is escaped.
+                self.count_kept(FINDING_BYTES + 2 * edit.text.len())?;
+                edits.push(edit);
+            }
         }
+        Ok(())
     }
 
     fn tally(&mut self, hit: &Hit<'e>, phase: Phase, value: &[u8], spot: Spot<'_>) {

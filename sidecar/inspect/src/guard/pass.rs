@@ -8,11 +8,12 @@ use super::judge::value_hash;
 use super::{Group, Judge, Restore, Selection, Spot, Subject, Treatment, consult};
 use crate::content::{Content, Format, Leaf, LeafKind, Visitor};
 use crate::edit::Edit;
-use crate::exchange::{has_signature, is_login_parameter};
 use crate::limits::MAX_PARTS;
-use crate::model::{is_sealed, mentions_calls};
+use crate::login::{has_signature, is_login_parameter};
+use crate::model::is_sealed;
 use crate::scope::{Cx, Direction, Stop, too_many};
 use crate::shape::{Form, Part, Role, Shape};
+use crate::unparsed::mentions_calls;
 use crate::{Check, Finding};
 
 /// What the guards made of a message that may go on.
@@ -125,7 +126,17 @@ impl<'w, 'e> Walker<'w, 'e> {
         }
     }
 
+    fn deny_if(&mut self, outcome: Result<(), Stop>) {
+        if let Err(finding) = outcome {
+            self.denied.get_or_insert(*finding);
+        }
+    }
+
     fn check_gate(&mut self, replaced: &HashSet<u64>, text: &[u8], spot: Spot<'_>) {
+        if self.judge.overworked {
+            self.denied = Some(self.judge.cx.overworked());
+            return;
+        }
         let Some(selection) = &self.selections[self.role as usize] else { return };
         let guards = &self.judge.cx.engine.plan.guards;
         let survivor = self.judge.hits.iter().find(|hit| {
@@ -180,8 +191,15 @@ impl Visitor for Walker<'_, '_> {
     }
 
     #[inline]
+    fn has_room(&mut self, bytes: usize) -> bool {
+        let outcome = self.judge.count_copies(bytes);
+        self.deny_if(outcome);
+        self.denied.is_none()
+    }
+
+    #[inline]
     fn leave(&mut self) {
-        if let Some(tag) = self.clean.take() {
+        if let Some(tag) = self.clean.take().filter(|_| self.denied.is_none()) {
             self.judge.cx.engine.clean.insert(tag);
         }
     }
@@ -203,6 +221,10 @@ impl Visitor for Walker<'_, '_> {
             }
         }
         if shown_to_custom && Subject::is_worth_showing(leaf) {
+            let outcome = self.judge.count_kept(Subject::cost(leaf));
+            if outcome.is_err() {
+                return self.deny_if(outcome);
+            }
             let subject = Subject::new(leaf, self.ordinal, treatment, edits);
             let key = self.role.phase().map(|_| self.next_part);
             let found = match key {
@@ -219,7 +241,8 @@ impl Visitor for Walker<'_, '_> {
                 Restore::Everything if self.role == Role::Other && self.may_be_call(leaf) => Restore::Arguments(None),
                 restore => restore,
             };
-            self.judge.restore(leaf.text, restore, edits);
+            let outcome = self.judge.restore(leaf.text, restore, edits);
+            self.deny_if(outcome);
         }
     }
 }

@@ -4,19 +4,22 @@ use outrider_native::{Context, Kind, PiiType, Wanted};
 
 use super::find::{CREDENTIAL_LABEL, SCRATCH, SECRET_LABEL};
 use crate::Engine;
-use crate::content::{Content, Leaf};
+use crate::content::{Content, Format, Leaf};
 use crate::edit::{Edit, Rank, splice};
+use crate::json::opens_container;
 
 /// The most of a name, a path or a reason that a report keeps.
 const MAX_SHOWN: usize = 256;
+/// How far past the shown part a text is scanned: the size of the largest Secret.
+const MARGIN: usize = 1 << 20;
 
 impl Engine {
     /// A short text with no secret, credential or personal data in it.
     pub(crate) fn redact(&self, text: &str) -> String {
         let wanted = Wanted::CREDENTIALS | Wanted::CUSTOM | Wanted::pii_types(PiiType::DEFAULT);
         let mut edits = Vec::new();
-        self.label_leaf(text.as_bytes(), b"", wanted, &mut edits);
-        cut(if edits.is_empty() { text.into() } else { lossy(splice(text.as_bytes(), &mut edits)) }, MAX_SHOWN)
+        self.label_leaf(opening(text.as_bytes(), MAX_SHOWN), b"", wanted, &mut edits);
+        show(text.as_bytes(), edits, MAX_SHOWN)
     }
 
     /// Likewise a URL's path. If only its decoded form shows something, that form is kept.
@@ -35,7 +38,9 @@ impl Engine {
             let wanted = if leaf.kind.is_whole() { Wanted::NONE } else { Wanted::CREDENTIALS | Wanted::CUSTOM };
             self.label_leaf(leaf.text, leaf.key, wanted, edits);
         };
-        cut(lossy(splice(text, &mut Content::text(text).walk(&mut label))), limit)
+        let start = opening(text, limit);
+        let format = if start.len() < text.len() && opens_container(text) { Format::Escaped } else { Format::Text };
+        show(text, Content::Other(format, start).walk(&mut label), limit)
     }
 
     fn label_leaf(&self, text: &[u8], key: &[u8], wanted: Wanted, edits: &mut Vec<Edit>) {
@@ -70,15 +75,26 @@ impl Engine {
     }
 }
 
-fn lossy(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+/// As much of a text as it takes to see whole each value that begins in what is shown of it.
+fn opening(text: &[u8], limit: usize) -> &[u8] {
+    &text[..text.len().min(limit.saturating_add(MARGIN))]
 }
 
-fn cut(mut text: String, limit: usize) -> String {
-    if text.len() > limit {
-        let (length, kept) = (text.len(), text.floor_char_boundary(limit));
-        text.truncate(kept);
-        text.push_str(&format!("... ({} more bytes)", length - kept));
+/// The text with its edits, cut to `limit`. What lies in the margin is never shown, however short the edits make
+/// the rest, since a value that is cut off there was not found.
+fn show(text: &[u8], mut edits: Vec<Edit>, limit: usize) -> String {
+    let mut end = text.len();
+    if opening(text, limit).len() < end {
+        edits.retain(|edit| edit.start < limit);
+        end = edits.iter().map(|edit| edit.end).fold(limit, usize::max);
     }
-    text
+    let mut shown = String::from_utf8(splice(&text[..end], &mut edits))
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    let kept = shown.floor_char_boundary(limit);
+    let more = shown.len() - kept + text.len() - end;
+    if more > 0 {
+        shown.truncate(kept);
+        shown.push_str(&format!("... ({more} more bytes)"));
+    }
+    shown
 }

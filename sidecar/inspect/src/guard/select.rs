@@ -32,8 +32,7 @@ impl Selection {
         let inbound = direction == Direction::Inbound;
         let broad = if inbound { Phase::Response } else { Phase::Request };
         let mut selection = Self::of(cx, role.phase().unwrap_or(broad), |guard| {
-            let in_phase =
-                guard.phases.contains(broad) || role.phase().is_some_and(|phase| guard.phases.contains(phase));
+            let in_phase = guard.phases.contains(broad) || role.is_in(guard.phases);
             let own_reply = from_model && cx.asked_model() && role != Role::Result && !guard.explicit_phases;
             let unasked = own_reply && matches!(guard.kind, GuardKind::PromptInjection { .. });
             let too_early = inbound && guard.action == GuardAction::Tokenize && cx.scope.wire != Wire::Text;

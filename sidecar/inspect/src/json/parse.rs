@@ -62,6 +62,16 @@ impl<'a> Document<'a> {
         Ok(Self { source, nodes: parser.nodes })
     }
 
+    /// The most memory that the nodes of a text of this length can take.
+    pub fn most_bytes(length: usize) -> usize {
+        length.div_ceil(2).min(MAX_NODES) * size_of::<Node>()
+    }
+
+    /// The memory that its nodes take.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.nodes)
+    }
+
     pub fn root(&self) -> Value<'_> {
         self.value(0)
     }

@@ -137,12 +137,3 @@ pub fn is_rpc(root: Value<'_>) -> bool {
         key.is("jsonrpc") || is_spelling_of(key, "method") && value.text().is_some_and(|method| is_mcp_method(&method))
     })
 }
-
-/// Whether text that is no well-formed JSON may be JSON-RPC to a more lenient parser.
-pub fn resembles_rpc(text: &[u8]) -> bool {
-    let mut decoded = Vec::new();
-    crate::json::unescape_into(text, &mut decoded);
-    decoded.make_ascii_lowercase();
-    let has = |word: &str| memchr::memmem::find(&decoded, word.as_bytes()).is_some();
-    has("jsonrpc") || has("method") && ["tools/", "resources/", "prompts/"].into_iter().any(has)
-}

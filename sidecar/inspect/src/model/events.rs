@@ -20,6 +20,8 @@ pub struct CallPiece<'a> {
     pub index: u64,
     /// The call begins here, or in Chat may begin here.
     pub opens: bool,
+    /// Its number is one that clients read differently, such as -1.
+    pub unclear: bool,
     pub name: Option<Cow<'a, str>>,
     /// A string that continues the arguments.
     pub more: Value<'a>,
@@ -30,14 +32,34 @@ pub struct CallPiece<'a> {
 }
 
 impl<'a> CallPiece<'a> {
-    fn empty(group: u64, event: Value<'a>) -> Self {
-        let missing = event.missing();
-        Self { group, index: 0, opens: false, name: None, more: missing, whole: missing, item: missing }
+    fn empty(number: Value<'a>) -> Self {
+        let (group, missing) = (number.number().unwrap_or(0), number.missing());
+        Self {
+            group,
+            index: 0,
+            opens: false,
+            unclear: is_odd(number),
+            name: None,
+            more: missing,
+            whole: missing,
+            item: missing,
+        }
     }
+}
+
+fn is_odd(number: Value<'_>) -> bool {
+    number.is_set() && number.number().is_none()
 }
 
 #[derive(Clone, Debug)]
 pub enum Step<'a> {
+    /// A Responses reply begins, and its items count from zero.
+    Begins,
+    /// An Anthropic block or a Responses item begins. One that came with the start of the reply has no number.
+    Block {
+        number: Option<u64>,
+        is_call: bool,
+    },
     Text {
         channel: ChannelKey,
         role: Role,
@@ -132,10 +154,9 @@ fn chat<'a>(choice: Value<'a>, shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
             name @ (b"reasoning" | b"reasoning_content") => text((kind_key(name), group), Role::Other, value, steps),
             b"reasoning_details" | b"thinking_blocks" => shape.mark(Role::Thinking, value),
             b"tool_calls" => {
-                let calls = value.elements().enumerate();
-                steps.extend(calls.map(|(at, call)| chat_call(group, chat_call_index(at, call), call)));
+                steps.extend(value.elements().enumerate().map(|(at, call)| chat_call(group, Some(at), call)));
             }
-            b"function_call" if value.is_object() => steps.push(chat_call(group, u64::MAX, value)),
+            b"function_call" if value.is_object() => steps.push(chat_call(group, None, value)),
             _ => {}
         }
     }
@@ -148,21 +169,21 @@ fn chat<'a>(choice: Value<'a>, shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
     }
 }
 
-/// Which call an entry of `tool_calls` belongs to. Some servers leave the index out.
-fn chat_call_index(position: usize, call: Value<'_>) -> u64 {
-    call.get("index").number().unwrap_or(position as u64)
-}
-
 /// The object in a Chat entry that has the call's name and arguments.
 pub fn chat_function(call: Value<'_>) -> Value<'_> {
     call.get("function").or(call.get("custom")).or(call)
 }
 
-fn chat_call(group: u64, index: u64, call: Value<'_>) -> Step<'_> {
-    let function = chat_function(call);
+/// `position` is the entry's place in `tool_calls`, or None for the older `function_call`.
+fn chat_call(group: u64, position: Option<usize>, call: Value<'_>) -> Step<'_> {
+    let (function, number) = (chat_function(call), call.get("index"));
+    let name = function.get("name").text();
+    // Some servers leave the index out, and clients then guess which call a nameless piece continues.
+    let index = position.map_or(u64::MAX, |position| number.number().unwrap_or(position as u64));
+    let unclear = is_odd(number) || !number.is_set() && name.as_deref().is_none_or(str::is_empty);
     let (arguments, missing) = (function.get("arguments").or(function.get("input")), call.missing());
     let (more, whole) = if arguments.is_object() { (missing, arguments) } else { (arguments, missing) };
-    Step::Call(CallPiece { group, index, opens: true, name: function.get("name").text(), more, whole, item: call })
+    Step::Call(CallPiece { group, index, opens: true, unclear, name, more, whole, item: call })
 }
 
 fn ollama<'a>(event: Value<'a>, done: Value<'a>, shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
@@ -177,8 +198,8 @@ fn ollama<'a>(event: Value<'a>, done: Value<'a>, shape: &mut Shape<'a>, steps: &
 }
 
 fn anthropic<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
-    let group = event.get("index").number().unwrap_or(0);
-    let piece = CallPiece::empty(group, event);
+    let piece = CallPiece::empty(event.get("index"));
+    let group = piece.group;
     match kind {
         b"content_block_delta" => {
             let delta = event.get("delta");
@@ -189,7 +210,9 @@ fn anthropic<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
         }
         b"content_block_start" => {
             let block = event.get("content_block");
-            if block.get("type").is("tool_use") {
+            let is_call = block.get("type").is("tool_use");
+            steps.push(Step::Block { number: Some(group), is_call });
+            if is_call {
                 let (name, whole) = (block.get("name").text(), block.get("input"));
                 steps.push(Step::Call(CallPiece { opens: true, name, whole, ..piece }));
             } else if block.get("type").is("text") {
@@ -201,7 +224,10 @@ fn anthropic<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
         b"content_block_stop" => steps.extend([Step::TextEnds(None), Step::CallsEnd(group)]),
         b"message_start" => {
             let message = event.get("message");
-            message.get("content").elements().for_each(|block| reply::anthropic_block(message, block, shape));
+            for block in message.get("content").elements() {
+                steps.push(Step::Block { number: None, is_call: block.get("type").is("tool_use") });
+                reply::anthropic_block(message, block, shape);
+            }
         }
         b"message_delta" => {
             steps.extend([Step::TextEnds(None), Step::StopReason(event.get("delta").get("stop_reason"))])
@@ -214,8 +240,8 @@ fn anthropic<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
 
 fn responses<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &mut Steps<'a>) {
     shape.protocol = Protocol::OpenAiResponses;
-    let group = event.get("output_index").number().unwrap_or(0);
-    let piece = CallPiece::empty(group, event);
+    let piece = CallPiece::empty(event.get("output_index"));
+    let group = piece.group;
     let is_answer = |name: &[u8]| matches!(name, b"output_text" | b"refusal" | b"text" | b"output_audio_transcript");
     match kind {
         b"function_call_arguments.delta" | b"custom_tool_call_input.delta" => {
@@ -226,7 +252,11 @@ fn responses<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
         }
         b"output_item.added" | b"output_item.done" => {
             let item = event.get("item");
-            match responses_call(item) {
+            let call = responses_call(item);
+            if kind.ends_with(b".added") {
+                steps.push(Step::Block { number: Some(group), is_call: call.is_some() });
+            }
+            match call {
                 Some((name, whole)) => {
                     steps.push(Step::Call(CallPiece { opens: true, name: Some(name), whole, item, ..piece }))
                 }
@@ -237,7 +267,12 @@ fn responses<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
             }
         }
         _ if event.get("response").is_object() => {
-            event.get("response").get("output").elements().for_each(|item| reply::responses_item(item, shape));
+            let items = || event.get("response").get("output").elements();
+            items().for_each(|item| reply::responses_item(item, shape));
+            if kind == b"created" {
+                steps.push(Step::Begins);
+                steps.extend(items().map(|item| Step::Block { number: None, is_call: responses_call(item).is_some() }));
+            }
             steps.push(Step::TextEnds(None));
         }
         _ => {

@@ -9,7 +9,6 @@ mod stored;
 pub use refuse::{refuse, responses_message};
 pub use reply::{read_reply, usage};
 pub use request::{read_request, strip_own_ids};
-
 pub use stored::{remember_refusals, supply_outputs};
 
 use crate::Protocol;
@@ -28,12 +27,6 @@ pub fn protocol_of(path: &str, headers: &http::HeaderMap) -> Option<Protocol> {
     } else {
         None
     }
-}
-
-/// Whether text that we could not read as a model's reply may hold a tool call all the same.
-pub fn mentions_calls(text: &[u8]) -> bool {
-    let words = ["\"tool_calls\"", "\"tool_use\"", "\"toolUse\"", "\"function_call", "\"functionCall\"", "_call\""];
-    words.iter().any(|word| memchr::memmem::find(text, word.as_bytes()).is_some())
 }
 
 /// Keys under which providers keep signatures and encrypted content.

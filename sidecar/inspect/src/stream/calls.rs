@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::numbering::misnumbered;
 use super::queue::Queue;
 use super::refusal;
 use crate::Protocol;
@@ -51,6 +52,8 @@ pub struct HeldCall {
 pub struct Calls {
     held: Vec<HeldCall>,
     closed: Vec<u64>,
+    /// A Chat call has been passed on with no arguments, not even `{}`.
+    passed_empty: bool,
     pub judged: Judged,
     pub allowed: usize,
     pub refused: usize,
@@ -67,6 +70,10 @@ impl Calls {
 
     pub fn groups(&self) -> Vec<u64> {
         self.held.iter().map(|call| call.group).collect()
+    }
+
+    pub fn holds_other_than(&self, piece: &CallPiece<'_>) -> bool {
+        self.held.iter().any(|call| call.group == piece.group && call.index != piece.index)
     }
 
     /// Whether this piece is of a call that is, or is to be, held. Other pieces are of tools that the provider runs.
@@ -137,10 +144,19 @@ impl Calls {
             self.closed.remove(0);
         }
         self.closed.push(group);
+        // A Chat client may join a call to one that ended earlier, or is of another choice. Two sets of arguments
+        // make broken JSON, but with one set the names join into that of a tool that we never judged.
+        let may_be_joined = protocol == Protocol::OpenAiChat && self.allowed > 0 && cx.engine.plan.tools.is_enforced();
+        let follows_empty = self.passed_empty;
         for call in &mut calls {
-            match self.judge(cx, call, protocol).await {
+            let outcome = match may_be_joined && (follows_empty || call.is_empty()) {
+                true => Err(misnumbered(cx)),
+                false => self.judge(cx, call, protocol).await,
+            };
+            match outcome {
                 Ok(arguments) => {
                     self.allowed += 1;
+                    self.passed_empty |= call.is_empty();
                     call.write(&arguments, queue);
                 }
                 Err(finding) => {
@@ -160,6 +176,9 @@ impl Calls {
         let copy = call.slots.iter().rev().find_map(|slot| slot.copy.as_ref()).map(|(text, _)| &text[..]);
         let text =
             copy.filter(|_| protocol == Protocol::OpenAiResponses || call.pieces.is_empty()).unwrap_or(&call.pieces);
+        // The pieces and the edited arguments stay while they are judged, and are copied twice to be written back.
+        cx.check_room(4 * text.len())?;
+        let _held = cx.hold(2 * text.len())?;
         let broken = opens_container(text) && Document::parse(text, cx.engine.limits.max_json_depth).is_err();
         let content = Content::Other(if broken { Format::Escaped } else { Format::Text }, text);
         // Only in Chat can a name come in pieces.
@@ -183,6 +202,10 @@ fn copy_of(whole: Value<'_>) -> Option<(Vec<u8>, bool)> {
 }
 
 impl HeldCall {
+    fn is_empty(&self) -> bool {
+        self.pieces.trim_ascii().is_empty() && self.slots.iter().all(|slot| slot.copy.is_none())
+    }
+
     /// Makes the name, the pieces and each copy say what was judged.
     fn write(&self, arguments: &[u8], queue: &mut Queue) {
         let quoted = |text: &[u8]| {

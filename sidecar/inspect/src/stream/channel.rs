@@ -108,7 +108,7 @@ impl Channel {
             edits.append(&mut subjects[0].written);
         }
         let mut restored = Vec::new();
-        judge.restore(&leaf.text[old..], self.restore, &mut restored);
+        judge.restore(&leaf.text[old..], self.restore, &mut restored)?;
         edits.extend(restored.into_iter().map(|edit| Edit { start: old + edit.start, end: old + edit.end, ..edit }));
         edits.retain(|edit| edit.end > old || edit.start >= old);
         settle(&mut edits);

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::calls::Calls;
 use super::channel::Channel;
 use super::frame::{Frame, Framing};
+use super::numbering::{Numbering, misnumbered};
 use super::queue::{Pending, Queue};
 use crate::content::sniff::Media;
 use crate::edit::{Edit, splice};
@@ -39,13 +40,20 @@ pub struct Events {
     queue: Queue,
     texts: Vec<Text>,
     calls: Calls,
+    numbering: Numbering,
     /// The model API that the events have shown.
     protocol: Option<Protocol>,
 }
 
 impl Events {
     pub fn new(framing: Framing) -> Self {
-        Self { queue: Queue::new(framing), texts: Vec::new(), calls: Calls::default(), protocol: None }
+        Self {
+            queue: Queue::new(framing),
+            texts: Vec::new(),
+            calls: Calls::default(),
+            numbering: Numbering::default(),
+            protocol: None,
+        }
     }
 
     pub fn held(&self) -> usize {
@@ -69,8 +77,14 @@ impl Events {
             self.queue.push(Pending { frame, is_keep_alive, ..Pending::default() });
             return self.release(cx, out);
         };
+        // The event, and its data if that was on several lines. A rewrite makes as much again once the rest is freed.
+        let _held = cx.hold(2 * payload.len())?;
+        cx.check_room(2 * payload.len())?;
         match parse(cx, &payload)? {
-            Some(document) => self.push_json(cx, frame, &name, &document).await?,
+            Some(document) => {
+                let _nodes = cx.hold(document.bytes())?;
+                self.push_json(cx, frame, &name, &document).await?;
+            }
             None if payload.starts_with(b"[DONE]") && payload.trim_ascii().len() == 6 => {
                 Box::pin(self.finish(cx, out)).await?;
                 self.queue.push(Pending { frame, ..Pending::default() });
@@ -124,6 +138,7 @@ impl Events {
             return Err(cx.stop(too_many("texts and calls open in the stream", MAX_PIECES)));
         };
         for step in &mut steps {
+            self.check_number(cx, step, shape.protocol)?;
             self.prepare(cx, step, &mut shape)?;
         }
         shape.sort();
@@ -151,8 +166,27 @@ impl Events {
                 {
                     replace(reason, "\"end_turn\"", &mut self.queue.get(event).edits);
                 }
-                Step::StopReason(_) | Step::Ping => {}
+                Step::Begins | Step::Block { .. } | Step::StopReason(_) | Step::Ping => {}
             }
+        }
+        Ok(())
+    }
+
+    /// Tool rules mean nothing if the client puts a call together from other pieces than we do.
+    fn check_number(&mut self, cx: Cx<'_>, step: &Step<'_>, protocol: Protocol) -> Result<(), Stop> {
+        match step {
+            Step::Begins => self.numbering = Numbering::default(),
+            Step::Block { number, is_call } => self.numbering.open(cx, *number, *is_call)?,
+            Step::Call(piece) => {
+                let agrees = match protocol {
+                    Protocol::OpenAiChat => !piece.unclear || !self.calls.holds_other_than(piece),
+                    _ => self.numbering.agrees(piece),
+                };
+                if !agrees && cx.engine.plan.tools.is_enforced() {
+                    return Err(misnumbered(cx));
+                }
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -194,6 +228,8 @@ impl Events {
         else {
             return Ok(());
         };
+        // Decoded, in the text, taken out of it again, and escaped.
+        cx.check_room(4 * piece.len())?;
         let range = text.channel.append(&piece);
         if text.channel.holds() {
             self.queue.get(event).waits += 1;

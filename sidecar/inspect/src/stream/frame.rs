@@ -96,13 +96,15 @@ impl Framing {
                         continue;
                     };
                     let Some(payload) = payload.take() else { continue };
-                    let pieces: Vec<_> = lines(&payload).map(|(piece, _)| &payload[piece]).collect();
                     out.extend_from_slice(if data.start > line.start + 4 {
                         &raw[line.start..data.start]
                     } else {
                         b"data:"
                     });
-                    out.extend_from_slice(&pieces.join(&b"\ndata: "[..]));
+                    for (at, (piece, _)) in lines(&payload).enumerate() {
+                        out.extend_from_slice(if at > 0 { b"\ndata: " } else { b"" });
+                        out.extend_from_slice(&payload[piece]);
+                    }
                     out.extend_from_slice(&raw[line.end..next]);
                 }
                 out.into()

@@ -4,6 +4,7 @@ mod calls;
 mod channel;
 mod events;
 mod frame;
+mod numbering;
 mod queue;
 mod refusal;
 mod syntax;
@@ -24,6 +25,7 @@ use crate::guard::{Restore, Selection};
 use crate::json::{BOM, first_byte};
 use crate::scope::{Cx, Direction, Scope, Stop, over_limit};
 use crate::shape::Role;
+use crate::unparsed::{CallAlarm, is_answer};
 use crate::{Cut, Engine, Protocol, Unscanned};
 
 enum Reader {
@@ -49,17 +51,21 @@ pub struct BodyStream {
     /// For what the agent sends: the request whose data budget it counts against.
     line: Option<Line>,
     reader: Reader,
+    /// For a model's answer, in case it is not read as events.
+    alarm: Option<CallAlarm>,
 }
 
 impl BodyStream {
     pub(crate) fn watch(engine: &Arc<Engine>, scope: &Arc<Scope>, direction: Direction, line: Option<Line>) -> Self {
         Cx { engine, scope }.note_unscanned(Unscanned::OpaqueFormat);
-        Self { engine: engine.clone(), scope: scope.clone(), direction, line, reader: Reader::Watch(Watch::default()) }
+        let reader = Reader::Watch(Watch::new(Role::Other));
+        Self { engine: engine.clone(), scope: scope.clone(), direction, line, reader, alarm: None }
     }
 
     pub(crate) fn reply(engine: &Arc<Engine>, scope: &Arc<Scope>, media: Media) -> Self {
         let reader = Reader::Undecided(media, Vec::new());
-        Self { engine: engine.clone(), scope: scope.clone(), direction: Direction::Inbound, line: None, reader }
+        let alarm = is_answer(Cx { engine, scope }).then(CallAlarm::default);
+        Self { engine: engine.clone(), scope: scope.clone(), direction: Direction::Inbound, line: None, reader, alarm }
     }
 
     /// Takes the next bytes, and gives what may be sent now (perhaps nothing). It waits only for approvals, pins and
@@ -103,7 +109,11 @@ impl BodyStream {
         let (cx, mut out) = (Cx { engine: &self.engine, scope: &self.scope }, Vec::new());
         let mut outcome = cx.check_lockdown().and_then(|()| cx.count(self.direction, self.line.as_ref(), chunk.len()));
         if outcome.is_ok() {
-            outcome = self.reader.feed(cx, self.direction, chunk, last, &mut out).await;
+            outcome = self.reader.feed(cx, self.direction, chunk.clone(), last, &mut out).await;
+        }
+        if let (Ok(()), Some(alarm), Reader::Text { .. } | Reader::Watch(_)) = (&outcome, &mut self.alarm, &self.reader)
+        {
+            outcome = alarm.check(cx, &chunk).inspect_err(|_| out.clear());
         }
         let Err(finding) = outcome else { return Ok(join(out)) };
         let (status, mut explained) = (cx.report(|report| report.status), false);
@@ -126,6 +136,8 @@ impl Reader {
     fn choose(cx: Cx<'_>, media: &Media, start: &[u8]) -> Self {
         let protocol = cx.report(|report| report.protocol);
         let understood = protocol == Protocol::Mcp || protocol.gen_ai().is_some();
+        // Guards that are set on calls scan all of an answer in which we can't find the calls.
+        let role = if is_answer(cx) { Role::PastCall } else { Role::Other };
         let framing = match (media, first_byte(start)) {
             (_, Some(b'{' | b'[')) if understood => Framing::Values,
             (_, Some(b'd' | b'e' | b'i' | b'r' | b':')) if understood => Framing::Sse,
@@ -133,13 +145,13 @@ impl Reader {
             (Media::EventStream, _) => Framing::Sse,
             _ if is_binary(start) || Wide::of(start).is_some() => {
                 cx.note_unscanned(Unscanned::OpaqueFormat);
-                return Self::Watch(Watch::default());
+                return Self::Watch(Watch::new(role));
             }
             _ => {
                 // It may be the reply of a model API that we don't know, so no secret is restored.
                 let restore = if cx.restores() { Restore::Arguments(None) } else { Restore::Nothing };
-                let selection = Selection::new(cx, Direction::Inbound, Role::Other, false);
-                return Self::Text { channel: Box::new(Channel::new(selection, Role::Other, restore)), sent: 0 };
+                let selection = Selection::new(cx, Direction::Inbound, role, false);
+                return Self::Text { channel: Box::new(Channel::new(selection, role, restore)), sent: 0 };
             }
         };
         Self::Events { framer: Framer::new(framing), events: Box::new(Events::new(framing)), in_array: None }

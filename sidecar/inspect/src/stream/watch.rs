@@ -11,14 +11,18 @@ use crate::shape::Role;
 const MAX_OVERLAP: usize = 16 * 1024;
 
 /// The end of what has passed, so that a match across two chunks is found.
-#[derive(Default)]
 pub struct Watch {
+    role: Role,
     tail: Vec<u8>,
 }
 
 impl Watch {
+    pub fn new(role: Role) -> Self {
+        Self { role, tail: Vec::new() }
+    }
+
     pub async fn push(&mut self, cx: Cx<'_>, direction: Direction, chunk: &[u8]) -> Result<(), Stop> {
-        let selection = Selection::new(cx, direction, Role::Other, false);
+        let selection = Selection::new(cx, direction, self.role, false);
         if selection.is_empty() || chunk.is_empty() {
             return Ok(());
         }

@@ -34,6 +34,10 @@ pub struct Call<'a> {
 /// The arguments for the rules and in their one spelling. Fails if two readers could take them differently.
 fn read_arguments(cx: Cx<'_>, call: Call<'_>, free_text: bool) -> Result<(serde_json::Value, Vec<u8>), Stop> {
     let text = call.arguments.trim_ascii();
+    // The two results are a copy each.
+    if 2 * text.len() > cx.room() {
+        return Err(Box::new(cx.overworked()));
+    }
     if free_text {
         return Ok((serde_json::json!({"input": String::from_utf8_lossy(text)}), text.into()));
     }

@@ -1,7 +1,9 @@
 //! Messages made to cost much memory or time: each is refused, or judged in time that grows with its size.
 
-use outrider_inspect::{Check, Limits};
-use serde_json::json;
+use std::sync::Arc;
+
+use outrider_inspect::{Check, Limits, Memory, Unscanned, Verdict};
+use serde_json::{Value, json};
 
 use crate::rig::*;
 use crate::wires::Api;
@@ -53,4 +55,77 @@ fn very_many_findings_of_two_kinds_in_one_text_take_linear_time() {
     let rig = guards(json!([secrets_guard("Tokenize"), pii_guard("Tokenize")]));
     let sent = text(rig.post(SITE, &json!([format!("{SECRET} for {EMAIL}, ").repeat(20_000)])).sent());
     assert_eq!(["OTR_SECRET_", "OTR_EMAIL_"].map(|kind| sent.matches(kind).count()), [20_000; 2]);
+}
+
+const WORK: usize = 256 << 10;
+
+fn cramped(guards: Value) -> Rig {
+    let memory = Some(Arc::new(Memory::new(1).with_max_work(WORK)));
+    Setup { specs: vec![json!({"guards": guards})], memory, ..Setup::default() }.build()
+}
+
+#[test]
+fn a_message_that_takes_too_much_memory_to_judge_is_refused_with_the_setting() {
+    let rig = cramped(json!([secrets_guard("Tokenize"), pii_guard("Mask")]));
+    let prose = |bytes: usize| "A line.\n".repeat(bytes / 9) + EMAIL;
+    let wrapped = (0..3).fold(prose(WORK / 3), |text, _| json!([text]).to_string());
+    let wide = json!([prose(WORK / 2)]).to_string().encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let bodies = [
+        ("findings in one text", "a@b.co ".repeat(20_000).into_bytes()),
+        ("findings in many texts", json!(vec!["a@b.co"; 2000]).to_string().into()),
+        ("secrets", format!("{SECRET} ").repeat(2000).into()),
+        ("nodes", json!(vec![1; WORK / 15]).to_string().into()),
+        ("escapes", json!([prose(WORK + 99)]).to_string().into()),
+        ("escapes and a rewrite", json!([prose(WORK / 3 * 2)]).to_string().into()),
+        ("wrapping", wrapped.into()),
+        ("UTF-16", wide),
+    ];
+    for (kind, body) in bodies {
+        let denial = rig.send("POST", SITE, &[JSON], body).outcome.expect_err(kind);
+        assert!(denial.check == Check::Limit && denial.message.contains("--max-work-bytes"), "{kind}");
+    }
+    let form = [("content-type", "application/x-www-form-urlencoded")];
+    assert_eq!(rig.send("POST", SITE, &form, "a+%20".repeat(WORK / 9)).denial().check, Check::Limit);
+    assert!(!text(rig.post(SITE, &json!([prose(WORK / 12)])).sent()).contains(EMAIL));
+}
+
+#[test]
+fn a_text_that_was_refused_for_its_size_is_not_remembered_as_clean() {
+    let rig = cramped(json!([pii_guard("Block")]));
+    let request = Api::Chat.prompt(&json!(["A line.\n".repeat(WORK / 18), EMAIL]).to_string());
+    for _ in 0..2 {
+        assert_eq!(rig.post(MODEL, &request).denial().check, Check::Limit);
+    }
+}
+
+#[test]
+fn a_guard_that_only_warns_may_find_too_much_without_stopping_the_text_or_the_other_guards() {
+    let rig = cramped(json!([pii_guard("Warn"), {"name": "keys", "credentials": {}, "action": "Block"}]));
+    let addresses = "a@b.co ".repeat(20_000);
+    let trip = rig.send("POST", SITE, &[], addresses.clone());
+    assert_eq!(trip.sent(), addresses);
+    let report = trip.report();
+    assert_eq!((report.verdict, &report.unscanned[..]), (Verdict::Warn, &[Unscanned::GuardFailedOpen][..]));
+    assert_eq!(rig.send("POST", SITE, &[], addresses + &github_token()).denial().check, Check::Credentials);
+}
+
+#[test]
+fn placeholders_cannot_blow_a_reply_up() {
+    let rig = cramped(json!([secrets_guard("Tokenize")]));
+    let name = placeholder(rig.post(SITE, &json!([SECRET])).sent());
+    for label in [JSON, SSE] {
+        let denial = rig.get(SITE).answer(200, &[label], format!("data: {}\n\n", name.repeat(1000))).unwrap_err();
+        assert!(denial.message.contains("--max-work-bytes"));
+    }
+}
+
+#[test]
+fn an_approver_is_shown_the_start_of_a_huge_call_with_its_secrets_masked() {
+    let rig = rig(json!({"guards": [], "tools": tool_rules()}));
+    *rig.world.approves.lock() = Some(true);
+    let content = format!("{SECRET}\n").repeat(60_000);
+    assert!(rig.post(MCP, &call(1, "write_file", json!({"content": content}))).outcome.is_ok());
+    let shown = &rig.world.asked.lock()[0].arguments;
+    assert!(shown.starts_with(r#"{"content":"<SECRET>\n<SECRET>"#) && shown.ends_with("more bytes)"), "{shown}");
+    assert!(shown.len() < 17 << 10 && !shown.contains(&SECRET[..4]));
 }

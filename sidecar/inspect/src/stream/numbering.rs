@@ -1,0 +1,69 @@
+//! Notices when clients would disagree on which call a piece belongs to.
+//!
+//! We join pieces by the number that they carry. Anthropic's SDKs take that number for a place in the list of blocks,
+//! so a server that misnumbers its blocks could add arguments to a call that has been judged. Servers that are merely
+//! sloppy, and start at 1 or repeat a number, pass as long as no call can change.
+
+use crate::limits::MAX_PARTS;
+use crate::model::events::CallPiece;
+use crate::scope::{Cx, Stop, too_many, unreadable};
+
+struct PlacedCall {
+    place: u64,
+    /// Pieces with the number of its place are held and judged as its own.
+    owns_number: bool,
+    /// It has arguments, after which more of them would only break its JSON.
+    filled: bool,
+}
+
+/// The blocks of an Anthropic message, or the items of a Responses one.
+#[derive(Default)]
+pub struct Numbering {
+    blocks: u64,
+    /// In order of place.
+    calls: Vec<PlacedCall>,
+}
+
+pub fn misnumbered(cx: Cx<'_>) -> Stop {
+    cx.stop(unreadable("misnumbered-call", "clients could join a piece of the stream to a call other than its own"))
+}
+
+impl Numbering {
+    fn call_at(&mut self, place: u64) -> Option<&mut PlacedCall> {
+        let at = self.calls.binary_search_by_key(&place, |call| call.place).ok()?;
+        self.calls.get_mut(at)
+    }
+
+    /// `number` is None for a block that came whole with the start of the message.
+    pub fn open(&mut self, cx: Cx<'_>, number: Option<u64>, is_call: bool) -> Result<(), Stop> {
+        if let Some(earlier) = number.and_then(|number| self.call_at(number)) {
+            earlier.owns_number = false;
+        }
+        if is_call {
+            if self.calls.len() == MAX_PARTS {
+                return Err(cx.stop(too_many("calls in the stream", MAX_PARTS)));
+            }
+            self.calls.push(PlacedCall { place: self.blocks, owns_number: number == Some(self.blocks), filled: false });
+        }
+        self.blocks += 1;
+        Ok(())
+    }
+
+    /// Whether every client adds this piece to the call that we add it to, or to none.
+    pub fn agrees(&mut self, piece: &CallPiece<'_>) -> bool {
+        if !piece.more.exists() {
+            return true;
+        }
+        if piece.unclear {
+            return self.calls.is_empty();
+        }
+        match self.call_at(piece.group) {
+            Some(call) if call.owns_number => {
+                call.filled = call.filled || piece.more.bytes().is_some_and(|more| !more.trim_ascii().is_empty());
+                true
+            }
+            Some(call) => call.filled,
+            None => true,
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Text that is no JSON document to us, but in which a more lenient reader could find tools, calls or results.
+//!
+//! Guards that are set on those parts scan all of it. Tool rules can't judge it, so where they are enforced it is refused.
+
+use std::borrow::Cow;
+
+use memchr::memmem;
+
+use crate::content::Format;
+use crate::guard::Selection;
+use crate::json::{first_byte, unescape_into};
+use crate::scope::{Cx, Direction, Stop, unreadable};
+use crate::shape::{Part, Role, Shape};
+use crate::{Phase, Protocol};
+
+/// One of these is in every reply of a model that makes a call, and in every event that continues one.
+const CALL_WORDS: [&str; 8] = [
+    "\"tool_calls\"",
+    "\"tool_use\"",
+    "\"toolUse\"",
+    "\"function_call",
+    "\"functionCall\"",
+    "_call\"",
+    "\"partial_json\"",
+    "_call_arguments.",
+];
+/// Room for the longest of them with each letter written as `\uXXXX`.
+const LONGEST_SPELLING: usize = 128;
+
+fn has(text: &[u8], word: &str) -> bool {
+    memmem::find(text, word.as_bytes()).is_some()
+}
+
+/// The text without the zeros of UTF-16 or UTF-32, and with its escapes decoded if one of them stands for a letter.
+fn spelled_out(text: &[u8]) -> Cow<'_, [u8]> {
+    let text: Cow<[u8]> = match text.contains(&0) {
+        true => text.iter().copied().filter(|&byte| byte != 0).collect(),
+        false => text.into(),
+    };
+    if !memmem::find_iter(&text, b"\\u00").any(|at| matches!(text.get(at + 4), Some(b'4'..=b'7'))) {
+        return text;
+    }
+    let mut decoded = Vec::new();
+    unescape_into(&text, &mut decoded);
+    Cow::Owned(decoded)
+}
+
+/// Whether text that we could not read as a model's reply may hold a tool call all the same.
+pub fn mentions_calls(text: &[u8]) -> bool {
+    let text = spelled_out(text);
+    CALL_WORDS.iter().any(|word| has(&text, word))
+}
+
+/// What a lenient parser could take a request for.
+enum Resembles {
+    Rpc,
+    ModelRequestWithTools,
+    Nothing,
+}
+
+impl Resembles {
+    fn of(protocol: Protocol, body: &[u8]) -> Self {
+        if protocol == Protocol::Mcp {
+            return Self::Rpc;
+        }
+        // Some parsers take comments before the value.
+        if !matches!(first_byte(body), Some(b'{' | b'[' | b'/' | b'#' | 0x1e)) {
+            return Self::Nothing;
+        }
+        let mut text = Vec::new();
+        unescape_into(body, &mut text);
+        text.make_ascii_lowercase();
+        let any = |words: &[&str]| words.iter().any(|word| has(&text, word));
+        let keys = [["\"messages\"", "\"role\""], ["\"contents\"", "\"parts\""], ["\"input\"", "\"model\""]];
+        let to_model = || protocol.gen_ai().is_some() || keys.iter().any(|pair| pair.iter().all(|key| has(&text, key)));
+        if any(&["jsonrpc"]) || any(&["method"]) && any(&["tools/", "resources/", "prompts/"]) {
+            Self::Rpc
+        } else if to_model() && any(&["\"tool", "\"function", "_tool_", "_output\"", "_call\""]) {
+            Self::ModelRequestWithTools
+        } else {
+            Self::Nothing
+        }
+    }
+}
+
+fn malformed(cx: Cx<'_>) -> Stop {
+    cx.stop(unreadable("malformed-json", "the message is not well-formed JSON, so tool rules can't judge it"))
+}
+
+fn all_as(role: Role, body: &[u8]) -> Shape<'static> {
+    Shape { parts: vec![Part::whole(role, body.len(), None)], ..Shape::default() }
+}
+
+/// The shape under which the guards scan what the agent sends. `protocol` is what its path and headers say.
+pub fn outbound_shape(cx: Cx<'_>, protocol: Protocol, body: &[u8]) -> Result<Shape<'static>, Stop> {
+    let plan = &cx.engine.plan;
+    let has_tool_guards = plan.guards.iter().any(|guard| Role::Unparsed.is_in(guard.phases));
+    if !(plan.tools.is_enforced() || has_tool_guards) || body.trim_ascii().is_empty() {
+        return Ok(Shape::default());
+    }
+    match Resembles::of(protocol, body) {
+        Resembles::Rpc if plan.tools.is_enforced() => Err(malformed(cx)),
+        Resembles::Rpc if plan.guards.iter().any(|guard| guard.phases.contains(Phase::ToolCall)) => {
+            Ok(all_as(Role::PastCall, body))
+        }
+        Resembles::ModelRequestWithTools => Ok(all_as(Role::Unparsed, body)),
+        Resembles::Rpc | Resembles::Nothing => Ok(Shape::default()),
+    }
+}
+
+/// Whether a client will read this reply as a model's answer. An error page may speak of calls harmlessly.
+pub fn is_answer(cx: Cx<'_>) -> bool {
+    cx.asked_model() && cx.report(|report| report.status).is_some_and(|status| status < 300)
+}
+
+/// The shape under which the guards scan a reply, or one event of it.
+pub fn inbound_shape(cx: Cx<'_>, format: Format<'_>, body: &[u8]) -> Result<Shape<'static>, Stop> {
+    let protocol = cx.report(|report| report.protocol);
+    let (may_be_read, has_rules) = (format == Format::Escaped || is_answer(cx), cx.engine.plan.tools.is_enforced());
+    if protocol == Protocol::Mcp {
+        let guards_tools = || Selection::new(cx, Direction::Inbound, Role::Definition, false).acts();
+        let hides_tools = may_be_read && has(&spelled_out(body), "\"tools\"") && (has_rules || guards_tools());
+        return if hides_tools { Err(malformed(cx)) } else { Ok(all_as(Role::Result, body)) };
+    }
+    match may_be_read && protocol.gen_ai().is_some() && mentions_calls(body) {
+        true if has_rules => Err(malformed(cx)),
+        true => Ok(all_as(Role::PastCall, body)),
+        false => Ok(Shape::default()),
+    }
+}
+
+/// Looks for calls in a model's answer that streams as plain text or bytes, in which a client may still find events.
+#[derive(Default)]
+pub struct CallAlarm {
+    tail: Vec<u8>,
+}
+
+impl CallAlarm {
+    /// Fails on the chunk that completes a call's first word, so the call never reaches the agent whole.
+    pub fn check(&mut self, cx: Cx<'_>, chunk: &[u8]) -> Result<(), Stop> {
+        if !cx.engine.plan.tools.is_enforced() {
+            return Ok(());
+        }
+        // Zeros are left out here already, so that no run of them pushes a word out of the tail.
+        let window: Vec<u8> = self.tail.iter().chain(chunk).copied().filter(|&byte| byte != 0).collect();
+        self.tail = window[window.len().saturating_sub(LONGEST_SPELLING)..].into();
+        if mentions_calls(&window) { Err(malformed(cx)) } else { Ok(()) }
+    }
+}
