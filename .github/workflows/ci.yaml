@@ -34,16 +34,6 @@ jobs:
         with: {init-shell: none, post-cleanup: none}
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
-      # Ubuntu has Chromium only as a snap, and the runner has a copy of its own.
-      - name: Tell dpkg that Chromium is installed
-        working-directory: ${{ runner.temp }}
-        run: |
-          command -v chromium
-          mkdir -p chromium/DEBIAN
-          printf '%s\n' 'Package: chromium' 'Version: 0' 'Architecture: all' 'Maintainer: none' \
-            'Description: stands for the copy that the runner has' >chromium/DEBIAN/control
-          dpkg-deb --build chromium
-          sudo dpkg --install chromium.deb
       # As root, which installs the system packages and makes the network namespaces of the capture tests.
       - run: sudo --preserve-env env HOME="$HOME" PATH="$PATH" .ci/run
 

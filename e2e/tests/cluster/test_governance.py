@@ -114,6 +114,20 @@ def test_an_agents_account_cannot_override_its_policy_but_can_do_its_ordinary_wo
     assert shared_namespace.kubectl("create", "token", "default", "--audience=vault", agent).stdout
 
 
+def test_an_agents_account_cannot_relabel_another_agent_out_of_its_policy(shared_namespace, agent):
+    namespace, tier = shared_namespace, {"tier": "strict"}
+    namespace.kubectl("create", "serviceaccount", "neighbour")
+    namespace.apply(
+        parked_pod("neighbour", labels=tier, spec={"serviceAccountName": "neighbour"}),
+        guard_policy({"podSelector": {"matchLabels": tier}}, "strict"),
+    )
+    eventually(lambda: namespace.get("guardpolicy", "strict").get("status", {}).get("pods", {}).get("selected"), "it")
+    assert (
+        "may not change whether" in namespace.kubectl("label", "pod", "neighbour", "tier-", agent, check=False).stderr
+    )
+    namespace.kubectl("label", "pod", "neighbour", "colour=blue", agent)
+
+
 def test_an_agents_account_may_exec_in_its_own_container_and_not_in_the_sidecar(shared_namespace, agent):
     shared_namespace.agent("running")
     in_agent = ["exec", agent, "running", "-c", "agent", "--", "sh", "-c", "echo hi"]
