@@ -18,6 +18,13 @@ const DROP: u32 = 0;
 const ACCEPT: u32 = 1;
 const HOOK_OUTPUT: u32 = 3;
 const HOOK_POSTROUTING: u32 = 4;
+const PRIORITY_NAT: i32 = -100;
+const PRIORITY_FILTER: i32 = 0;
+const META_MARK: u32 = 3;
+const META_OUTPUT_INTERFACE: u32 = 5;
+const META_PROTOCOL: u32 = 16;
+const CT_DIRECTION: u32 = 1;
+const CT_STATUS: u32 = 2;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 const ICMPV6: u8 = 58;
@@ -61,16 +68,16 @@ pub fn batch(capture: Capture) -> Batch {
     divert.push(rule().protocol(UDP).port(53).redirect(capture.dns_port));
     divert.push(rule().protocol(TCP).port(53).redirect(capture.dns_port));
     divert.push(rule().protocol(TCP).redirect(capture.tcp_port));
-    chain("adding the NAT redirect", "divert", "nat", HOOK_OUTPUT, -100, ACCEPT, divert);
+    chain("adding the NAT redirect", "divert", "nat", HOOK_OUTPUT, PRIORITY_NAT, ACCEPT, divert);
 
     let mut refuse = exempt();
     refuse.push(rule().diverted().verdict(ACCEPT));
     // TCP that missed the redirect is a stray segment; an ICMP error would harm the connection that it came from.
     refuse.push(rule().protocol(TCP).verdict(DROP));
     refuse.push(rule().reject());
-    chain("adding the reject rules", "refuse", "filter", HOOK_OUTPUT, 0, DROP, refuse);
+    chain("adding the reject rules", "refuse", "filter", HOOK_OUTPUT, PRIORITY_FILTER, DROP, refuse);
 
-    chain("adding the drop rules", "fence", "filter", HOOK_POSTROUTING, 0, DROP, exempt());
+    chain("adding the drop rules", "fence", "filter", HOOK_POSTROUTING, PRIORITY_FILTER, DROP, exempt());
     batch
 }
 
@@ -111,16 +118,16 @@ impl Rule {
     }
 
     fn mark(self, mark: u32) -> Self {
-        self.load("meta", 3).compare(Compare::Equal, &mark.to_ne_bytes())
+        self.load("meta", META_MARK).compare(Compare::Equal, &mark.to_ne_bytes())
     }
 
     /// Also true of the pod's own address, which is routed over `lo`.
     fn loopback(self) -> Self {
-        self.load("meta", 5).compare(Compare::Equal, &LOOPBACK_INDEX.to_ne_bytes())
+        self.load("meta", META_OUTPUT_INTERFACE).compare(Compare::Equal, &LOOPBACK_INDEX.to_ne_bytes())
     }
 
     fn protocol(self, protocol: u8) -> Self {
-        self.load("meta", 16).compare(Compare::Equal, &[protocol])
+        self.load("meta", META_PROTOCOL).compare(Compare::Equal, &[protocol])
     }
 
     fn port(self, port: u16) -> Self {
@@ -133,14 +140,14 @@ impl Rule {
 
     /// The packet answers a connection that came in from outside.
     fn reply(self) -> Self {
-        self.load("ct", 1).compare(Compare::Equal, &[1])
+        self.load("ct", CT_DIRECTION).compare(Compare::Equal, &[1])
     }
 
     fn diverted(self) -> Self {
         const DESTINATION_NAT: u32 = 1 << 5;
         let mask = fields().number(1, REGISTER).number(2, REGISTER).number(3, 4);
         let mask = mask.nested(4, value(&DESTINATION_NAT.to_ne_bytes())).nested(5, value(&[0; 4]));
-        self.load("ct", 2).expression("bitwise", mask).compare(Compare::NotEqual, &[0; 4])
+        self.load("ct", CT_STATUS).expression("bitwise", mask).compare(Compare::NotEqual, &[0; 4])
     }
 
     fn redirect(self, port: u16) -> Self {

@@ -14,7 +14,13 @@ type Table = HashMap<IpAddr, Vec<Arc<str>>>;
 /// Entries outlive their TTL, since clients keep addresses for as long as they like. When the young generation is
 /// full the old one goes; an entry that is used moves to the young.
 #[derive(Default)]
-pub struct Names(Mutex<(Table, Table)>);
+pub struct Names(Mutex<Generations>);
+
+#[derive(Default)]
+struct Generations {
+    young: Table,
+    old: Table,
+}
 
 impl Names {
     pub fn remember(&self, address: IpAddr, name: &str) {
@@ -28,12 +34,12 @@ impl Names {
     /// The most recently resolved first.
     pub fn of(&self, address: IpAddr) -> Vec<Arc<str>> {
         let mut generations = self.0.lock();
-        let known = generations.0.contains_key(&address) || generations.1.contains_key(&address);
+        let known = generations.young.contains_key(&address) || generations.old.contains_key(&address);
         if known { renew(&mut generations, address).clone() } else { Vec::new() }
     }
 }
 
-fn renew((young, old): &mut (Table, Table), address: IpAddr) -> &mut Vec<Arc<str>> {
+fn renew(Generations { young, old }: &mut Generations, address: IpAddr) -> &mut Vec<Arc<str>> {
     let earlier = old.remove(&address);
     if young.len() >= GENERATION && !young.contains_key(&address) {
         *old = std::mem::take(young);

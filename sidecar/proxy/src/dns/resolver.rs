@@ -16,7 +16,7 @@ use super::system::{System, normalize};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 const ATTEMPTS: usize = 2;
-const MAX_TTL: u32 = 30;
+pub const MAX_TTL: u32 = 30;
 /// Short, so that a Service made a moment ago is found.
 const NEGATIVE_TTL: u32 = 1;
 const MAX_ENTRIES: usize = 512;

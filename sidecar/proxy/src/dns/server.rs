@@ -17,16 +17,17 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::normalize;
-use super::resolver::{framed, read_framed};
+use super::resolver::{MAX_TTL, framed, read_framed};
 use crate::connection::listen::{self, ListenError};
 use crate::proxy::Proxy;
 
 const MAX_QUERIES: usize = 256;
 const MAX_CONNECTIONS: usize = 32;
 const TCP_IDLE: Duration = Duration::from_secs(10);
-const MAX_TTL: u32 = 30;
 /// How long a resolver may take to walk its search list.
 const SEARCH_TIME: Duration = Duration::from_secs(1);
+/// Queries for one name that come this close together are the A and AAAA of one lookup.
+const SAME_LOOKUP: Duration = Duration::from_millis(50);
 const MAX_RECENT: usize = 1024;
 
 struct Server {
@@ -60,7 +61,10 @@ pub async fn spawn(proxy: &'static Proxy, address: SocketAddr) -> Result<(), Lis
     tokio::spawn(async move {
         while let Ok(permit) = server.connections.acquire().await {
             let stream = listen::accept(&tcp).await;
-            tokio::spawn(async move { (server.converse(stream).await, drop(permit)) });
+            tokio::spawn(async move {
+                server.converse(stream).await;
+                drop(permit);
+            });
         }
     });
     Ok(())
@@ -151,7 +155,7 @@ impl Server {
         if recent.len() >= MAX_RECENT {
             recent.clear();
         }
-        let repeated = recent.insert(name.to_owned(), now).is_some_and(|last| now - last < SEARCH_TIME / 20);
+        let repeated = recent.insert(name.to_owned(), now).is_some_and(|last| now - last < SAME_LOOKUP);
         drop(recent);
         if report.verdict != Verdict::Allow && repeated {
             return;

@@ -33,17 +33,20 @@ impl Guard {
     pub fn new(
         runtime: Runtime,
         session: Session,
-        limit: (&'static str, usize),
+        (flag, limit): (&'static str, usize),
         later: mpsc::Sender<Delivery>,
     ) -> Self {
-        let too_large = (crate::settings::past_limit("the message", limit.0, limit.1), limit.0);
+        let too_large = (crate::settings::past_limit("the message", flag, limit), flag);
         Self { judge: Arc::new(Judge { runtime, session }), too_large, held: Mutex::default(), later }
     }
 
     /// What to send now. A call that waits for a person gives nothing now, so later messages overtake it.
     pub async fn judge(&self, from: Side, message: Message) -> Vec<Delivery> {
         let message = match message {
-            Message::Outline(outline) => return self.judge.refuse(from, &outline, self.too_large.1, &self.too_large.0),
+            Message::Outline(outline) => {
+                let (reason, flag) = &self.too_large;
+                return self.judge.refuse(from, &outline, flag, reason);
+            }
             Message::Whole(message) => message,
         };
         self.honour_cancellation(from, &message);

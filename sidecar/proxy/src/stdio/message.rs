@@ -11,6 +11,8 @@ pub const REFUSED: i32 = -31003;
 /// JSON-RPC's internal error.
 pub const FAILED: i32 = -32603;
 const MAX_OUTLINE_BYTES: usize = 4096;
+/// A longer message is not parsed to see whether it is a cancellation.
+const MAX_CANCELLATION_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -143,7 +145,7 @@ impl Envelope {
 
 /// The id of the request that `message` cancels.
 pub fn cancelled_request(message: &[u8]) -> Option<Value> {
-    if message.len() > 1 << 16 || Envelope::of(message).method? != "notifications/cancelled" {
+    if message.len() > MAX_CANCELLATION_BYTES || Envelope::of(message).method? != "notifications/cancelled" {
         return None;
     }
     Some(serde_json::from_slice::<Value>(message).ok()?.pointer_mut("/params/requestId")?.take())

@@ -47,7 +47,8 @@ impl Pump {
         server: Sink,
         later: (mpsc::Sender<Delivery>, mpsc::Receiver<Delivery>),
     ) -> io::Result<Arc<Self>> {
-        let (client, server, (later, mut outcomes)) = (Mutex::new(Some(client)), Mutex::new(Some(server)), later);
+        let (later, mut outcomes) = later;
+        let (client, server) = (Mutex::new(Some(client)), Mutex::new(Some(server)));
         let pump = Arc::new(Self { judge, client, server, later, progress: AtomicU64::new(0) });
         let shared = pump.clone();
         std::thread::Builder::new().spawn(move || {
@@ -106,9 +107,8 @@ impl Pump {
             (Judge::Sidecar(relay), message) => relay.judge(from, &message),
             (Judge::Downstream, Message::Whole(line)) => Ok(vec![(from.other(), line)]),
             (Judge::Downstream, Message::Outline(outline)) => {
-                let reason = "the message is past the limit set by --max-message-bytes";
-                let envelope = Envelope::of(&outline);
-                Ok(envelope.error(from, REFUSED, reason).into_iter().collect())
+                let reason = format!("the message is past the limit set by {}", super::LIMIT_FLAG);
+                Ok(Envelope::of(&outline).error(from, REFUSED, &reason).into_iter().collect())
             }
         }
     }

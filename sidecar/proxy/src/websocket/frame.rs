@@ -4,6 +4,13 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+/// Bits of a frame's first byte.
+const LAST: u8 = 0x80;
+const EXTENSIONS: u8 = 0x70;
+const OPCODE: u8 = 0x0f;
+/// Of its second byte, whose other bits are the length.
+const MASKED: u8 = 0x80;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opcode {
     Continuation = 0,
@@ -38,23 +45,23 @@ pub struct Header {
 
 pub async fn read_header(reader: &mut (impl AsyncRead + Unpin)) -> Result<Header, FrameError> {
     let [first, second] = reader.read_u16().await?.to_be_bytes();
-    if first & 0x70 != 0 {
+    if first & EXTENSIONS != 0 {
         return Err(FrameError::Malformed("a WebSocket frame uses an extension that was not agreed"));
     }
     let opcode = [Opcode::Continuation, Opcode::Text, Opcode::Binary, Opcode::Close, Opcode::Ping, Opcode::Pong]
         .into_iter()
-        .find(|opcode| *opcode as u8 == first & 0x0f)
+        .find(|opcode| *opcode as u8 == first & OPCODE)
         .ok_or(FrameError::Malformed("a WebSocket frame has an unknown opcode"))?;
-    let length = match second & 0x7f {
+    let length = match second & !MASKED {
         126 => reader.read_u16().await?.into(),
         127 => reader.read_u64().await?,
         short => short.into(),
     };
-    let last = first & 0x80 != 0;
+    let last = first & LAST != 0;
     if opcode.is_control() && (!last || length > 125) {
         return Err(FrameError::Malformed("a WebSocket control frame is fragmented or too long"));
     }
-    let mask = if second & 0x80 == 0 { None } else { Some(reader.read_u32().await?.to_be_bytes()) };
+    let mask = if second & MASKED == 0 { None } else { Some(reader.read_u32().await?.to_be_bytes()) };
     Ok(Header { last, opcode, mask, length })
 }
 
@@ -76,9 +83,9 @@ pub async fn write(
 ) -> io::Result<()> {
     /// A multiple of the mask's length. Copying piecewise keeps a large message from being held twice.
     const PIECE: usize = 64 * 1024;
-    let masked = if mask.is_some() { 0x80 } else { 0 };
+    let masked = if mask.is_some() { MASKED } else { 0 };
     let mut buffer = Vec::with_capacity(14 + payload.len().min(PIECE));
-    buffer.push(0x80 | opcode as u8);
+    buffer.push(LAST | opcode as u8);
     match payload.len() {
         length @ ..126 => buffer.push(masked | length as u8),
         length @ ..65536 => buffer.extend([masked | 126].into_iter().chain((length as u16).to_be_bytes())),

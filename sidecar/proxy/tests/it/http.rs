@@ -157,7 +157,11 @@ async fn a_request_hidden_behind_two_lengths_is_never_passed_on_as_one() {
         assert!(reply.starts_with("HTTP/1.1 400") || reply.starts_with("HTTP/1.1 501"), "{reply}");
     }
     assert!(upstream.seen.lock().is_empty());
-    proxy.raw(format!("{start}Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n")).await;
+    // A server may refuse a request with both headers, or else must go by its chunks.
+    let reply = proxy
+        .raw(format!("{start}Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n"))
+        .await;
+    assert_eq!(upstream.seen.lock().len(), usize::from(!reply.starts_with("HTTP/1.1 400")), "{reply}");
     for seen in upstream.seen.lock().iter() {
         assert!(seen.body() == "hello" && !seen.headers().contains_key("content-length"));
     }

@@ -52,7 +52,8 @@ impl Mirror {
     pub fn headers(&mut self, message: &Value) -> HeaderMap {
         let (method, params) = (message["method"].as_str(), &message["params"]);
         if method == Some("initialize") {
-            (self.session, self.version) = (None, None);
+            self.session = None;
+            self.version = None;
         }
         let mut headers = HeaderMap::new();
         if let (Some(version), Some(method)) = (params["_meta"][VERSION_KEY].as_str(), method) {

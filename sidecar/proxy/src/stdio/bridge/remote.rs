@@ -62,8 +62,16 @@ impl Stream {
 
 impl Remote {
     pub fn new(client: Client, url: Uri, headers: HeaderMap, limit: usize, to_client: mpsc::Sender<Message>) -> Self {
-        let (mirror, old_endpoint, awaited) = Default::default();
-        Self { client, url, headers, limit, mirror, old_endpoint, awaited, to_client }
+        Self {
+            client,
+            url,
+            headers,
+            limit,
+            mirror: Mutex::default(),
+            old_endpoint: Mutex::default(),
+            awaited: watch::Sender::default(),
+            to_client,
+        }
     }
 
     /// Sends one message, and passes on all that comes back for it.

@@ -1,3 +1,5 @@
+//! The bridge from a stdio client to an HTTP server.
+
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 

@@ -1,3 +1,5 @@
+//! The wrapper around a server that it starts.
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
