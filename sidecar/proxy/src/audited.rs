@@ -9,6 +9,7 @@ use outrider_runtime::Timing;
 use tokio::sync::SemaphorePermit;
 
 use crate::budget::Exhausted;
+use crate::crowd::{self, Member};
 use crate::proxy::Proxy;
 use crate::settings::past_limit;
 
@@ -20,7 +21,7 @@ pub struct Audited {
     /// Record it only if something was found: the requests on its connection have records of their own.
     pub quiet: bool,
     /// Its place among the HTTP/2 requests in flight.
-    stream: Option<SemaphorePermit<'static>>,
+    stream: Option<(SemaphorePermit<'static>, Member)>,
     /// `None` only while dropping.
     exchange: Option<Exchange>,
 }
@@ -40,8 +41,16 @@ impl Audited {
     /// Counts this exchange as an HTTP/2 request in flight, until it ends.
     pub fn count_stream(&mut self) -> Result<(), Denial> {
         let permit = self.proxy.streams.try_acquire().map_err(|_| self.too_many("the number of requests in flight"))?;
-        self.stream = Some(permit);
+        self.stream = Some((permit, Member::join()));
         Ok(())
+    }
+
+    /// Refuses to go on while the buffers of very many connections fill the memory.
+    pub fn check_crowd(&self) -> Result<(), Denial> {
+        let Some(limit) = crowd::overflows() else { return Ok(()) };
+        let reason =
+            format!("so many connections are busy that the container's memory limit of {limit} is nearly reached");
+        Err(self.refuse(StatusCode::SERVICE_UNAVAILABLE, Check::Limit, "memory-limit", &reason))
     }
 
     /// Drops a provisional judgement that another one replaces.

@@ -3,7 +3,7 @@
 //!
 //! Bodies of unknown size grow as they are read, so several could each hold a part and wait for more. To rule that
 //! deadlock out, one lease at a time may overdraw: it never waits, and so it finishes. The peak is the budget plus
-//! one body.
+//! one body, with the copies that judging it takes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -12,6 +12,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+use crate::crowd::is_crowded;
+use crate::resources::{self, WORKING_COPIES};
+
+/// An overdrawn lease looks at the process's real memory each time that it has grown by this much.
+const CHECK_EVERY: usize = 1 << 20;
 /// Leases up to this size may use a reserve above the budget, so that large bodies never starve ordinary calls.
 const SMALL: usize = 128 * 1024;
 
@@ -25,6 +30,8 @@ pub struct Budget {
     limit: usize,
     patience: Duration,
     used: AtomicUsize,
+    /// Memory that leases took before they could ask for it, and that the budget had no room for.
+    debt: AtomicUsize,
     waiting: AtomicUsize,
     freed: Notify,
     overdraft: Arc<Semaphore>,
@@ -32,87 +39,176 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: usize, patience: Duration) -> Self {
-        let (used, waiting) = Default::default();
-        Self { limit, patience, used, waiting, freed: Notify::new(), overdraft: Arc::new(Semaphore::new(1)) }
+        Self {
+            limit,
+            patience,
+            used: AtomicUsize::new(0),
+            debt: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
+            freed: Notify::new(),
+            overdraft: Arc::new(Semaphore::new(1)),
+        }
     }
 
     pub fn lease(&'static self) -> Lease {
-        Lease { budget: self, held: 0, overdraft: None }
+        Lease { budget: self, size: 0, held: 0, debt: 0, overdraft: None }
+    }
+
+    /// Whether what is merely nice to keep should be let go.
+    pub fn is_tight(&self) -> bool {
+        self.used.load(SeqCst) > self.limit / 2
+    }
+
+    fn give_back(&self, counter: &AtomicUsize, bytes: usize) {
+        if bytes > 0 {
+            counter.fetch_sub(bytes, SeqCst);
+            if self.waiting.load(SeqCst) > 0 {
+                self.freed.notify_waiters();
+            }
+        }
     }
 }
 
 /// A share of the budget, given back on drop.
 pub struct Lease {
     budget: &'static Budget,
+    /// What its owner has in memory. What is not `held` of that is overdrawn, or else a debt.
+    size: usize,
+    /// Its part of the budget's `used`.
     held: usize,
+    debt: usize,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
 impl Lease {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub async fn grow(&mut self, more: usize) -> Result<(), Exhausted> {
-        if self.try_grow(more) {
+        self.resize(self.size + more).await
+    }
+
+    /// Waits until the lease covers `size`.
+    pub async fn resize(&mut self, size: usize) -> Result<(), Exhausted> {
+        if self.try_fit(size) {
             return Ok(());
         }
-        let limit = self.budget.limit;
         // Boxed, to keep the rare path out of every request's future.
-        Box::pin(tokio::time::timeout(self.budget.patience, self.wait(more))).await.map_err(|_| Exhausted { limit })
-    }
-
-    fn try_grow(&mut self, more: usize) -> bool {
-        if more == 0 || self.overdraft.is_some() {
-            return true;
+        Box::pin(self.wait(|lease| lease.try_fit(size))).await?;
+        if self.overdraft.is_some() && !self.may_overdraw(size) {
+            return Err(Exhausted { limit: self.budget.limit });
         }
-        let Budget { limit, used, .. } = self.budget;
-        let ceiling = if self.held + more <= SMALL { limit + limit / 4 } else { *limit };
-        let grown = used.fetch_update(SeqCst, SeqCst, |used| Some(used + more).filter(|sum| *sum <= ceiling)).is_ok();
-        self.held += if grown { more } else { 0 };
-        grown
+        self.size = size;
+        Ok(())
     }
 
-    async fn wait(&mut self, more: usize) {
+    /// Records what is in memory already, such as a body that a rewrite made longer. If that is a debt, other large
+    /// leases wait until it is gone.
+    pub fn settle(&mut self, size: usize) {
+        if self.try_fit(size) {
+            return;
+        }
+        self.size = size;
+        if self.overdraft.is_none() {
+            self.overdraft = self.budget.overdraft.clone().try_acquire_owned().ok();
+        }
+        self.owe(if self.overdraft.is_some() { 0 } else { size - self.held });
+    }
+
+    /// Waits before a step whose cost is known only afterwards, so that debts don't pile up.
+    pub async fn await_no_debt(&mut self) -> Result<(), Exhausted> {
+        let clear = |lease: &mut Self| lease.budget.debt.load(SeqCst) == 0;
+        if clear(self) { Ok(()) } else { Box::pin(self.wait(clear)).await }
+    }
+
+    /// Covers `size` from the budget alone, if that has room.
+    fn try_fit(&mut self, size: usize) -> bool {
+        let budget = self.budget;
+        if size > self.held {
+            let ceiling = match size {
+                ..=SMALL => budget.limit + budget.limit / 4,
+                _ => budget.limit.saturating_sub(budget.debt.load(SeqCst) - self.debt),
+            };
+            let grown = |used: usize| Some(used + size - self.held).filter(|sum| *sum <= ceiling);
+            if budget.used.fetch_update(SeqCst, SeqCst, grown).is_err() {
+                return false;
+            }
+        }
+        budget.give_back(&budget.used, self.held.saturating_sub(size));
+        self.size = size;
+        self.held = size;
+        self.overdraft = None;
+        self.owe(0);
+        true
+    }
+
+    fn owe(&mut self, debt: usize) {
+        let before = std::mem::replace(&mut self.debt, debt);
+        if debt > before {
+            self.budget.debt.fetch_add(debt - before, SeqCst);
+        }
+        self.budget.give_back(&self.budget.debt, before.saturating_sub(debt));
+    }
+
+    /// The memory limit has room for the largest body, unless a crowd's buffers have taken that.
+    fn may_overdraw(&self, size: usize) -> bool {
+        size / CHECK_EVERY <= self.size / CHECK_EVERY
+            || !is_crowded()
+            || resources::has_room(size - self.size + WORKING_COPIES * size)
+    }
+
+    /// Returns when `ready` holds, or this lease has the overdraft.
+    async fn wait(&mut self, ready: impl Fn(&mut Self) -> bool) -> Result<(), Exhausted> {
         struct Waiting(&'static Budget);
         impl Drop for Waiting {
             fn drop(&mut self) {
                 self.0.waiting.fetch_sub(1, SeqCst);
             }
         }
+        if self.overdraft.is_some() {
+            return Ok(());
+        }
         let budget = self.budget;
         budget.waiting.fetch_add(1, SeqCst);
         let _waiting = Waiting(budget);
         // Made once, to keep its place in the queue.
         let mut overdraft = std::pin::pin!(budget.overdraft.clone().acquire_owned());
+        let mut patience = std::pin::pin!(tokio::time::sleep(budget.patience));
         loop {
             let freed = budget.freed.notified();
-            if self.try_grow(more) {
-                return;
+            if ready(self) {
+                return Ok(());
             }
             tokio::select! {
+                biased;
+                permit = &mut overdraft => {
+                    self.overdraft = permit.ok();
+                    self.owe(0);
+                    return Ok(());
+                }
+                () = &mut patience => return Err(Exhausted { limit: budget.limit }),
                 () = freed => {}
-                permit = &mut overdraft => return self.overdraft = permit.ok(),
             }
         }
     }
 
-    /// Keeps the lease until the last copy of `bytes` is gone, which for a body is when it has been written.
-    pub fn attach(self, bytes: Bytes) -> Bytes {
+    /// Covers just `bytes` until their last copy is gone, which for a body is when it has been written.
+    pub fn attach(mut self, bytes: Bytes) -> Bytes {
         struct Leased(Bytes, #[expect(dead_code, reason = "held for its drop")] Lease);
         impl AsRef<[u8]> for Leased {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
-        if self.held == 0 && self.overdraft.is_none() { bytes } else { Bytes::from_owner(Leased(bytes, self)) }
+        self.settle(bytes.len());
+        if bytes.is_empty() { bytes } else { Bytes::from_owner(Leased(bytes, self)) }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.held > 0 {
-            self.budget.used.fetch_sub(self.held, SeqCst);
-            if self.budget.waiting.load(SeqCst) > 0 {
-                self.budget.freed.notify_waiters();
-            }
-        }
+        self.try_fit(0);
     }
 }
 
@@ -149,5 +245,30 @@ mod tests {
         overdrawn.grow(MIB).await.unwrap();
         assert!(budget.lease().grow(MIB).await.is_err());
         assert!(budget.lease().grow(1024).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_lease_that_shrinks_into_the_budget_gives_up_the_overdraft() {
+        let budget = budget(Duration::from_millis(20));
+        let mut expanded = budget.lease();
+        expanded.grow(9 * MIB).await.unwrap();
+        assert!(budget.lease().grow(9 * MIB).await.is_err());
+        let _compressed = expanded.attach(vec![0; MIB].into());
+        assert!(budget.lease().grow(9 * MIB).await.is_ok());
+        assert_eq!(budget.used.load(SeqCst), MIB);
+    }
+
+    #[tokio::test]
+    async fn a_debt_holds_up_large_leases_but_no_small_one() {
+        let budget = budget(Duration::from_millis(20));
+        let (mut overdrawn, mut debtor) = (budget.lease(), budget.lease());
+        overdrawn.settle(9 * MIB);
+        debtor.settle(9 * MIB);
+        assert!(budget.lease().grow(MIB).await.is_err());
+        assert!(budget.lease().await_no_debt().await.is_err());
+        assert!(budget.lease().grow(1024).await.is_ok());
+        drop(debtor);
+        assert!(budget.lease().grow(MIB).await.is_ok());
+        assert!(budget.lease().await_no_debt().await.is_ok());
     }
 }

@@ -9,6 +9,7 @@ mod budget;
 mod capture;
 pub mod cli;
 mod connection;
+mod crowd;
 mod dns;
 mod http;
 mod net;

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
 use crate::budget::Budget;
-use crate::connection::Clients;
+use crate::connection::{Clients, LAST_RECORDS};
 use crate::dns::{Names, Resolver, System};
 use crate::settings::{Limits, Settings};
 use crate::tls::{Authority, Roots, TlsError};
@@ -44,7 +44,8 @@ impl Proxy {
     /// Returns once a policy is in force, with the roots that clients should trust. The state lives as long as the
     /// process, so it is leaked, and no request pays for counting references to it.
     pub async fn start(settings: Settings, role: Role) -> Result<(&'static Self, Roots), SetupError> {
-        let Settings { runtime, upstream, limits } = settings;
+        let Settings { mut runtime, upstream, limits } = settings;
+        runtime.max_work_bytes.get_or_insert_with(|| crate::resources::default_max_work(&limits));
         let roots = Roots::load(&upstream.upstream_ca, upstream.upstream_ca_pem.as_deref())?;
         let parent = upstream.upstream_proxy.as_deref().filter(|url| !url.is_empty());
         let parent = parent.map(|url| Parent::new(url, &upstream.upstream_no_proxy)).transpose()?;
@@ -57,7 +58,7 @@ impl Proxy {
             budget: Budget::new(limits.memory_budget_bytes, seconds(limits.stall_seconds)),
             dialer: Dialer::new(&roots, parent)?,
             names: Names::default(),
-            pool: Pool::default(),
+            pool: Pool::new(limits.max_connections),
             clients: Clients::default(),
             streams: Semaphore::new(limits.max_connections),
             runtime,
@@ -74,6 +75,9 @@ impl Proxy {
     /// Lets requests in flight finish, cuts what is left, and writes out the last records.
     pub async fn stop(&self) {
         self.clients.drain(seconds(self.limits.drain_seconds)).await;
+        // An HTTP/2 request has a task of its own, which writes its record some time after its connection has ended.
+        let all = u32::try_from(self.limits.max_connections).unwrap_or(u32::MAX);
+        let _ = tokio::time::timeout(LAST_RECORDS, self.streams.acquire_many(all)).await;
         self.runtime.shutdown().await;
     }
 }
@@ -82,8 +86,11 @@ impl Proxy {
 pub fn may_warn() -> bool {
     static LAST: Mutex<Option<Instant>> = Mutex::new(None);
     let mut last = LAST.lock();
-    last.take_if(|last| last.elapsed() >= Duration::from_secs(1));
-    last.is_none().then(|| *last = Some(Instant::now())).is_some()
+    let is_due = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
+    if is_due {
+        *last = Some(Instant::now());
+    }
+    is_due
 }
 
 pub fn seconds(count: u32) -> Duration {

@@ -81,7 +81,7 @@ pub struct Limits {
     /// How long requests in flight get to finish after SIGTERM.
     #[arg(long, env = "OUTRIDER_DRAIN_SECONDS", value_name = "SECONDS", default_value_t = 2)]
     pub drain_seconds: u32,
-    /// Threads that serve traffic [default: the CPU limit, rounded up].
+    /// Threads that serve traffic [default: the CPU limit, rounded up, and at most one for each 128 MiB of memory].
     #[arg(long, env = "OUTRIDER_THREADS", value_name = "COUNT", value_parser = count)]
     pub threads: Option<usize>,
     #[arg(long, env = env::CPU_LIMIT_MILLIS, hide = true)]

@@ -18,6 +18,8 @@ use crate::upstream::Peer;
 
 /// Longer than clients keep an idle connection, so that closing one never races with its next request.
 const UNUSED: Duration = Duration::from_secs(10 * 60);
+/// How long tasks that were cut get to write their records.
+pub const LAST_RECORDS: Duration = Duration::from_millis(500);
 
 /// A destination that a connection was allowed to reach.
 #[derive(Clone)]
@@ -109,8 +111,14 @@ impl Registered {
     pub fn new(proxy: &'static Proxy) -> Option<Self> {
         let mut open = proxy.clients.open.lock();
         (open.len() < proxy.limits.max_connections).then(|| {
-            let (grants, cut, draining, task) = Default::default();
-            let client = Arc::new(Client { proxy, grants, used: true.into(), cut, draining, task });
+            let client = Arc::new(Client {
+                proxy,
+                grants: Mutex::default(),
+                used: true.into(),
+                cut: false.into(),
+                draining: false.into(),
+                task: OnceLock::new(),
+            });
             open.insert(Arc::as_ptr(&client).addr(), client.clone());
             Self(client)
         })
@@ -173,9 +181,7 @@ impl Clients {
         for client in self.all() {
             client.signal(&client.cut);
         }
-        // Their tasks write their records as they end.
-        self.wait_until_empty(Duration::from_millis(500)).await;
-        tokio::task::yield_now().await;
+        self.wait_until_empty(LAST_RECORDS).await;
     }
 
     async fn wait_until_empty(&self, patience: Duration) {

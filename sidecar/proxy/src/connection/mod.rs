@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clients::{Client, Clients};
+pub use clients::{Client, Clients, LAST_RECORDS};
 use http::StatusCode;
 use outrider_inspect::{Denial, Destination, Passage};
 pub use relay::splice;
@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::audited::Audited;
 use crate::http::Site;
-use crate::net::{Sniffed, Socket, Stream, sniff};
+use crate::net::{Sniffed, Socket, Stream, TLS_HANDSHAKE, sniff};
 use crate::proxy::{Proxy, may_warn, seconds};
 use crate::upstream::Route;
 
@@ -98,7 +98,8 @@ async fn serve(client: Arc<Client>, mut socket: Socket, mut aim: Option<Aim>) {
         };
         let Some((stream, site)) = opened else { return };
         let Some((tunnel, target)) = crate::http::serve(&client, stream, site).await else { return };
-        (socket, aim) = (tunnel, Some(target));
+        socket = tunnel;
+        aim = Some(target);
     }
 }
 
@@ -114,7 +115,7 @@ async fn open(client: &Client, mut socket: Socket, aim: Aim) -> Option<(Stream, 
         if sniffed != Sniffed::Undecided {
             break sniffed;
         }
-        let tls = socket.peeked().first() == Some(&0x16);
+        let tls = socket.peeked().first() == Some(&TLS_HANDSHAKE);
         match timeout(if tls { seconds(proxy.limits.stall_seconds) } else { PAUSE }, socket.peek_more()).await {
             Ok(Ok(true)) => {}
             Ok(Ok(false)) | Err(_) if !tls && !socket.peeked().is_empty() => break Sniffed::Other,

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Client;
 use crate::audited::Audited;
+use crate::crowd::{SMALL_READ, is_crowded};
 use crate::net::{Sniffed, Socket, sniff};
 use crate::upstream::{Route, UpstreamError, connect};
 
@@ -147,8 +148,9 @@ async fn pump(
         }
         to.flush().await?;
         buffer.clear();
-        if count == buffer.capacity() && count < MAX_BUFFER {
-            buffer = Vec::with_capacity(MAX_BUFFER);
+        let most = if is_crowded() { SMALL_READ } else { MAX_BUFFER };
+        if count == buffer.capacity() && count < most {
+            buffer = Vec::with_capacity(most);
         }
     }
 }

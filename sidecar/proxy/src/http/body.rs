@@ -8,11 +8,17 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::crowd::is_crowded;
 
 /// The body must not look complete: the connection is closed, or the stream reset.
 #[derive(Debug, thiserror::Error)]
 #[error("the body was cut short")]
 pub struct Broken;
+
+/// A piece up to this size may wait in a connection's queue with no lease to cover it.
+pub const QUEUED_FREELY: usize = 128 * 1024;
 
 type Slot = Arc<Mutex<Option<Frame<Bytes>>>>;
 type Producer = Pin<Box<dyn Future<Output = Result<(), Broken>> + Send>>;
@@ -50,6 +56,18 @@ impl Body {
     }
 }
 
+/// Data that tells when it is dropped.
+struct Watched {
+    data: Bytes,
+    _on_drop: oneshot::Sender<()>,
+}
+
+impl AsRef<[u8]> for Watched {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
 /// Where a producer writes.
 pub struct Outlet(Slot);
 
@@ -60,12 +78,22 @@ impl Outlet {
         }
     }
 
-    pub async fn frame(&mut self, frame: Frame<Bytes>) {
+    /// Returns when the reader asks for more. In a crowd, or with much data, it also waits until the data is written.
+    pub async fn frame(&mut self, mut frame: Frame<Bytes>) {
+        let mut written = None;
+        if let Some(data) = frame.data_mut().filter(|data| data.len() > QUEUED_FREELY || is_crowded()) {
+            let (_on_drop, dropped) = oneshot::channel();
+            *data = Bytes::from_owner(Watched { data: std::mem::take(data), _on_drop });
+            written = Some(dropped);
+        }
         *self.0.lock() = Some(frame);
         // No waker is needed: the reader gets the frame from this very poll, and polls again for the next.
         let mut taken = false;
         std::future::poll_fn(|_| if std::mem::replace(&mut taken, true) { Poll::Ready(()) } else { Poll::Pending })
             .await;
+        if let Some(written) = written {
+            let _ = written.await;
+        }
     }
 
     /// Gives what was already sent time to be flushed, which an error would not wait for.

@@ -2,12 +2,12 @@
 //! encoded: a clean body leaves as it came, and a rewritten one leaves plain.
 
 use brotli::enc::StandardAlloc;
-use brotli::{BrotliDecompressStream, BrotliResult, BrotliState};
+use brotli::{BrotliDecompressStream, BrotliResult, BrotliState, SliceWrapper};
 use bytes::{Buf, Bytes};
 use flate2::{Decompress, FlushDecompress, Status};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue};
-use zstd::stream::raw::{self, DParameter, Operation};
+use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
 
 use super::headers::items;
 
@@ -110,6 +110,20 @@ impl Decoder {
         self.intermediate
     }
 
+    /// The memory that its windows and tables fill now.
+    pub fn footprint(&self) -> usize {
+        self.layers.iter().filter_map(|layer| layer.state.as_ref()).map(State::footprint).sum()
+    }
+
+    /// Whether one step could add megabytes to the footprint: brotli may fill its whole window before it gives a byte.
+    pub fn may_leap(&self) -> bool {
+        self.layers.iter().any(|layer| match &layer.state {
+            Some(State::Brotli(state)) => state.rb_roundtrips == 0,
+            Some(_) => false,
+            None => layer.coding == Coding::Brotli && !layer.input.is_empty(),
+        })
+    }
+
     /// Fails if the input stopped in the middle of a stream.
     pub fn finish(&self) -> Result<(), CodingError> {
         let whole = |layer: &Layer| layer.state.is_none() && layer.input.is_empty();
@@ -127,7 +141,7 @@ struct Layer {
 enum State {
     Flate(Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
-    Zstd(raw::Decoder<'static>),
+    Zstd { context: DCtx<'static>, written: usize },
 }
 
 impl Layer {
@@ -180,11 +194,26 @@ impl State {
                 Self::Brotli(Box::new(BrotliState::new_strict(alloc(), alloc(), alloc())))
             }
             Coding::Zstd => {
-                let mut decoder = raw::Decoder::new().map_err(|_| CodingError::Corrupt)?;
-                decoder.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG)).map_err(|_| CodingError::Corrupt)?;
-                Self::Zstd(decoder)
+                let mut context = DCtx::try_create().ok_or(CodingError::Corrupt)?;
+                context.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG)).map_err(|_| CodingError::Corrupt)?;
+                Self::Zstd { context, written: 0 }
             }
         })
+    }
+
+    /// A window is allocated whole, but takes memory only as far as it has been written.
+    fn footprint(&self) -> usize {
+        match self {
+            // Its window of 32 KiB counts among a connection's buffers.
+            Self::Flate(_) => 0,
+            Self::Brotli(state) => {
+                let filled = if state.rb_roundtrips == 0 { state.pos } else { state.ringbuffer_size };
+                let tables = [&state.literal_hgroup, &state.insert_copy_hgroup, &state.distance_hgroup];
+                let tables: usize = tables.iter().map(|group| size_of_val(group.codes.slice())).sum();
+                usize::try_from(filled).unwrap_or_default() + tables
+            }
+            Self::Zstd { context, written } => context.sizeof().min(*written),
+        }
     }
 
     /// Bytes read, bytes written, and whether the stream ended.
@@ -213,9 +242,11 @@ impl State {
                     result => Ok((read, written, matches!(result, BrotliResult::ResultSuccess))),
                 }
             }
-            Self::Zstd(zstd) => {
-                let status = zstd.run_on_buffers(input, output).map_err(|_| CodingError::Corrupt)?;
-                Ok((status.bytes_read, status.bytes_written, status.remaining == 0))
+            Self::Zstd { context, written } => {
+                let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
+                let wanted = context.decompress_stream(&mut output, &mut input).map_err(|_| CodingError::Corrupt)?;
+                *written += output.pos();
+                Ok((input.pos(), output.pos(), wanted == 0))
             }
         }
     }
@@ -255,6 +286,19 @@ mod tests {
 
     fn coding() -> impl Strategy<Value = Coding> {
         prop::sample::select(&[Coding::Gzip, Coding::Deflate, Coding::Brotli, Coding::Zstd][..])
+    }
+
+    #[test]
+    fn a_window_counts_as_far_as_it_is_filled() {
+        for coding in [Coding::Brotli, Coding::Zstd] {
+            let mut decoder = Decoder::new(coding);
+            decoder.feed(encode(coding, &vec![b'a'; 4 << 20]).into());
+            assert_eq!((decoder.footprint(), decoder.may_leap()), (0, coding == Coding::Brotli));
+            for _ in 0..(2 << 20) / STEP {
+                decoder.step().unwrap();
+            }
+            assert!((256 << 10..2 << 20).contains(&decoder.footprint()), "{coding:?}: {}", decoder.footprint());
+        }
     }
 
     proptest! {

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::body::{Body, Broken, Outlet};
 use super::coding::{Coding, CodingError, Decoder};
 use super::hold::{self, HoldError};
+use super::stream::SLICE;
 use crate::audited::Audited;
 use crate::budget::Exhausted;
 use crate::proxy::Proxy;
@@ -144,7 +145,7 @@ impl Framing {
                 let mut text = whole.slice(PREFIX..);
                 if whole[0] & COMPRESSED != 0 {
                     // The compressed form can hold bytes that a decoder skips, and it is what gets sent.
-                    scan.push(text.clone()).await.map_err(|cut| Fault::Denied(cut.denial))?;
+                    judge(scan, text.clone()).await?;
                     let decoder = Decoder::new(self.0.ok_or(Fault::Malformed)?);
                     text = match hold::expand(decoder, text, limit, &mut lease).await {
                         Ok(text) => text.ok_or(Fault::TooLarge)?,
@@ -153,7 +154,7 @@ impl Framing {
                     };
                 }
                 scan.adopt(&proxy.runtime.engine());
-                scan.push(text).await.map_err(|cut| Fault::Denied(cut.denial))?;
+                judge(scan, text).await?;
                 audited.inspect(|audited| audited.record_interim());
                 outlet.data(std::mem::replace(&mut lease, proxy.budget.lease()).attach(whole)).await;
             }
@@ -163,6 +164,15 @@ impl Framing {
         }
         scan.end().await.map_err(|cut| Fault::Denied(cut.denial))?;
         Ok(trailers)
+    }
+}
+
+async fn judge(scan: &mut BodyStream, mut text: Bytes) -> Result<(), Fault> {
+    loop {
+        scan.push(text.split_to(SLICE.min(text.len()))).await.map_err(|cut| Fault::Denied(cut.denial))?;
+        if text.is_empty() {
+            return Ok(());
+        }
     }
 }
 

@@ -78,17 +78,32 @@ pub async fn expand(
     lease: &mut Lease,
 ) -> Result<Option<Bytes>, HoldError> {
     decoder.feed(data);
-    let mut plain = Vec::new();
-    while let Some(piece) = decoder.step()? {
+    let (before, mut plain) = (lease.size(), Vec::new());
+    while let Some(piece) = step(&mut decoder, lease, before + plain.len()).await? {
         if plain.len() + piece.len() > limit || decoder.intermediate() > limit {
+            lease.settle(before);
             return Ok(None);
         }
-        lease.grow(piece.len()).await?;
         plain.extend_from_slice(&piece);
         tokio::task::coop::consume_budget().await;
     }
     decoder.finish()?;
     Ok(Some(plain.into()))
+}
+
+/// [`Decoder::step`], after which `lease` covers the decoder and `besides`.
+pub async fn step(decoder: &mut Decoder, lease: &mut Lease, besides: usize) -> Result<Option<Bytes>, HoldError> {
+    let may_leap = decoder.may_leap();
+    if may_leap {
+        lease.await_no_debt().await?;
+    }
+    let piece = decoder.step()?;
+    let size = besides + decoder.footprint();
+    if may_leap {
+        lease.settle(size);
+    }
+    lease.resize(size).await?;
+    Ok(piece)
 }
 
 /// Whether inspection gave back the bytes that it was given.

@@ -127,7 +127,8 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
         }
         (Ok(()), None) => {
             stream.write_all(withheld.unwrap_or_default()).await.ok()?;
-            stream.shutdown().await.ok().and(None)
+            let _ = stream.shutdown().await;
+            None
         }
         (Err(error), _) if error.is_parse() => {
             let aimed = conversation.site.aim.as_ref().map(|aim| Destination::new(&aim.host(), aim.port, false));

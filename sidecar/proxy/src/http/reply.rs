@@ -15,6 +15,7 @@ use super::request::Stop;
 use super::stream::{self, Scan};
 use super::{Body, headers};
 use crate::audited::Audited;
+use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
 
 /// How the body goes on.
@@ -65,7 +66,7 @@ async fn plan(
     if body.is_end_stream() {
         return Ok(Plan::Whole(Bytes::new().into()));
     }
-    if let Some(framing) = Framing::of(&head.headers).filter(|_| mode != BodyMode::Pass) {
+    if let Some(framing) = Framing::of(&head.headers).filter(|_| mode == BodyMode::Watch) {
         // A finding ends the call early, and properly.
         head.headers.remove(CONTENT_LENGTH);
         return Ok(Plan::Messages(framing.map_err(|error| unreadable(audited, "grpc-encoding", error))?));
@@ -74,7 +75,7 @@ async fn plan(
         Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, "content-encoding", error))
     };
 
-    let mut held = Held::default();
+    let (mut held, mut lease) = (Held::default(), audited.proxy.budget.lease());
     match mode {
         BodyMode::Pass => return Ok(Plan::Pass),
         BodyMode::Watch => {
@@ -83,29 +84,30 @@ async fn plan(
             if decoder.take_if(|_| head.status == StatusCode::PARTIAL_CONTENT).is_some() {
                 audited.note_unscanned(Unscanned::OpaqueFormat);
             }
-            return Ok(Plan::Scan(Scan::watching(audited, decoder), held));
+            return Ok(Plan::Scan(Scan::watching(audited, decoder, lease), held));
         }
         BodyMode::Whole => {
             let decoder = decoder(audited, head)?;
-            if let Some(body) = judge_whole(audited, head, body, decoder, &mut held).await? {
-                return Ok(Plan::Whole(body));
+            if let Some(data) = judge_whole(audited, head, body, decoder, &mut held, &mut lease).await? {
+                return Ok(Plan::Whole(Body::Whole { data: lease.attach(data), trailers: held.trailers }));
             }
         }
         BodyMode::Stream => {}
     }
     let decoder = decoder(audited, head)?;
     headers::set_plain(&mut head.headers, None);
-    Ok(Plan::Scan(Scan::rewriting(audited, decoder), held))
+    Ok(Plan::Scan(Scan::rewriting(audited, decoder, lease), held))
 }
 
-/// `None` if the reply is too large to hold. What was read of it is then in `rest`.
+/// Reads into `held`, and gives the bytes to send. `None` if the reply is too large to hold.
 async fn judge_whole(
     audited: &mut Audited,
     head: &mut response::Parts,
     body: &mut UpstreamBody,
     decoder: Option<Decoder>,
-    rest: &mut Held,
-) -> Result<Option<Body>, Stop> {
+    held: &mut Held,
+    lease: &mut Lease,
+) -> Result<Option<Bytes>, Stop> {
     let stopped = |error| match error {
         HoldError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
         HoldError::Coding(error) => unreadable(audited, "content-encoding", error),
@@ -113,20 +115,15 @@ async fn judge_whole(
             Stop::Failed(StatusCode::BAD_GATEWAY, "the upstream's reply was cut short".into())
         }
     };
-    let (limit, mut lease) = (audited.proxy.limits.max_held_reply_bytes, audited.proxy.budget.lease());
-    let mut held = hold::hold(body, limit, &mut lease, None).await.map_err(stopped)?;
+    let limit = audited.proxy.limits.max_held_reply_bytes;
+    *held = hold::hold(body, limit, lease, None).await.map_err(stopped)?;
     let encoded = decoder.is_some();
     let plain = match decoder {
         _ if !held.whole => None,
-        Some(decoder) => {
-            Box::pin(hold::expand(decoder, held.data.clone(), limit, &mut lease)).await.map_err(stopped)?
-        }
+        Some(decoder) => Box::pin(hold::expand(decoder, held.data.clone(), limit, lease)).await.map_err(stopped)?,
         None => Some(held.data.clone()),
     };
-    let Some(plain) = plain else {
-        *rest = Held { data: lease.attach(held.data), ..held };
-        return Ok(None);
-    };
+    let Some(plain) = plain else { return Ok(None) };
 
     let start = Instant::now();
     if let Some(upstream) = &mut audited.timing.upstream {
@@ -144,5 +141,5 @@ async fn judge_whole(
         }
         held.data = judged;
     }
-    Ok(Some(Body::Whole { data: lease.attach(held.data), trailers: held.trailers }))
+    Ok(Some(std::mem::take(&mut held.data)))
 }

@@ -64,7 +64,8 @@ impl Stop {
                 if may_warn() {
                     tracing::warn!(decision = %audited.id(), "{reason}");
                 }
-                (audited.status, audited.timing.error) = (Some(status), Some(reason));
+                audited.status = Some(status);
+                audited.timing.error = Some(reason);
                 response
             }
         }
@@ -124,11 +125,10 @@ pub(super) async fn answer(conversation: &Conversation, request: Request<Incomin
             }
         }
         Ok(response) => reply::deliver(audited, response, inspect, veto).await,
-        Err(stop) => match veto {
-            Some(veto) => veto.explain(&audited).map_or(stop, Stop::Denied),
-            None => stop,
+        Err(stop) => {
+            let vetoed = veto.and_then(|veto| veto.explain(&audited));
+            vetoed.map_or(stop, Stop::Denied).into_response(&mut audited)
         }
-        .into_response(&mut audited),
     }
 }
 
@@ -141,6 +141,7 @@ async fn forward(
     inspect: bool,
     veto: &mut Option<Veto>,
 ) -> Result<Response<upstream::UpstreamBody>, Stop> {
+    audited.check_crowd()?;
     if conversation.site.http2 {
         audited.count_stream()?;
     }
@@ -286,7 +287,16 @@ async fn judge_body(audited: &mut Audited, head: &mut request::Parts, unread: &m
 /// Each coding has room for bytes that a decoder skips, such as gzip's comment. If a guard objects to the compressed
 /// form, only the plain text that was judged goes out.
 async fn smuggles(audited: &Audited, encoded: &[u8]) -> bool {
-    audited.proxy.runtime.engine().scan_text(Some(Phase::Request), encoded).await.verdict >= Verdict::Rewrite
+    /// Several times the longest credential, a private key.
+    const OVERLAP: usize = 64 * 1024;
+    let engine = audited.proxy.runtime.engine();
+    for start in (0..encoded.len()).step_by(stream::SLICE) {
+        let slice = &encoded[start..encoded.len().min(start + stream::SLICE + OVERLAP)];
+        if engine.scan_text(Some(Phase::Request), slice).await.verdict >= Verdict::Rewrite {
+            return true;
+        }
+    }
+    false
 }
 
 /// SigV4 covers headers and body, so neither may change.

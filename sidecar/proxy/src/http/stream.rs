@@ -9,16 +9,16 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use outrider_inspect::{BodyStream, Cut, Denial};
 
-use super::body::{Body, Broken, Outlet};
-use super::coding::{CodingError, Decoder};
+use super::body::{Body, Broken, Outlet, QUEUED_FREELY};
+use super::coding::Decoder;
 use super::grpc::Veto;
-use super::hold::Held;
+use super::hold::{self, Held, HoldError};
 use crate::audited::Audited;
 use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
 
-/// The most that is scanned in one go, so that a large held start does not stall other connections.
-const SLICE: usize = 256 * 1024;
+/// The most that is scanned in one go, so that much data at once neither stalls other connections nor is copied whole.
+pub const SLICE: usize = 256 * 1024;
 /// Text held back by inspection counts against the budget from this size on.
 const HELD_FREELY: usize = 16 * 1024;
 
@@ -38,6 +38,7 @@ pub fn pass(mut audited: Audited, mut body: UpstreamBody, inspect: bool, veto: O
     Body::produce(async move |mut outlet| {
         while let Some(frame) = body.frame().await {
             let Ok(mut frame) = frame else { return super::grpc::broke(&mut audited, veto, &mut outlet).await };
+            audited.check_crowd().map_err(|_| Broken)?;
             if let Some(trailers) = frame.trailers_mut().filter(|_| inspect) {
                 audited.response_trailers(trailers).map_err(|_| Broken)?;
             }
@@ -54,8 +55,12 @@ pub struct Scan {
     /// Send the encoded bytes on, rather than the text that was scanned.
     keep_encoding: bool,
     /// Bytes before and after decoding.
-    expansion: (usize, usize),
-    lease: (Lease, usize),
+    encoded: usize,
+    decoded: usize,
+    /// The size of what was read before the reply proved too large to hold, until all of that has been scanned.
+    start: usize,
+    /// Covers that start, the decoder, what inspection holds back, and a large piece until it has been written.
+    lease: Lease,
 }
 
 /// Why a scanned reply ends early.
@@ -72,15 +77,14 @@ impl From<Denial> for End {
 }
 
 impl Scan {
-    pub fn rewriting(audited: &mut Audited, decoder: Option<Decoder>) -> Box<Self> {
-        let lease = (audited.proxy.budget.lease(), 0);
+    pub fn rewriting(audited: &mut Audited, decoder: Option<Decoder>, lease: Lease) -> Box<Self> {
         let stream = audited.response_stream();
-        Box::new(Self { stream, decoder, keep_encoding: false, expansion: (0, 0), lease })
+        Box::new(Self { stream, decoder, keep_encoding: false, encoded: 0, decoded: 0, start: 0, lease })
     }
 
     /// For a reply whose bytes never change.
-    pub fn watching(audited: &mut Audited, decoder: Option<Decoder>) -> Box<Self> {
-        let mut scan = Self::rewriting(audited, decoder);
+    pub fn watching(audited: &mut Audited, decoder: Option<Decoder>, lease: Lease) -> Box<Self> {
+        let mut scan = Self::rewriting(audited, decoder, lease);
         scan.keep_encoding = scan.decoder.is_some();
         scan
     }
@@ -110,14 +114,19 @@ impl Scan {
         outlet: &mut Outlet,
     ) -> Result<(), End> {
         let Held { data: mut pending, mut trailers, whole: mut ended } = start;
+        self.start = pending.len();
         loop {
             if pending.is_empty() && !ended {
+                self.start = 0;
+                // The next piece may be long in coming.
+                self.cover(audited, 0).await?;
                 match body.frame().await.transpose().map_err(|_| End::Broken)?.map(Frame::into_data) {
                     Some(Ok(data)) => (pending, ended) = (data, body.is_end_stream()),
                     Some(Err(frame)) => trailers = frame.into_trailers().ok().map(Box::new),
                     None => ended = true,
                 }
             }
+            audited.check_crowd()?;
             let chunk = if pending.len() > SLICE { pending.split_to(SLICE) } else { std::mem::take(&mut pending) };
             let passed = self.chunk(audited, chunk, outlet).await?;
             if ended && pending.is_empty() {
@@ -131,9 +140,9 @@ impl Scan {
     /// Gives what is still to be sent of this chunk.
     async fn chunk(&mut self, audited: &mut Audited, chunk: Bytes, outlet: &mut Outlet) -> Result<Bytes, End> {
         let Some(decoder) = &mut self.decoder else { return self.push(audited, chunk).await };
-        self.expansion.0 += chunk.len();
+        self.encoded += chunk.len();
         decoder.feed(chunk.clone());
-        while let Some(piece) = self.decode(audited)? {
+        while let Some(piece) = self.decode(audited).await? {
             let passed = self.push(audited, piece).await?;
             if !self.keep_encoding {
                 outlet.data(passed).await;
@@ -143,12 +152,16 @@ impl Scan {
         Ok(if self.keep_encoding { chunk } else { Bytes::new() })
     }
 
-    fn decode(&mut self, audited: &Audited) -> Result<Option<Bytes>, Denial> {
+    async fn decode(&mut self, audited: &Audited) -> Result<Option<Bytes>, Denial> {
+        let besides = self.held();
         let Some(decoder) = &mut self.decoder else { return Ok(None) };
-        let piece = decoder.step().map_err(|error| corrupt(audited, &error))?;
-        self.expansion.1 += piece.as_ref().map_or(0, Bytes::len);
-        let (limits, expanded) = (&audited.proxy.limits, self.expansion.1 + decoder.intermediate());
-        if expanded > limits.max_body_bytes.max(self.expansion.0.saturating_mul(limits.max_expansion)) {
+        let piece = hold::step(decoder, &mut self.lease, besides).await.map_err(|error| match error {
+            HoldError::Memory(exhausted) => audited.out_of_memory(exhausted),
+            error => corrupt(audited, &error),
+        })?;
+        self.decoded += piece.as_ref().map_or(0, Bytes::len);
+        let (limits, expanded) = (&audited.proxy.limits, self.decoded + decoder.intermediate());
+        if expanded > limits.max_body_bytes.max(self.encoded.saturating_mul(limits.max_expansion)) {
             let what = "the expansion of the compressed reply";
             return Err(audited.past_limit(StatusCode::BAD_GATEWAY, what, "--max-expansion", limits.max_expansion));
         }
@@ -165,15 +178,19 @@ impl Scan {
         audited.inspected_since(start);
         let passed = passed.map_err(End::Cut)?;
         audited.record_interim();
-
-        let (held, (lease, leased)) = (self.stream.held().saturating_sub(HELD_FREELY), &mut self.lease);
-        if held > *leased {
-            lease.grow(held - *leased).await.map_err(|exhausted| audited.out_of_memory(exhausted))?;
-            *leased = held;
-        } else if held == 0 && *leased > 0 {
-            self.lease = (audited.proxy.budget.lease(), 0);
-        }
+        self.cover(audited, passed.len()).await?;
         Ok(passed)
+    }
+
+    fn held(&self) -> usize {
+        self.start + self.stream.held().saturating_sub(HELD_FREELY)
+    }
+
+    /// Fits the lease to all that is in memory now, a piece of `leaving` bytes included.
+    async fn cover(&mut self, audited: &Audited, leaving: usize) -> Result<(), Denial> {
+        let leaving = if leaving > QUEUED_FREELY { leaving } else { 0 };
+        let size = self.held() + self.decoder.as_ref().map_or(0, Decoder::footprint) + leaving;
+        self.lease.resize(size).await.map_err(|exhausted| audited.out_of_memory(exhausted))
     }
 
     async fn finish(
@@ -195,6 +212,7 @@ impl Scan {
                 return Err(End::Cut(cut));
             }
         };
+        self.lease.settle(last.len() + rest.len());
         outlet.data(last).await;
         if !self.keep_encoding {
             outlet.data(rest).await;
@@ -206,6 +224,6 @@ impl Scan {
     }
 }
 
-fn corrupt(audited: &Audited, error: &CodingError) -> Denial {
+fn corrupt(audited: &Audited, error: &impl std::error::Error) -> Denial {
     audited.malformed(StatusCode::BAD_GATEWAY, "content-encoding", &error.to_string())
 }

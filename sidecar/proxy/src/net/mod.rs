@@ -3,5 +3,5 @@
 mod sniff;
 mod socket;
 
-pub use sniff::{Sniffed, sniff};
+pub use sniff::{Sniffed, TLS_HANDSHAKE, sniff};
 pub use socket::{Socket, Stream};

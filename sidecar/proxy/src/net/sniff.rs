@@ -2,6 +2,8 @@
 
 use rustls::server::Acceptor;
 
+/// The first byte of a TLS connection. The major version, always 3, follows.
+pub const TLS_HANDSHAKE: u8 = 0x16;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 /// Text this long with no end of line goes to the HTTP parser, which has its own limit.
 const MAX_FIRST_LINE: usize = 16 * 1024;
@@ -22,8 +24,8 @@ pub enum Sniffed {
 
 pub fn sniff(start: &[u8]) -> Sniffed {
     match start {
-        [] | [0x16] => Sniffed::Undecided,
-        [0x16, 0x03, ..] => client_hello(start),
+        [] | [TLS_HANDSHAKE] => Sniffed::Undecided,
+        [TLS_HANDSHAKE, 3, ..] => client_hello(start),
         _ if start.starts_with(HTTP2_PREFACE) => Sniffed::Http2,
         _ => first_line(start),
     }

@@ -64,15 +64,21 @@ async fn session(proxy: &'static Proxy, stream: UnixStream) -> io::Result<()> {
     let guard = Guard::new(proxy.runtime.clone(), Session::relayed(&name), ("--max-body-bytes", limit), later);
     let answer = async {
         loop {
-            let deliveries = match read(proxy, &mut reader).await? {
-                (Frame::WholeFrom(side), bytes) => guard.judge(side, Message::Whole(bytes)).await,
-                (Frame::OutlineFrom(side), bytes) => guard.judge(side, Message::Outline(bytes)).await,
-                (Frame::Abandon, _) => {
+            let (frame, bytes) = read(proxy, &mut reader).await?;
+            let original = bytes.as_ptr().addr();
+            let deliveries = match frame {
+                Frame::WholeFrom(side) => guard.judge(side, Message::Whole(bytes)).await,
+                Frame::OutlineFrom(side) => guard.judge(side, Message::Outline(bytes)).await,
+                Frame::Abandon => {
                     guard.abandon();
                     Vec::new()
                 }
                 _ => return Err(malformed()),
             };
+            // The original carries its own lease, and a rewritten line is a copy.
+            let copies = deliveries.iter().filter(|(_, line)| line.as_ptr().addr() != original);
+            let mut lease = proxy.budget.lease();
+            lease.settle(copies.map(|(_, line)| line.len()).sum());
             let lines = deliveries.into_iter().map(|(side, line)| (Frame::For(side), line));
             let frames: Vec<_> = lines.chain([(Frame::Done, Bytes::new())]).collect();
             timeout(patience, write(&writer, frames)).await??;

@@ -23,11 +23,15 @@ use crate::audited::Audited;
 use crate::http::Body;
 use crate::net::Stream;
 use crate::proxy::Proxy;
+use crate::resources::memory_limit;
 
 /// The least that servers allow by convention. More requests than this get another connection, and never queue.
 const STREAMS_PER_LINK: usize = 100;
-const STREAM_WINDOW: u32 = 512 * 1024;
-/// A larger body is freed as it is written, not kept in case it must be sent again.
+/// How much of a reply an HTTP/2 server may send before the client has taken it.
+const WIDEST_WINDOW: usize = 512 * 1024;
+const NARROWEST_WINDOW: usize = 16 * 1024;
+/// A larger body is freed as it is written, not kept in case it must be sent again. So is any body while the
+/// memory budget is tight.
 const MAX_REPEATABLE: usize = 1 << 20;
 
 /// What a request asks of a connection.
@@ -55,28 +59,37 @@ pub(super) struct Exclusive {
 pub(super) struct Shared {
     sender: http2::SendRequest<Body>,
     peer: Peer,
+    window: u32,
+}
+
+/// The window for a new HTTP/2 request. It halves as the requests in flight double, once the widest windows could
+/// fill a sixteenth of the memory limit.
+fn window(proxy: &Proxy) -> u32 {
+    let in_flight = proxy.limits.max_connections - proxy.streams.available_permits();
+    let share = memory_limit().map_or(usize::MAX, |limit| limit / 16 / in_flight.max(1));
+    1 << share.clamp(NARROWEST_WINDOW, WIDEST_WINDOW).ilog2()
 }
 
 impl Shared {
-    pub fn has_room(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) <= STREAMS_PER_LINK && !self.sender.is_closed()
+    pub fn has_room(self: &Arc<Self>, window: u32) -> bool {
+        self.window == window && Arc::strong_count(self) <= STREAMS_PER_LINK && !self.sender.is_closed()
     }
 }
 
 impl Link {
-    async fn open(audited: &Audited, wish: &Arc<Wish>) -> Result<Self, UpstreamError> {
+    async fn open(audited: &Audited, wish: &Arc<Wish>, window: u32) -> Result<Self, UpstreamError> {
         let dialled = connect_http(audited, &wish.route, wish.http2).await?;
         let (peer, limit) = (dialled.peer, audited.proxy.limits.max_header_bytes);
         if dialled.stream.negotiated_http2() || wish.http2 && !wish.route.destination.tls {
             let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_stream_window_size(window)
                 // Room for every stream, so that one whose client is slow holds up no other.
-                .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_LINK as u32)
+                .initial_connection_window_size(window * STREAMS_PER_LINK as u32)
                 .max_header_list_size(u32::try_from(limit).unwrap_or(u32::MAX))
                 .handshake(TokioIo::new(dialled.stream))
                 .await?;
             tokio::spawn(connection);
-            let shared = Arc::new(Shared { sender, peer });
+            let shared = Arc::new(Shared { sender, peer, window });
             audited.proxy.pool.put(wish, Self::Http2(shared.clone()));
             return Ok(Self::Http2(shared));
         }
@@ -191,7 +204,10 @@ pub async fn send(
     mut body: Body,
 ) -> Result<Reply, UpstreamError> {
     let proxy = audited.proxy;
-    let mut pooled = std::iter::from_fn(|| proxy.pool.take(wish)).find_map(|mut link| link.is_open().then_some(link));
+    let window = if wish.http2 { window(proxy) } else { 0 };
+    let repeatable = if proxy.budget.is_tight() { 0 } else { MAX_REPEATABLE };
+    let mut pooled =
+        std::iter::from_fn(|| proxy.pool.take(wish, window)).find_map(|mut link| link.is_open().then_some(link));
     loop {
         let reused = pooled.is_some();
         let mut link = match pooled.take() {
@@ -199,9 +215,9 @@ pub async fn send(
                 link.peer().judge(audited)?;
                 link
             }
-            None => Box::pin(Link::open(audited, wish)).await?,
+            None => Box::pin(Link::open(audited, wish, window)).await?,
         };
-        let spare = reused.then(|| Some((body.copy_within(MAX_REPEATABLE)?, head.clone()))).flatten();
+        let spare = reused.then(|| Some((body.copy_within(repeatable)?, head.clone()))).flatten();
         link.address_request(proxy, wish, &mut head);
         match link.exchange(Request::from_parts(head, body)).await {
             Ok(response) => {

@@ -15,20 +15,27 @@ const SWEEP: Duration = Duration::from_secs(2);
 /// Each with the time of its last use, the most recent last.
 type Links = Vec<(Link, Instant)>;
 
-#[derive(Default)]
 pub struct Pool {
+    /// No link is kept while more sockets and HTTP/2 requests than this are open, or a client that visits very many
+    /// hosts could fill the memory with idle links.
+    max_open: usize,
     links: Mutex<HashMap<Arc<Wish>, Links, foldhash::fast::RandomState>>,
     filled: Notify,
 }
 
 impl Pool {
-    /// An HTTP/1 link leaves the pool; an HTTP/2 link is shared and stays.
-    pub(super) fn take(&self, wish: &Wish) -> Option<Link> {
+    pub fn new(max_connections: usize) -> Self {
+        // Each client's connection may have one to an upstream.
+        Self { max_open: 2 * max_connections, links: Mutex::default(), filled: Notify::new() }
+    }
+
+    /// An HTTP/1 link leaves the pool; an HTTP/2 link, which must have this window, is shared and stays.
+    pub(super) fn take(&self, wish: &Wish, window: u32) -> Option<Link> {
         let mut links = self.links.lock();
         let links = links.get_mut(wish)?;
         for index in (0..links.len()).rev() {
             match &mut links[index] {
-                (Link::Http2(shared), used) if shared.has_room() => {
+                (Link::Http2(shared), used) if shared.has_room(window) => {
                     *used = Instant::now();
                     return Some(Link::Http2(shared.clone()));
                 }
@@ -40,6 +47,9 @@ impl Pool {
     }
 
     pub(super) fn put(&self, wish: &Arc<Wish>, link: Link) {
+        if crate::crowd::size() > self.max_open {
+            return;
+        }
         let mut links = self.links.lock();
         match links.get_mut(wish) {
             Some(links) => links.push((link, Instant::now())),

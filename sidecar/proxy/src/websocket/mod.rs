@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 use crate::audited::Audited;
 use crate::budget::Lease;
-use crate::http::{Body, Stop};
+use crate::http::{Body, LINGER, Stop};
 use crate::net::Stream;
 use crate::proxy::Proxy;
 use crate::upstream::{UpstreamBody, UpstreamError};
@@ -95,7 +95,7 @@ impl Upgrade {
                 // Closing with data unread would reset the connection, and lose the reason.
                 tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await
             };
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(2), goodbye).await;
+            let _ = tokio::time::timeout(LINGER, goodbye).await;
         }
     }
 }
@@ -152,18 +152,21 @@ impl Judge {
     }
 
     async fn pump(&self, reader: &mut (impl AsyncRead + Unpin), sender: &Peer, receiver: &Peer) -> Result<(), End> {
-        let mut begun: Option<(Opcode, Vec<u8>, Lease)> = None;
+        let mut begun: Option<(Opcode, Vec<u8>)> = None;
+        // One lease for all that this direction holds, since a second could wait for the first.
+        let mut lease = self.proxy.budget.lease();
+        let exhausted = |exhausted| self.refuse(TRY_LATER, |audited| audited.out_of_memory(exhausted));
         loop {
+            let held_back = if sender.is_server { self.messages.held() } else { 0 };
+            lease.resize(held_back + begun.as_ref().map_or(0, |(_, start)| start.len())).await.map_err(exhausted)?;
             let header = match frame::read_header(reader).await {
                 Ok(header) => header,
                 Err(FrameError::Malformed(reason)) => return Err(self.malformed(reason)),
                 Err(FrameError::Io(_)) => return receiver.shutdown().await,
             };
-            let (opcode, mut payload, mut lease) = match header.opcode {
+            let (opcode, mut payload) = match header.opcode {
                 Opcode::Continuation => begun.take(),
-                opcode if opcode.is_control() || begun.is_none() => {
-                    Some((opcode, Vec::new(), self.proxy.budget.lease()))
-                }
+                opcode if opcode.is_control() || begun.is_none() => Some((opcode, Vec::new())),
                 _ => None,
             }
             .ok_or_else(|| self.malformed("WebSocket fragments are out of order"))?;
@@ -175,7 +178,7 @@ impl Judge {
             }
             while payload.len() < end {
                 let (filled, step) = (payload.len(), READ_STEP.min(end - payload.len()));
-                lease.grow(step).await.map_err(|full| self.refuse(TRY_LATER, |audited| audited.out_of_memory(full)))?;
+                lease.grow(step).await.map_err(exhausted)?;
                 payload.resize(filled + step, 0);
                 reader.read_exact(&mut payload[filled..]).await?;
             }
@@ -183,14 +186,21 @@ impl Judge {
                 frame::apply_mask(&mut payload[start..], mask);
             }
             if header.last {
-                self.message(opcode, payload.into(), sender, receiver).await?;
+                self.message(opcode, payload.into(), &mut lease, sender, receiver).await?;
             } else {
-                begun = Some((opcode, payload, lease));
+                begun = Some((opcode, payload));
             }
         }
     }
 
-    async fn message(&self, opcode: Opcode, payload: Bytes, sender: &Peer, receiver: &Peer) -> Result<(), End> {
+    async fn message(
+        &self,
+        opcode: Opcode,
+        payload: Bytes,
+        lease: &mut Lease,
+        sender: &Peer,
+        receiver: &Peer,
+    ) -> Result<(), End> {
         if opcode.is_control() && payload.len() <= 2 {
             return receiver.send(opcode, &payload).await;
         }
@@ -202,6 +212,7 @@ impl Judge {
         let session = if opcode.is_control() { &self.control } else { &self.messages };
         let kind = if opcode == Opcode::Text { MessageKind::Text } else { MessageKind::Binary };
         let (engine, mut timing) = (runtime.engine(), Timing::start());
+        let besides = lease.size() - payload.len();
         let judged = if receiver.is_server {
             engine.outbound_message(session, payload, kind).await
         } else {
@@ -209,6 +220,7 @@ impl Judge {
         };
         timing.inspecting = Some(timing.started.elapsed());
         runtime.record(&judged.report, &timing);
+        lease.settle(besides + judged.forward.iter().map(Bytes::len).sum::<usize>());
         for message in &judged.forward {
             receiver.send(opcode, message).await?;
         }

@@ -1,7 +1,6 @@
 //! Past each limit comes a refusal that names it, and below them memory stays bounded.
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 
 use crate::support::*;
 
@@ -73,10 +72,7 @@ async fn http2_requests_in_flight_count_against_the_same_limit() {
 
 #[tokio::test]
 async fn a_small_memory_limit_lowers_the_largest_body() {
-    let mut proxy = Program::spawn(OPEN, |command, _| {
-        command.env("OUTRIDER_MEMORY_LIMIT_BYTES", "30000000").args(["proxy", "--listen=127.0.0.1:0"]);
-    });
-    proxy.find_address().await;
+    let proxy = Program::with_memory_limit(OPEN, 30_000_000).await;
     let mut stream = proxy.dial().await;
     write(&mut stream, "POST http://api.test/ HTTP/1.1\r\nContent-Length: 10000001\r\n\r\n").await;
     assert!(read_until(&mut stream, "10000000 set by --max-body-bytes").await.starts_with("HTTP/1.1 413"));
@@ -91,24 +87,12 @@ async fn a_body_that_stops_coming_is_given_up() {
     assert!(read_until(&mut stream, "--stall-seconds").await.starts_with("HTTP/1.1 408"));
 }
 
-/// Answers with the length of the body.
-async fn counter() -> Upstream {
-    Upstream::new(async |request: http::Request<hyper::body::Incoming>| {
-        let (mut body, mut length) = (request.into_body(), 0);
-        while let Some(Ok(frame)) = body.frame().await {
-            length += frame.data_ref().map_or(0, Bytes::len);
-        }
-        reply(&[], full(length.to_string()))
-    })
-    .await
-}
-
 #[tokio::test]
 async fn many_large_requests_at_once_all_pass_in_bounded_memory() {
-    // Scanning is left out: it adds nothing that is held, and is slow in a debug build.
+    // Scanning is slow in a debug build. The end-to-end tests of limits have it on.
     let spec = format!("{OPEN}, guards: []");
     let flags = ["--memory-budget-bytes=16Mi", "--stall-seconds=600"];
-    let (proxy, upstream) = (Program::proxy(&spec, &flags).await, counter().await);
+    let (proxy, upstream) = (Program::proxy(&spec, &flags).await, Upstream::counter().await);
     let piece = Bytes::from(prose(1 << 20));
     let upload = async |number: usize| {
         let mut client = proxy.client([Wire::Proxied, Wire::Plain, Wire::H2c][number % 3], upstream.port).await;
@@ -129,7 +113,7 @@ async fn many_large_requests_at_once_all_pass_in_bounded_memory() {
 #[tokio::test]
 async fn small_requests_pass_while_large_ones_wait_for_memory() {
     let (proxy, upstream) =
-        (Program::proxy(OPEN, &["--memory-budget-bytes=1Mi", "--stall-seconds=3"]).await, counter().await);
+        (Program::proxy(OPEN, &["--memory-budget-bytes=1Mi", "--stall-seconds=3"]).await, Upstream::counter().await);
     let head = format!(
         "POST http://api.test:{}/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2000000\r\n\r\n",
         upstream.port

@@ -2,6 +2,7 @@
 
 mod capture;
 mod codings;
+mod crowds;
 mod grpc;
 mod http;
 mod lifecycle;

@@ -82,7 +82,7 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ("--resolve=api.test", "HOST=IP"),
         ("--max-connections=0", "above 0"),
     ] {
-        let mut proxy = Program::spawn(OPEN, |command, _| {
+        let mut proxy = Program::spawn(OPEN, |command| {
             command.args(["proxy", "--listen=127.0.0.1:0", flag]);
         });
         assert!(!proxy.exit().await.success());

@@ -106,7 +106,7 @@ impl Network {
     }
 
     pub fn launch(&self, spec: &str, flags: &[&str]) -> Program {
-        Program::spawn(spec, |command, _| {
+        Program::spawn(spec, |command| {
             command.env("OUTRIDER_POD_NAME", "test").args(["sidecar", "--shared-dir=shared", "--dns-server", API[0]]);
             command.arg("--dns-search=agents.svc.cluster.local,svc.cluster.local").args(flags);
         })

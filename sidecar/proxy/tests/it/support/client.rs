@@ -113,7 +113,8 @@ pub struct Client {
     wire: Wire,
     /// What requests name as their host.
     pub authority: String,
-    connection: tokio::task::JoinHandle<hyper::Result<()>>,
+    /// `None` for a client that shares the connection of another.
+    connection: Option<tokio::task::JoinHandle<hyper::Result<()>>>,
 }
 
 pub struct Answer {
@@ -152,7 +153,17 @@ impl Client {
             let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.unwrap();
             (Sender::Http1(sender), tokio::spawn(connection))
         };
-        Self { sender, wire, authority: format!("{host}:{port}"), connection }
+        Self { sender, wire, authority: format!("{host}:{port}"), connection: Some(connection) }
+    }
+
+    pub fn on_another_stream(&self) -> Self {
+        let Sender::Http2(sender) = &self.sender else { panic!("only HTTP/2 has streams") };
+        Self {
+            sender: Sender::Http2(sender.clone()),
+            wire: self.wire,
+            authority: self.authority.clone(),
+            connection: None,
+        }
     }
 
     pub async fn start(
@@ -197,13 +208,15 @@ impl Client {
     }
 
     pub async fn closed(&mut self) {
-        let _ = soon(&mut self.connection).await;
+        let _ = soon(self.connection.as_mut().unwrap()).await;
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.connection.abort();
+        if let Some(connection) = &self.connection {
+            connection.abort();
+        }
     }
 }
 

@@ -22,7 +22,17 @@ pub struct Program {
 impl Program {
     /// `spec` is the inside of a policy's `spec`, in YAML's flow style.
     pub async fn proxy(spec: &str, flags: &[&str]) -> Self {
-        let mut program = Self::spawn(spec, |command, _| {
+        Self::proxy_with(spec, flags, &[]).await
+    }
+
+    /// It takes this for its container's limit. Nothing enforces it.
+    pub async fn with_memory_limit(spec: &str, bytes: usize) -> Self {
+        Self::proxy_with(spec, &[], &[("OUTRIDER_MEMORY_LIMIT_BYTES", &bytes.to_string())]).await
+    }
+
+    async fn proxy_with(spec: &str, flags: &[&str], variables: &[(&str, &str)]) -> Self {
+        let mut program = Self::spawn(spec, |command| {
+            command.envs(variables.iter().copied());
             command.args(["proxy", "--listen", "127.0.0.1:0"]).args(flags);
             command.arg("--resolve=api.test=127.0.0.1,other.test=127.0.0.1,unlisted.test=127.0.0.1");
         });
@@ -30,12 +40,12 @@ impl Program {
         program
     }
 
-    pub fn spawn(spec: &str, arguments: impl FnOnce(&mut Command, &TempDir)) -> Self {
+    pub fn spawn(spec: &str, arguments: impl FnOnce(&mut Command)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         write_policy(&folder, spec);
         fs::write(folder.path().join("upstream.pem"), authority().0.pem()).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_outrider"));
-        arguments(command.env_clear().current_dir(&folder), &folder);
+        arguments(command.env_clear().current_dir(&folder));
         command.args(["--policy", "policy.yaml", "--state-dir", "state", "--upstream-ca", "upstream.pem"]);
         let child = launch(&mut command, &folder);
         Self { folder, address: ([127, 0, 0, 1], 17080).into(), command, child }

@@ -154,6 +154,18 @@ impl Upstream {
         Self { seen, ..upstream }
     }
 
+    /// Answers with the length of the body.
+    pub async fn counter() -> Self {
+        Self::new(async |request: Request<Incoming>| {
+            let (mut body, mut length) = (request.into_body(), 0);
+            while let Some(Ok(frame)) = body.frame().await {
+                length += frame.data_ref().map_or(0, Bytes::len);
+            }
+            reply(&[], full(length.to_string()))
+        })
+        .await
+    }
+
     /// Gives the same reply to everything.
     pub async fn fixed(headers: &[(&'static str, &'static str)], body: impl Into<Bytes>) -> Self {
         let (headers, body) = (headers.to_vec(), body.into());
