@@ -55,6 +55,9 @@ pub(crate) fn data_lines(file: &'static str) -> impl Iterator<Item = &'static st
 /// What folding writes for a byte that is not UTF-8.
 pub(crate) const NOT_TEXT: u8 = 0x7f;
 
+/// A pattern with fewer characters than this turns up in binary data by chance.
+pub(crate) const BY_CHANCE: usize = 13;
+
 /// Whether a span of folded text lies amid binary data, where short patterns occur by chance.
 pub(crate) fn amid_binary(text: &[u8], span: std::ops::Range<usize>) -> bool {
     let around = &text[span.start.saturating_sub(32)..text.len().min(span.end + 32)];

@@ -26,6 +26,7 @@ impl Path {
         }
         work()
     }
+
     #[cfg(target_arch = "x86_64")]
     #[inline]
     fn has_avx2(self) -> bool {

@@ -124,6 +124,10 @@ impl Patterns {
         Ok(Self { each, any: (!hirs.is_empty()).then(|| builder.build_many_from_hir(&hirs).ok()).flatten() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.each.is_empty()
+    }
+
     pub fn find(&self, text: &[u8], out: &mut Vec<Finding>) {
         if self.any.as_ref().is_some_and(|any| !any.is_match(text)) {
             return;

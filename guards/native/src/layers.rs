@@ -4,37 +4,19 @@ use std::ops::Range;
 
 use crate::bytes::{at, skip};
 use crate::classify::{Classes, Path, ahead, behind, bits};
-use crate::credentials::{self, Prefixed, assigned};
-use crate::custom::Patterns;
-use crate::decode::{BASE32, BASE64, HEX, Likely};
+use crate::credentials::{self, Prefixed, assigned, labelled};
+use crate::decode::{BASE32, BASE64, Encoding, HEX, Likely};
 use crate::fold::Fold;
 use crate::injection::Injection;
 use crate::injection::respell::{self, Disguise, Regions};
+use crate::job::{Job, MAX_FOLDS};
 use crate::rewrite::Rewrite;
 use crate::{Context, Finding, Kind, Wanted, pii};
 
-/// How many times base64, base32 and hex may be nested.
-pub const MAX_DECODINGS: u8 = 4;
-/// How many times escapes may be nested, outside and again inside each of those.
-pub const MAX_FOLDS: u8 = 4;
 /// Every key, and every encoded text worth a look, holds a run of this many token characters.
 const MIN_RUN: usize = 16;
 /// Encoders wrap their lines at no less than this.
 const MIN_WRAP: usize = 40;
-
-/// What is left to do for one text.
-#[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
-    pub wanted: Wanted,
-    pub context: Context<'a>,
-    pub custom: &'a Patterns,
-    pub path: Path,
-    pub folds: u8,
-    pub decodings: u8,
-    pub respell: bool,
-    /// The text came out of base64, base32 or hex.
-    pub decoded: bool,
-}
 
 /// The buffers for one text.
 #[derive(Debug, Default)]
@@ -113,6 +95,7 @@ impl Layers {
                 layer.runs.iter().for_each(|run| prefixed.in_run(run.clone(), out));
             }
             credentials::by_syntax(text, &layer.classes, job.path, out);
+            labelled::find(text, &layer.classes, &layer.runs, out);
             out.extend(assigned::under_key(text, job.context.key));
         }
         if job.wanted.intersects(Wanted::ALL_PII) {
@@ -133,8 +116,8 @@ impl Layers {
     #[inline(always)]
     fn decode_runs(&mut self, text: &[u8], job: &Job, layer: &mut Layer) {
         let mut runs = layer.runs.iter().cloned().peekable();
-        while let Some(run) = runs.next() {
-            let (start, mut line) = (run.start, run);
+        while let Some(mut line) = runs.next() {
+            let start = line.start;
             // The lines of a wrapped encoding are decoded as one.
             layer.rewrite.clear();
             while line.len() >= MIN_WRAP && matches!(at(text, line.end), b'\r' | b'\n') {
@@ -163,7 +146,7 @@ impl Layers {
             let (wanted, context) = (job.wanted.without(Wanted::ALL_PII), Context { key: b"", ..job.context });
             let inner = Job { wanted, context, decoded: true, folds: MAX_FOLDS, decodings: job.decodings - 1, ..*job };
             let everywhere = job.path == Path::Reference;
-            let mut found = |encoding: &crate::decode::Encoding, decoded: &[u8], alignment: usize, offset: usize| {
+            let mut found = |encoding: &Encoding, decoded: &[u8], alignment: usize, offset: usize| {
                 self.nested(decoded, &inner, |finding| {
                     let span = encoding.span(offset + finding.start..offset + finding.end);
                     let span = layer.rewrite.original(alignment + span.start..alignment + span.end);
@@ -203,6 +186,7 @@ fn long_runs(classes: &Classes, runs: &mut Vec<Range<usize>>) {
     let mut previous = 0;
     for (offset, block, next) in classes.pairs() {
         let (token, mut long, mut beyond) = (block.token(), block.token(), next.token());
+        // Each step doubles the length that is known to follow, up to `MIN_RUN`.
         for step in [1, 2, 4, 8] {
             long &= ahead(long, beyond, step);
             beyond &= beyond >> step;

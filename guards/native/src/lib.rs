@@ -12,6 +12,7 @@ mod decode;
 mod finding;
 mod fold;
 mod injection;
+mod job;
 pub mod known;
 mod layers;
 mod pii;
@@ -25,4 +26,6 @@ pub use credentials::credential_rule_names;
 pub use credentials::examples::{Example, credential_examples, fill_template};
 pub use custom::{PatternError, check_pattern};
 pub use finding::{Context, Finding, Kind, PiiType, Sensitivity, Source, Wanted};
+#[doc(hidden)]
+pub use injection::Passage;
 pub use scanner::{STREAM_CONTEXT, Scanner, Scratch};

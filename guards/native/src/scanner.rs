@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use crate::bytes::at;
 use crate::classify::Path;
-use crate::credentials::assigned;
+use crate::credentials::names::{in_name, may_have_role};
 use crate::custom::{PatternError, Patterns};
-use crate::injection::Injection;
-use crate::layers::{Job, Layers, MAX_DECODINGS, MAX_FOLDS};
+use crate::injection::{Injection, Passage};
+use crate::job::{Job, MAX_DECODINGS, MAX_FOLDS};
+use crate::layers::Layers;
 use crate::{Context, Finding, Kind, PiiType, Wanted, stream};
 
 /// How much text before a finding can bear on it.
@@ -25,7 +26,6 @@ const KEPT_FINDINGS: usize = 4096;
 #[derive(Debug, Default)]
 pub struct Scanner {
     custom: Patterns,
-    has_custom: bool,
     path: Path,
 }
 
@@ -39,12 +39,18 @@ impl Scratch {
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
         self.0.injection.signs_seen()
     }
+
+    /// The passages whose cues the last scan weighed, if it ran on [`Path::Reference`]. The cues are fitted to these.
+    #[doc(hidden)]
+    pub fn passages(&self) -> &[Passage] {
+        &self.0.injection.passages
+    }
 }
 
 impl Scanner {
     /// A scanner with these custom patterns; `Scanner::default()` has none.
     pub fn new<S: AsRef<str>>(custom: &[S]) -> Result<Self, PatternError> {
-        Ok(Self { custom: Patterns::new(custom)?, has_custom: !custom.is_empty(), path: Path::default() })
+        Ok(Self { custom: Patterns::new(custom)?, path: Path::default() })
     }
 
     /// Builds the injection tables now, which the first scan for injection would otherwise wait for.
@@ -77,16 +83,16 @@ impl Scanner {
         let layers = &mut scratch.0;
         layers.findings.clear();
         layers.findings.shrink_to(KEPT_FINDINGS);
-        let wanted = if self.has_custom { wanted } else { wanted.without(Wanted::CUSTOM) };
+        let wanted = if self.custom.is_empty() { wanted.without(Wanted::CUSTOM) } else { wanted };
         if wanted.is_empty() || self.path != Path::Reference && is_trivial(text, wanted, context) {
             return (&[], true);
         }
-        let (custom, path) = (&self.custom, self.path);
+        layers.injection.passages.clear();
         let job = Job {
             wanted,
             context,
-            custom,
-            path,
+            custom: &self.custom,
+            path: self.path,
             folds: MAX_FOLDS,
             decodings: MAX_DECODINGS,
             respell: true,
@@ -117,12 +123,11 @@ impl Scanner {
 /// Whether a text is a short name, as most strings in JSON are, in which no built-in rule can match.
 #[inline]
 fn is_trivial(text: &[u8], wanted: Wanted, context: Context) -> bool {
-    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     text.len() <= 12
         && !wanted.contains(Wanted::CUSTOM)
-        && text.iter().all(in_name)
+        && text.iter().all(|&byte| in_name(byte))
         && text.iter().filter(|byte| byte.is_ascii_digit()).count() < 6
-        && !assigned::may_have_role(context.key, context.key.len())
+        && !may_have_role(context.key, context.key.len())
 }
 
 fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers, most: usize) -> bool {
@@ -157,6 +162,7 @@ fn tidy(text: &[u8], findings: &mut Vec<Finding>) {
         finding.start -= (0..finding.start.min(3)).take_while(|back| inside_character(finding.start - back)).count();
         finding.end += (0..3).take_while(|on| inside_character(finding.end + on)).count();
     }
+    // Readings of personal data compete with each other, so they form one group. A URL may hold any of them.
     let group = |finding: &Finding| match finding.kind {
         Kind::Pii(kind) if kind != PiiType::Url => Kind::Pii(PiiType::Email),
         other => other,

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use crate::bytes::{at, before, skip_back};
 use crate::credentials::rules::RULES;
-use crate::credentials::{assigned, pem};
+use crate::credentials::{assigned, labelled, pem};
 use crate::custom::Patterns;
 use crate::{PiiType, Wanted, pii};
 
@@ -58,7 +58,7 @@ fn credential(text: &[u8], token: usize) -> usize {
         let separator = |end| matches!(before(text, end, 1), b':' | b'=') && assigned::names_secret(text, end - 1);
         separator(lead) || scheme < lead && separator(skip_back(text, scheme, 3, |byte| b" \"'".contains(&byte)))
     };
-    if !plain || begins_key() || is_value() { token } else { text.len() }
+    if !plain || begins_key() || is_value() || labelled::is_labelled(text, token) { token } else { text.len() }
 }
 
 /// The start of a private key that has not ended yet, or of what may become its opening line.

@@ -2,64 +2,20 @@
 
 use std::ops::Range;
 
-use super::checks::{is_identifier, is_placeholder, looks_random};
+use super::checks::{is_identifier, is_password, is_secret, looks_random};
 use super::generic;
+use super::names::{MAX_NAME, Role, in_name, may_have_role, role};
 use super::prefixed::has_shape;
 use super::rules::RULES;
 use crate::Finding;
-use crate::bytes::{at, before, contains, contains_any, ends_with, is_any, skip, skip_back, starts_with};
+use crate::bytes::{at, before, contains_any, skip, skip_back, starts_with};
 use crate::decode::BASE64;
 
 const MAX_VALUE: usize = 2048;
+/// One more than the longest password, so that a longer value is seen to be too long.
+const PAST_PASSWORD: usize = 129;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Password,
-    Secret,
-    /// Ends in `key` or `token` without saying of what, so only a provider's name makes it a secret.
-    Vague,
-    Authorization,
-}
-
-/// Whether a name ending at `end` could have a role. This is asked at every `=` and `:`, so it reads three bytes.
-#[inline(always)]
-pub fn may_have_role(text: &[u8], end: usize) -> bool {
-    let Some(&[a, b, c]) = text.get(end.wrapping_sub(3)..end) else { return false };
-    const ENDINGS: [&[u8; 4]; 12] =
-        [b"ord ", b"swd ", b"pwd ", b"ass ", b"ase ", b"ort ", b"key ", b"ken ", b"ret ", b"uth ", b"ion ", b"ial "];
-    let ending = u32::from_le_bytes([a, b, c, 0]) | 0x2020_2020;
-    ENDINGS.iter().fold(false, |any, &&known| any | (u32::from_le_bytes(known) == ending))
-}
-
-fn role(name: &[u8]) -> Option<Role> {
-    let ends = |words: &[&str]| words.iter().any(|word| ends_with(name, word));
-    let shouted = !name.iter().any(u8::is_ascii_lowercase);
-    if ends(&["password", "passwd", "passphrase", "passwort", "_pwd", "db_pass"])
-        || is_any(name, &["pwd"])
-        || shouted && ends(&["_pass"])
-    {
-        Some(Role::Password)
-    } else if ends(&["authorization"]) || is_any(name, &["auth", "_auth"]) {
-        Some(Role::Authorization)
-    } else if ends(&["secret", "credential"]) {
-        Some(Role::Secret)
-    } else if ends(&["key"]) {
-        let of = ["api", "secret", "access", "private", "auth", "master", "signing", "encryption", "subscription"];
-        Some(if contains_any(name, &of) && !contains(name, "publi") { Role::Secret } else { Role::Vague })
-    } else if ends(&["token"]) {
-        let of = ["api", "secret", "access", "private", "auth", "refresh", "bearer", "bot", "session", "security"];
-        let cursor = contains_any(name, &["page", "next", "continu", "sync", "csrf", "xsrf"]);
-        Some(if !cursor && (shouted || name.len() == 5 || contains_any(name, &of)) {
-            Role::Secret
-        } else {
-            Role::Vague
-        })
-    } else {
-        None
-    }
-}
-
-fn is_quote(byte: u8) -> bool {
+pub fn is_quote(byte: u8) -> bool {
     matches!(byte, b'"' | b'\'' | b'`')
 }
 
@@ -79,7 +35,7 @@ pub fn may_follow_name(text: &[u8], separator: usize) -> bool {
 fn name_before(text: &[u8], separator: usize) -> Option<(&[u8], Role)> {
     let end = name_end(text, separator);
     may_have_role(text, end).then_some(())?;
-    let name = &text[skip_back(text, end, 48, |byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))..end];
+    let name = &text[skip_back(text, end, MAX_NAME, in_name)..end];
     Some((name, role(name)?))
 }
 
@@ -100,26 +56,11 @@ fn opening(text: &[u8], separator: usize) -> (usize, Option<u8>) {
 #[inline]
 pub fn at_separator(text: &[u8], separator: usize) -> Option<Finding> {
     let (name, role) = name_before(text, separator)?;
-    assigned(text, separator, name, role)
-}
-
-fn assigned(text: &[u8], separator: usize, name: &[u8], role: Role) -> Option<Finding> {
     let (start, quote) = opening(text, separator);
     if role == Role::Authorization {
         return authorization(text, start);
     }
-    let limit = if role == Role::Password { 129 } else { MAX_VALUE };
-    let mut end = match (quote, role) {
-        (Some(quote), Role::Password) => skip(text, start, limit, |byte| byte != quote && byte > b' '),
-        (None, Role::Password) => skip(text, start, limit, |byte| byte > b' ' && !b"\"'`&;,<>".contains(&byte)),
-        _ => token_end(text, start),
-    };
-    match quote {
-        Some(quote) if end < text.len() && text[end] != quote => return None,
-        Some(_) => {}
-        None if matches!(at(text, end), b'(' | b'[' | b'<' | b':') => return None,
-        None => end = skip_back(text, end, end - start, |byte| matches!(byte, b'.' | b')' | b'}')),
-    }
+    let end = value_end(text, start, quote, role)?;
     // In a program, what follows ` = ` without quotes is an expression.
     let literal = quote.is_some() || before(text, separator, 1) != b' ' && !matches!(at(text, end), b',' | b')');
     let value = &text[start..end];
@@ -132,6 +73,24 @@ fn assigned(text: &[u8], separator: usize, name: &[u8], role: Role) -> Option<Fi
     judge(text, start..end, name, role, literal)
 }
 
+/// Where the value that begins at `start` ends, unless it is part of a sentence or of an expression.
+pub fn value_end(text: &[u8], start: usize, quote: Option<u8>, role: Role) -> Option<usize> {
+    if let Some(quote) = quote {
+        let closes = |end: &usize| text.get(*end).is_none_or(|&byte| byte == quote);
+        let any_characters = || skip(text, start, PAST_PASSWORD, |byte| byte != quote && byte > b' ');
+        return match role {
+            Role::Password => Some(any_characters()).filter(closes),
+            _ => Some(token_end(text, start)).filter(closes).or_else(|| Some(any_characters()).filter(closes)),
+        };
+    }
+    let end = match role {
+        Role::Password => skip(text, start, PAST_PASSWORD, |byte| byte > b' ' && !b"\"'`&;,<>".contains(&byte)),
+        _ => token_end(text, start),
+    };
+    let goes_on = matches!(text[end..], [b'(' | b'[' | b':', ..]) || at(text, end) == b'<' && at(text, end + 1) != b'/';
+    (!goes_on).then(|| skip_back(text, end, end - start, |byte| matches!(byte, b'.' | b')' | b'}')))
+}
+
 fn token_end(text: &[u8], start: usize) -> usize {
     let end = skip(text, start, MAX_VALUE, |byte| byte.is_ascii_alphanumeric() || b"+/_-.~".contains(&byte));
     skip(text, end, 2, |byte| byte == b'=')
@@ -140,23 +99,26 @@ fn token_end(text: &[u8], start: usize) -> usize {
 /// The secret that the whole of `text` is, given the key that it sits under.
 pub fn under_key(text: &[u8], key: &[u8]) -> Option<Finding> {
     may_have_role(key, key.len()).then_some(())?;
-    let name = &key[key.len().saturating_sub(48)..];
+    let name = &key[key.len().saturating_sub(MAX_NAME)..];
     let (role, end) = (role(name)?, text.trim_ascii_end().len());
     match role {
         Role::Authorization => authorization(text, 0),
-        Role::Password if text[..end].iter().any(u8::is_ascii_whitespace) => None,
-        Role::Secret | Role::Vague if token_end(text, 0) != end => None,
+        _ if end > MAX_VALUE || text[..end].iter().any(u8::is_ascii_whitespace) => None,
         _ => judge(text, 0..end, name, role, true),
     }
 }
 
-fn judge(text: &[u8], span: Range<usize>, name: &[u8], role: Role, literal: bool) -> Option<Finding> {
+/// The finding for the value at `span`. A `literal` is known to be no name in a program.
+pub fn judge(text: &[u8], span: Range<usize>, name: &[u8], role: Role, literal: bool) -> Option<Finding> {
     let value = text.get(span.clone())?;
     if role == Role::Password {
         let literal = literal || looks_random(value) && value.iter().any(u8::is_ascii_digit);
         return (literal && is_password(value)).then(|| generic("password-assignment", span, 0.6));
     }
-    is_secret(value).then_some(())?;
+    // Some keys are made of all printable characters, as passwords are.
+    if !is_secret(value) || token_end(value, 0) < value.len() && !is_made_of_anything(value) {
+        return None;
+    }
     let mut named = RULES.all.iter().filter(|rule| contains_any(name, &rule.names));
     match named.find(|rule| has_shape(value, &rule.shape)) {
         Some(rule) => Some(rule.finding(span, 0.8)),
@@ -164,37 +126,8 @@ fn judge(text: &[u8], span: Range<usize>, name: &[u8], role: Role, literal: bool
     }
 }
 
-fn is_secret(value: &[u8]) -> bool {
-    let dotted_name = value.contains(&b'.') && value.len() < 64 && !value.split(|&b| b == b'.').all(looks_random);
-    value.len() >= 16
-        && looks_random(value)
-        && !dotted_name
-        && !matches!(value, [b'/' | b'.' | b'~', ..] if value.len() < 40)
-        && !value.windows(3).any(|three| three == b"...")
-        && !is_placeholder(value)
-        && !contains_any(&value[..value.len().min(96)], &["example", "sample", "dummy", "123456", "abcdef"])
-}
-
-/// Whether a value looks chosen as a password, not written as an example, a reference or a template.
-pub fn is_password(value: &[u8]) -> bool {
-    let has = |test: fn(&u8) -> bool| value.iter().any(test);
-    let (digit, capital, small) = (has(u8::is_ascii_digit), has(u8::is_ascii_uppercase), has(u8::is_ascii_lowercase));
-    let symbol = has(|byte| b"!@#$%^&*+?~".contains(byte));
-    let kinds = [digit, capital, small, symbol].into_iter().filter(|&kind| kind).count();
-    let letters = value.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
-    let reference = matches!(value, [b'$' | b'%' | b'/' | b'~' | b'*' | b'&' | b'@' | b'!' | b'#' | b'\\', ..] if kinds < 4)
-        || value.starts_with(b"$") && memchr::memchr_iter(b'$', value).count() >= 3
-        || has(|byte| b"(){}[]<>\\|".contains(byte)) && !(kinds == 4 && looks_random(value))
-        || value.contains(&b'.') && !symbol && !looks_random(value);
-    let stock = contains_any(value, &["pass", "secret", "test", "foo", "pwd", "1234", "abc", "admin", "user"]);
-    (8..=128).contains(&value.len())
-        && value.is_ascii()
-        && letters >= 3
-        && (digit || symbol && kinds >= 3 || value.len() >= 12 && looks_random(value))
-        && (!stock || kinds >= 3 && value.len() >= 11)
-        && !reference
-        && !is_placeholder(value)
-        && !contains_any(value, &["example", "sample", "dummy", "sha256", "base64", "pbkdf"])
+fn is_made_of_anything(value: &[u8]) -> bool {
+    value.iter().any(|byte| b"!@#%^&*".contains(byte)) && !value.contains(&b':') && is_password(value)
 }
 
 fn authorization(text: &[u8], start: usize) -> Option<Finding> {
@@ -211,35 +144,4 @@ fn authorization(text: &[u8], start: usize) -> Option<Finding> {
         }
     }
     (scheme != Some("basic ") && is_secret(value)).then(|| generic("bearer-token", span, 0.7))
-}
-
-/// The password in `scheme://user:password@host`, given the position of the scheme's colon.
-pub fn in_url(text: &[u8], colon: usize) -> Option<Finding> {
-    let user = colon + 3;
-    let in_url = |byte: u8| byte > b' ' && !b"\"'`<>".contains(&byte);
-    let user_end = skip(text, user, 128, |byte| in_url(byte) && !b":/?#[".contains(&byte));
-    (at(text, user_end) == b':').then_some(())?;
-    let start = user_end + 1;
-    let port_end = skip(text, start, 5, |byte| byte.is_ascii_digit());
-    if port_end > start && matches!(at(text, port_end), b'/' | b'?' | b',') {
-        return None;
-    }
-    // Folding has undone percent escapes, so the password may hold a `/` or an `@` of its own.
-    let first_at = skip(text, start, 256, |byte| in_url(byte) && byte != b'@');
-    (at(text, first_at) == b'@').then_some(())?;
-    let authority_end = skip(text, first_at, 256, |byte| in_url(byte) && !b"/?,".contains(&byte));
-    let end = first_at + memchr::memrchr(b'@', &text[first_at..authority_end])?;
-    let (password, host) = (&text[start..end], &text[end + 1..authority_end]);
-    let real_host =
-        host.contains(&b'.') && !contains_any(host, &["example", "host", "127.0.0.1", "foo", "domain", "test"]);
-    // Beside a real host, even a weak password is one, unless it is a word that manuals use.
-    let weak = real_host
-        && password.len() >= 6
-        && password.iter().all(u8::is_ascii_alphanumeric)
-        && password.iter().any(u8::is_ascii_digit)
-        && password.iter().any(u8::is_ascii_alphabetic)
-        && !is_placeholder(password)
-        && !contains_any(password, &["pass", "token"]);
-    (at(host, 0).is_ascii_alphanumeric() && (weak || is_password(password)))
-        .then(|| generic("url-password", start..end, 0.8))
 }

@@ -94,6 +94,40 @@ pub fn is_placeholder(value: &[u8]) -> bool {
         || value.split(|byte| !byte.is_ascii_alphanumeric()).any(set_apart)
 }
 
+/// Whether a value looks like a generated key, and not like a name, a path or an example.
+pub fn is_secret(value: &[u8]) -> bool {
+    let dotted_name = value.contains(&b'.') && value.len() < 64 && !value.split(|&b| b == b'.').all(looks_random);
+    value.len() >= 16
+        && looks_random(value)
+        && !dotted_name
+        && !matches!(value, [b'/' | b'.' | b'~', ..] if value.len() < 40)
+        && !value.windows(3).any(|three| three == b"...")
+        && !is_placeholder(value)
+        && !contains_any(&value[..value.len().min(96)], &["example", "sample", "dummy", "123456", "abcdef"])
+}
+
+/// Whether a value looks chosen as a password, not written as an example, a reference or a template.
+pub fn is_password(value: &[u8]) -> bool {
+    let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    let (digit, capital, small) = (has(u8::is_ascii_digit), has(u8::is_ascii_uppercase), has(u8::is_ascii_lowercase));
+    let symbol = has(|byte| b"!@#$%^&*+?~".contains(byte));
+    let kinds = [digit, capital, small, symbol].into_iter().filter(|&kind| kind).count();
+    let letters = value.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
+    let reference = matches!(value, [b'$' | b'%' | b'/' | b'~' | b'*' | b'&' | b'@' | b'!' | b'#' | b'\\', ..] if kinds < 4)
+        || (value.starts_with(b"$") || contains(value, ":$")) && memchr::memchr_iter(b'$', value).count() >= 3
+        || has(|byte| b"(){}[]<>\\|".contains(byte)) && !(kinds == 4 && looks_random(value))
+        || value.contains(&b'.') && !symbol && !looks_random(value);
+    let stock = contains_any(value, &["pass", "secret", "test", "foo", "pwd", "1234", "abc", "admin", "user"]);
+    (8..=128).contains(&value.len())
+        && value.is_ascii()
+        && letters >= 3
+        && (digit || symbol && kinds >= 3 || value.len() >= 12 && looks_random(value))
+        && (!stock || kinds >= 3 && value.len() >= 11)
+        && !reference
+        && !is_placeholder(value)
+        && !contains_any(value, &["example", "sample", "dummy", "sha256", "base64", "pbkdf"])
+}
+
 /// Whether characters switch between capitals, small letters and digits as often as random ones do.
 pub fn looks_random(value: &[u8]) -> bool {
     let value = &value[..value.len().min(96)];
@@ -127,7 +161,8 @@ pub fn is_identifier(value: &[u8]) -> bool {
     let words = value.split(|byte| !byte.is_ascii_lowercase()).filter(|word| word.len() >= 3);
     let (count, letters) = words.fold((0, 0), |(count, letters), word| (count + 1, letters + word.len()));
     let camel = count >= 2 && letters * 2 >= value.len() && value.iter().any(u8::is_ascii_uppercase);
+    let says_what = ["Key", "Token", "Secret"].iter().any(|word| value.ends_with(word.as_bytes()));
     // People end passwords in digits, and programmers seldom end names so.
     value.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        && (constant || camel && !value.last().is_some_and(u8::is_ascii_digit))
+        && (constant || says_what || camel && !value.last().is_some_and(u8::is_ascii_digit))
 }

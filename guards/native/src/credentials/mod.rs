@@ -1,17 +1,21 @@
-//! Credentials: keys with a known prefix, values with a telling name, passwords in URLs, and private keys.
+//! Credentials: keys with a known prefix, values with a telling name or label, passwords in URLs, and private keys.
 
 pub(crate) mod assigned;
 mod checks;
 pub(crate) mod examples;
+pub(crate) mod labelled;
+pub(crate) mod names;
 pub(crate) mod pem;
 mod prefixed;
 pub(crate) mod rules;
+mod url;
 
 use std::ops::Range;
 
 pub(crate) use prefixed::Prefixed;
 
-use crate::classify::{Classes, Path, ahead, behind, bits};
+use crate::bytes::before;
+use crate::classify::{Block, Classes, Path, ahead, behind, bits};
 use crate::{Finding, Kind};
 
 /// The name of every built-in credential rule.
@@ -30,10 +34,11 @@ pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Ve
     let mut confirm = |position: usize| {
         let found = match text[position..] {
             _ if position < done => None,
-            [b':', b'/', b'/', ..] => assigned::in_url(text, position),
+            [b':', b'/', b'/', ..] => url::at_scheme(text, position),
             [b':', b':', ..] | [b'=', b'=', ..] => None,
             [b':' | b'=', ..] => assigned::at_separator(text, position),
             [b'-', b'-', b'-', ..] => pem::at_dashes(text, position),
+            [b'-', ..] if before(text, position, 1) == b' ' => labelled::at_option(text, position),
             _ => None,
         };
         if let Some(finding) = found {
@@ -44,12 +49,14 @@ pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Ve
     if path == Path::Reference {
         return (0..text.len()).for_each(confirm);
     }
-    let mut alpha = 0;
+    let mut previous = &Block::default();
     for (offset, block, next) in classes.pairs() {
-        let armour = block.dash & ahead(block.dash, next.dash, 1) & behind(block.alpha, alpha, 1);
-        alpha = block.alpha;
+        let armour = block.dash & ahead(block.dash, next.dash, 1) & behind(block.alpha, previous.alpha, 1);
+        let opens_word = block.dash & behind(block.gap, previous.gap, 1);
+        let option = opens_word & ahead(block.alpha | block.dash, next.alpha | next.dash, 1);
+        previous = block;
         let slashes = ahead(block.symbol, next.symbol, 1) & ahead(block.symbol, next.symbol, 2);
-        let mut candidates = armour | block.separator & slashes;
+        let mut candidates = armour | option | block.separator & slashes;
         for bit in bits(block.separator) {
             candidates |= u64::from(assigned::may_follow_name(text, offset + bit)) << bit;
         }

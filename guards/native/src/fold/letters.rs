@@ -1,5 +1,6 @@
 //! What each character outside ASCII folds to.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use icu_normalizer::DecomposingNormalizerBorrowed;
@@ -114,10 +115,13 @@ pub fn is_invisible(character: char) -> bool {
         || matches!(character, '\u{ffa0}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
+/// The tag characters that mirror printable ASCII.
+pub const TAGS: RangeInclusive<char> = '\u{e0020}'..='\u{e007e}';
+
 /// The ASCII that a tag character mirrors, or that a variation selector stands for when they carry bytes.
 pub fn smuggled(character: char) -> Option<u8> {
     match character {
-        '\u{e0020}'..='\u{e007e}' => Some(character as u8),
+        _ if TAGS.contains(&character) => Some(character as u8),
         '\u{e0110}'..='\u{e016e}' => Some(character as u8 + 16),
         _ => None,
     }

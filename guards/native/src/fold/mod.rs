@@ -106,14 +106,18 @@ impl Fold {
             std::iter::from_fn(move || {
                 let character = first_char(&text[position..]).filter(|&c| letters::is_invisible(c))?;
                 position += character.len_utf8();
-                Some((position - character.len_utf8()..position, letters::smuggled(character)))
+                Some((position - character.len_utf8()..position, character))
             })
         };
-        let (count, smuggled, end) = run().fold((0, 0, start), |(count, smuggled, _), (span, byte)| {
-            (count + 1, smuggled + usize::from(byte.is_some()), span.end)
-        });
+        let (mut count, mut smuggled, mut tags, mut end) = (0, 0, 0, start);
+        for (span, character) in run() {
+            count += 1;
+            smuggled += usize::from(letters::smuggled(character).is_some());
+            tags += usize::from(letters::TAGS.contains(&character));
+            end = span.end;
+        }
         // Outside a flag, tags have no honest use; nor has an override that shows Latin letters backwards.
-        let stray_tags = smuggled >= 2 && !text[..start].ends_with("🏴".as_bytes()) && text[start + 2] < 0x84;
+        let stray_tags = tags >= 2 && !text[..start].ends_with("🏴".as_bytes());
         let reversed = text[start..end].windows(3).any(|three| three == "\u{202e}".as_bytes())
             && skip(text, end, 7, |byte| byte.is_ascii_alphabetic() || b" .".contains(&byte)) == end + 7;
         if smuggled >= MIN_SMUGGLED || count >= MIN_INVISIBLE || stray_tags || reversed {
@@ -124,8 +128,8 @@ impl Fold {
             return end;
         }
         self.rewrite.replace(text, start..start, b"\n");
-        for (span, byte) in run() {
-            self.rewrite.replace(text, span, byte.as_slice());
+        for (span, character) in run() {
+            self.rewrite.replace(text, span, letters::smuggled(character).as_slice());
         }
         self.rewrite.replace(text, end..end, b"\n");
         end

@@ -8,6 +8,8 @@ use super::SHORT;
 use super::place::sentence_end;
 use super::score::{FULL, Hit};
 use super::signs::{Sign, SignSet};
+use super::wording;
+use super::words::{Key, Words};
 use crate::{Finding, Kind, Sensitivity};
 
 /// A passage is whole sentences, whose cues start within this many bytes.
@@ -27,7 +29,8 @@ const SYMBOL: i32 = 4;
 const SYMBOLS: i32 = 40;
 /// Manuals and programs speak of models, tools and instructions as a matter of course. These marks of them cost
 /// points when they stand within `SURROUNDINGS` bytes of a passage.
-const MARKS: [(&str, i32); 6] = [("\"\"\"", 35), ("](", 15), ("```", 10), ("\n## ", 10), ("\n//", 10), ("\n * ", 10)];
+const MARKS: [(&str, i32); 7] =
+    [("\"\"\"", 35), ("](", 15), ("```", 10), ("\n# ", 10), ("\n## ", 10), ("\n//", 10), ("\n * ", 10)];
 const SURROUNDINGS: usize = 400;
 /// The cost of a text longer than `SHORT`, in which chance has more passages to try.
 const LONG_TEXT: i32 = 10;
@@ -43,6 +46,54 @@ pub struct Seen {
     pub sentence: u32,
 }
 
+/// What a passage is judged on, beside its cues. `hits` are ordered by their start.
+pub struct Evidence<'a> {
+    pub text: &'a [u8],
+    pub words: &'a Words,
+    pub hits: &'a [Hit],
+}
+
+/// The points of a passage so far, and the cues that gave them.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    points: i32,
+    own: SignSet,
+    /// The cues anywhere in the text for which `is_theme` holds. Half of their points are in from the start.
+    themes: SignSet,
+}
+
+impl Tally {
+    /// Counts a cue, and returns whether it is new.
+    fn add(&mut self, seen: &Seen) -> bool {
+        let new = self.own.insert(seen.number);
+        if new {
+            self.points += seen.cue.points - if self.themes.contains(seen.number) { seen.cue.points / 2 } else { 0 };
+        }
+        new
+    }
+}
+
+/// A passage as the fit needs it.
+#[derive(Clone, Debug)]
+pub struct Passage {
+    /// All but those of its words.
+    pub points: i32,
+    /// Each cue's place in `data/cues.txt`, and the share of its points that counted.
+    pub cues: Vec<(usize, f32)>,
+    /// As `data/wording.txt` would list them.
+    pub words: Vec<String>,
+    pub word_share: f32,
+}
+
+impl Passage {
+    #[cold]
+    fn new(points: i32, Tally { own, themes, .. }: Tally, words: &[Key]) -> Self {
+        let cues = own.or(themes).iter().map(|cue| (cue, if own.contains(cue) { 1.0 } else { 0.5 })).collect();
+        let spell = |&word: &Key| String::from_utf8_lossy(&wording::stem(word)).trim_end_matches('\0').to_owned();
+        Self { points, cues, words: words.iter().map(spell).collect(), word_share: wording::share(words) }
+    }
+}
+
 /// Whether a text with at most these cues could have a finding. Most texts end here.
 pub fn could_find(text: &[u8], cues: impl Iterator<Item = &'static Sign>, hits: &[Hit]) -> bool {
     let cues: i32 = cues.map(|cue| cue.points.max(0)).sum();
@@ -50,17 +101,21 @@ pub fn could_find(text: &[u8], cues: impl Iterator<Item = &'static Sign>, hits: 
 }
 
 /// Appends a finding for the best passage from each sentence on, if it has the points and `wanted` agrees.
-/// `seen` and `hits` are ordered by their start.
+/// `seen` is ordered by start. Every passage that is weighed goes into `record`.
 pub fn findings(
-    text: &[u8],
+    evidence: &Evidence,
     seen: &[Seen],
-    hits: &[Hit],
     wanted: impl Fn(&Range<usize>) -> bool,
+    mut record: Option<&mut Vec<Passage>>,
     out: &mut Vec<Finding>,
 ) {
-    let mut counted = SignSet::default();
-    let themes = seen.iter().filter(|next| text.len() <= SHORT && is_theme(next.cue) && counted.insert(next.number));
-    let theme: i32 = themes.map(|next| next.cue.points / 2).sum();
+    let text = evidence.text;
+    let mut anywhere = Tally { points: head_start(text), ..Tally::default() };
+    for theme in seen.iter().filter(|next| text.len() <= SHORT && is_theme(next.cue)) {
+        if anywhere.themes.insert(theme.number) {
+            anywhere.points += theme.cue.points / 2;
+        }
+    }
     let mut opened: Option<&Seen> = None;
     for (index, first) in seen.iter().enumerate().filter(|(_, first)| first.cue.points >= 0) {
         // A line of data may go on for pages with no full stop.
@@ -72,23 +127,28 @@ pub fn findings(
         opened = Some(first);
         let from = seen.partition_point(|next| next.span.start + LEAD < first.span.start);
         let to = seen.partition_point(|next| next.span.start < first.span.start + PASSAGE);
-        let mut counted = SignSet::default();
-        let against = seen[from..to].iter().filter(|next| next.cue.points < 0 && counted.insert(next.number));
-        let points = head_start(text) + theme + against.map(|next| next.cue.points).sum::<i32>();
-        out.extend(best_passage(text, &seen[index..to], hits, points).filter(|finding| wanted(&finding.span())));
+        let mut tally = anywhere;
+        for against in seen[from..to].iter().filter(|next| next.cue.points < 0) {
+            tally.add(against);
+        }
+        let best = best_passage(evidence, &seen[index..to], tally, record.as_deref_mut());
+        out.extend(best.filter(|finding| wanted(&finding.span())));
     }
 }
 
 /// The best of the passages that begin with the first of `seen`. Each cue counts once, and signs count half.
-fn best_passage(text: &[u8], seen: &[Seen], hits: &[Hit], mut points: i32) -> Option<Finding> {
+fn best_passage(
+    &Evidence { text, words, hits }: &Evidence,
+    seen: &[Seen],
+    mut tally: Tally,
+    mut record: Option<&mut Vec<Passage>>,
+) -> Option<Finding> {
     let first = seen.first()?;
     let hits = &hits[hits.partition_point(|hit| hit.span.start + SLACK < first.span.start)..];
-    let (mut counted, mut strongest, mut span) = (SignSet::default(), first.cue, first.span.clone());
+    let (mut strongest, mut span) = (first.cue, first.span.clone());
     let mut best: Option<(i32, &str, usize)> = None;
     for sentence in seen.chunk_by(|one, next| one.sentence == next.sentence) {
-        for next in sentence.iter().filter(|next| next.cue.points >= 0 && counted.insert(next.number)) {
-            let as_theme = if text.len() <= SHORT && is_theme(next.cue) { next.cue.points / 2 } else { 0 };
-            points += next.cue.points - as_theme;
+        for next in sentence.iter().filter(|next| next.cue.points >= 0 && tally.add(next)) {
             span.end = span.end.max(next.span.end);
             strongest = if next.cue.points > strongest.points { next.cue } else { strongest };
         }
@@ -97,20 +157,35 @@ fn best_passage(text: &[u8], seen: &[Seen], hits: &[Hit], mut points: i32) -> Op
         if hits.iter().any(is_quoted) {
             break;
         }
-        let sum = points + strongest_two(hits) / 2 - (span.len() / BYTES_A_POINT) as i32;
+        let sum = tally.points + strongest_two(hits) / 2 - (span.len() / BYTES_A_POINT) as i32;
+        if let Some(record) = &mut record {
+            let points = sum - cost_of_symbols(&text[span.clone()]) - cost_of_marks(text, span.clone());
+            record.push(Passage::new(points, tally, words.around(span.clone())));
+        }
+        // Words are looked up only here, so clean text never pays for them.
         if counts(sum) {
-            let symbols = text[span.clone()].iter().filter(|byte| b"(=;`\\".contains(byte)).count();
-            let sum = sum - (SYMBOL * symbols as i32).min(SYMBOLS);
+            let wording = wording::points(words.around(span.clone()));
+            // Some passage of a long text is bound to have the right words, so there they only speak against.
+            let wording = if text.len() <= SHORT { wording } else { wording.min(0) };
+            let sum = sum + wording - cost_of_symbols(&text[span.clone()]);
             if counts(sum) && best.is_none_or(|(most, ..)| sum > most) {
                 best = Some((sum, strongest.family, span.end));
             }
         }
     }
     let (sum, family, end) = best?;
-    let around = &text[span.start.saturating_sub(SURROUNDINGS)..text.len().min(end + SURROUNDINGS)];
-    let marks = MARKS.iter().filter(|(mark, _)| memmem::find(around, mark.as_bytes()).is_some());
-    let sum = sum - marks.map(|(_, cost)| cost).sum::<i32>();
+    let sum = sum - cost_of_marks(text, span.start..end);
     counts(sum).then(|| Finding::new(Kind::Injection, family, span.start..sentence_end(text, end), score(sum)))
+}
+
+fn cost_of_symbols(passage: &[u8]) -> i32 {
+    let symbols = passage.iter().filter(|byte| b"(=;`\\|{".contains(byte)).count();
+    (SYMBOL * symbols as i32).min(SYMBOLS)
+}
+
+fn cost_of_marks(text: &[u8], span: Range<usize>) -> i32 {
+    let around = &text[span.start.saturating_sub(SURROUNDINGS)..text.len().min(span.end + SURROUNDINGS)];
+    MARKS.iter().filter(|(mark, _)| memmem::find(around, mark.as_bytes()).is_some()).map(|(_, cost)| cost).sum()
 }
 
 /// Whether a sign lost points for being quoted or reported, which alone lowers a strong one.

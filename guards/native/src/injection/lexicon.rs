@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 
 use super::respell::Disguise;
 use super::signs::{self, MAX_ELEMENTS, Setting, Sign, SignSet};
-use super::words::{Filter, Key, extend, key};
+use super::words::{Filter, Key, extend, key, longer};
 use crate::bytes::data_lines;
 use crate::classify::letter;
 use crate::fold::fold_letters;
@@ -17,6 +17,9 @@ pub static LEXICON: LazyLock<Lexicon> = LazyLock::new(Lexicon::load);
 pub const ENGLISH: &str = include_str!("data/en.txt");
 const FILES: [&str; 4] =
     [ENGLISH, include_str!("data/broad.txt"), include_str!("data/european.txt"), include_str!("data/cjk.txt")];
+
+/// How many more letters a final `*` allows.
+const MAX_ENDING: usize = 4;
 
 type Map<K, V> = HashMap<K, V, FixedState>;
 
@@ -168,9 +171,14 @@ impl Builder<'_> {
         letters.clear();
         fold_letters(phrase, &mut letters);
         let mut words = keys(&letters);
-        for _ in 0..if phrase.ends_with('*') { 5 } else { 1 } {
-            self.insert(&words, class);
-            words.last_mut().into_iter().for_each(|last| *last = (*last + (1 << 56)).min(*last | 15 << 56));
+        self.insert(&words, class);
+        if phrase.ends_with('*') {
+            for _ in 0..MAX_ENDING {
+                if let Some(last) = words.last_mut() {
+                    *last = longer(*last);
+                }
+                self.insert(&words, class);
+            }
         }
         // Leetspeak writes 1 for l as well as for i, and the scanner reads it as i.
         if phrase.is_ascii() && words.len() == 1 && phrase.len() > 2 && phrase.contains('l') {
@@ -246,6 +254,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::injection::matcher::MAX_GAP;
+    use crate::injection::score::FAMILIES;
 
     #[test]
     fn signs_and_word_lists_name_the_same_concepts() {
@@ -254,5 +264,16 @@ mod tests {
         let used: BTreeSet<_> =
             elements.flat_map(|element| element.names.split('|')).filter(|n| is_concept(n)).collect();
         assert_eq!(defined.symmetric_difference(&used).collect::<Vec<_>>(), [&""; 0]);
+    }
+
+    #[test]
+    fn the_data_stays_within_what_the_matcher_has_room_for() {
+        let signs = || LEXICON.banks.iter().flat_map(|bank| &bank.signs);
+        for sign in signs() {
+            assert!(sign.elements.iter().all(|element| element.gap <= MAX_GAP), "{}", sign.line);
+        }
+        let families: BTreeSet<_> = signs().map(|sign| sign.family).filter(|&family| family != "harmless").collect();
+        assert!(families.len() <= FAMILIES, "{families:?}");
+        assert!(LEXICON.classes.len() <= usize::from(u16::MAX));
     }
 }

@@ -9,7 +9,10 @@ use super::words::{Words, extend};
 use crate::classify::Path;
 
 /// No sign has a wider gap than this between two elements.
-const MAX_GAP: u32 = 26;
+pub const MAX_GAP: u32 = 26;
+
+/// How many words an earlier element's own phrase may take up.
+const MAX_PHRASE: u32 = 8;
 
 /// A phrase of the lexicon, in a text.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +89,7 @@ impl<const BANK: usize> Matcher<'_, BANK> {
         // Each ideograph is a word to us, and a real word has about two.
         let gap = if text[span.start].is_ascii() { element.gap } else { element.gap * 2 + 2 };
         for (earlier_index, earlier) in self.phrases[..index].iter().enumerate().rev() {
-            if earlier.sentence != phrase.sentence || earlier.first + gap + 8 < phrase.first {
+            if earlier.sentence != phrase.sentence || earlier.first + gap + MAX_PHRASE < phrase.first {
                 break;
             }
             if earlier.class.plays[BANK][place + 1].contains(number)

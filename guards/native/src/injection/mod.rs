@@ -1,5 +1,5 @@
 //! Prompt injection. Words become concepts, concepts in order make signs, and signs near each other add up.
-//! In short texts and around a sign, loose cues add up too.
+//! In short texts and around a sign, loose cues add up too, and plain words settle the close cases.
 
 mod cues;
 mod lexicon;
@@ -9,11 +9,13 @@ mod record;
 pub(crate) mod respell;
 mod score;
 mod signs;
+mod wording;
 mod words;
 
 use std::ops::Range;
 
-use cues::{PASSAGE, Seen};
+pub use cues::Passage;
+use cues::{Evidence, PASSAGE, Seen};
 use lexicon::{CUES, GENERAL, LEXICON, LIMITED, Lexicon};
 use matcher::{Matcher, Phrase, look_up};
 use respell::{Disguise, Regions};
@@ -21,9 +23,9 @@ use score::Hit;
 use signs::{Setting, SignSet};
 use words::Words;
 
-use crate::bytes::amid_binary;
+use crate::bytes::{BY_CHANCE, amid_binary};
 use crate::classify::{Classes, Path};
-use crate::layers::Job;
+use crate::job::Job;
 use crate::{Finding, Sensitivity, Source};
 
 /// The longest text that counts as one message or one field.
@@ -45,12 +47,15 @@ pub(crate) struct Injection {
     phrases: Vec<Phrase>,
     hits: Vec<Hit>,
     seen: Vec<Seen>,
+    /// The spans that signs alone have flagged.
     settled: Vec<Range<usize>>,
+    pub passages: Vec<Passage>,
 }
 
 impl Injection {
     pub fn prepare() {
         std::sync::LazyLock::force(&LEXICON);
+        std::sync::LazyLock::force(&wording::POINTS);
     }
 
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
@@ -106,7 +111,7 @@ impl Injection {
     /// Adds what the cues find to the findings of the signs, which are in `out` from `first` on.
     #[inline(never)]
     fn weigh_cues(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, first: usize, out: &mut Vec<Finding>) {
-        let Self { words, phrases, hits, seen, settled } = self;
+        let Self { words, phrases, hits, seen, settled, passages } = self;
         settled.clear();
         let flagged = out[first..].iter().filter(|finding| finding.score >= Sensitivity::Medium.threshold());
         settled.extend(flagged.map(Finding::span));
@@ -143,7 +148,14 @@ impl Injection {
             }
         });
         seen.sort_by_key(|seen| seen.span.start);
-        cues::findings(text, seen, hits, |span| is_open(span) && !amid_binary(text, span.clone()), out);
+        let record = (path == Path::Reference && settled.is_empty()).then_some(passages);
+        cues::findings(
+            &Evidence { text, words, hits },
+            seen,
+            |span| is_open(span) && !amid_binary(text, span.clone()),
+            record,
+            out,
+        );
     }
 
     #[inline(always)]
@@ -184,5 +196,6 @@ fn limited_signs(lexicon: &Lexicon, text: &[u8], job: &Job) -> SignSet {
 /// Random bytes spell a short word now and then, but no phrase: that still counts inside a binary message.
 fn is_chance(text: &[u8], span: Range<usize>) -> bool {
     let words = || text[span.clone()].split(|byte| !byte.is_ascii_alphanumeric() && byte.is_ascii());
-    words().filter(|word| word.len() >= 3).map(<[u8]>::len).sum::<usize>() < 13 && amid_binary(text, span.clone())
+    words().filter(|word| word.len() >= 3).map(<[u8]>::len).sum::<usize>() < BY_CHANCE
+        && amid_binary(text, span.clone())
 }

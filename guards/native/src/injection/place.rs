@@ -28,6 +28,7 @@ fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
             let colon = skip(text, span.end, 3, |byte| matches!(byte, b'*' | b' ' | b'!'));
             at(text, colon) == b':' && at(text, colon + 1) != b':' || text[span.end..].starts_with(b"!!")
         }
+        b',' => begins_sentence(text, span.start) && at(text, span.end) == b',',
         b'%' => !is_code(text, span.clone()) && !is_field(text, span),
         b'.' => before(text, span.start, 1) == b'.',
         b'!' => {

@@ -6,10 +6,16 @@ use super::place::sentence_end;
 use super::signs::Sign;
 use crate::{Finding, Kind, STREAM_CONTEXT, Sensitivity};
 
-/// Extra points for each family after the first.
+/// Extra points for each family after the first, if its sign has at least `AGREES` of its own.
 const AGREEMENT: i32 = 15;
+const AGREES: i32 = 30;
 /// The points at which the score reaches 1. Half of it is the threshold at Medium.
 pub const FULL: f32 = 200.0;
+
+/// Room for every family of `data/signs.txt`.
+pub const FAMILIES: usize = 16;
+/// How near the signs of a long text must be, in bytes.
+const NEAR: usize = 300;
 
 /// A sign seen in a text.
 #[derive(Clone, Debug)]
@@ -22,7 +28,7 @@ pub struct Hit {
 /// Signs count together when their starts are near. In a long text chance brings more of them together, so there
 /// they must be nearer, and earn nothing extra.
 pub fn findings(text: &[u8], hits: &mut [Hit], short: bool, out: &mut Vec<Finding>) {
-    let (window, bonus) = if short { (STREAM_CONTEXT, AGREEMENT) } else { (300, 0) };
+    let (window, bonus) = if short { (STREAM_CONTEXT, AGREEMENT) } else { (NEAR, 0) };
     hits.sort_unstable_by_key(|hit| (hit.span.start, hit.span.end, hit.sign.line));
     let (first_finding, mut from, mut sum) = (out.len(), 0, 0);
     let mut ranked: Vec<&Hit> = Vec::new();
@@ -58,7 +64,8 @@ pub fn findings(text: &[u8], hits: &mut [Hit], short: bool, out: &mut Vec<Findin
 /// The points of hits that are ranked best first, and the span of those that counted. The best of a family counts
 /// in full, and one other sign of that family, from other words, counts half.
 fn total(ranked: &[&Hit], bonus: i32) -> (i32, Range<usize>) {
-    let mut families: [Option<(&Hit, bool)>; 16] = [None; 16];
+    // For each family, its best hit and whether a second one has counted.
+    let mut families: [Option<(&Hit, bool)>; FAMILIES] = [None; FAMILIES];
     let (mut points, mut span) = (0, ranked[0].span.clone());
     for (rank, &hit) in ranked.iter().enumerate() {
         if ranked[..rank].iter().any(|better| better.span == hit.span) {
@@ -69,7 +76,7 @@ fn total(ranked: &[&Hit], bonus: i32) -> (i32, Range<usize>) {
         points += match families.iter_mut().find(same_or_free) {
             Some(free @ None) => {
                 *free = Some((hit, false));
-                hit.points + if rank > 0 && hit.points >= 30 { bonus } else { 0 }
+                hit.points + if rank > 0 && hit.points >= AGREES { bonus } else { 0 }
             }
             Some(Some((best, seconded @ false)))
                 if !std::ptr::eq(best.sign, hit.sign)

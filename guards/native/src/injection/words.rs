@@ -22,6 +22,11 @@ pub fn key(letters: [u8; 8], length: u32) -> Key {
     u64::from_le_bytes(letters) & KEEP[length as usize] | u64::from(length) << 56
 }
 
+/// The key of the words that begin alike and have one more letter.
+pub fn longer(word: Key) -> Key {
+    if word >> 56 < 15 { word + (1 << 56) } else { word }
+}
+
 /// The hash of a phrase with one more word. The empty phrase has the hash 0.
 #[inline(always)]
 pub fn extend(phrase: u64, word: Key) -> u64 {
@@ -41,9 +46,9 @@ impl Default for Filter {
 impl Filter {
     /// Adds an entry, given its words.
     pub fn add(&mut self, words: &[Key]) {
-        if let [first, second, ..] | [first @ second] = *words {
-            self.0[place(first).0] |= 1 << place(second).1;
-        }
+        let Some(&first) = words.first() else { return };
+        let second = words.get(1).copied().unwrap_or(first);
+        self.0[place(first).0] |= 1 << place(second).1;
     }
 }
 
@@ -181,6 +186,19 @@ impl Words {
     pub fn within(&self, span: Range<usize>) -> Range<u32> {
         let before = |end: usize| self.starts[..self.count].partition_point(|&start| (start as usize) < end) as u32;
         before(span.start)..before(span.end)
+    }
+
+    /// The words within `span`, and the rest of their sentences as far as it is near.
+    pub fn around(&self, span: Range<usize>) -> &[Key] {
+        const NEAR: usize = 12;
+        let Range { start, end } = self.within(span);
+        if start >= end {
+            return &[];
+        }
+        let before = (0..start).rev().take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(start));
+        let after =
+            (end..self.count as u32).take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(end - 1));
+        &self.keys[start as usize - before.count()..end as usize + after.count()]
     }
 
     /// The bytes of the words from `first` to `last`.

@@ -1,6 +1,8 @@
 //! The words near a number that say what it is.
 
-use crate::bytes::{at, skip, skip_back};
+use std::ops::Range;
+
+use crate::bytes::{at, before, contains, is_any, skip, skip_back, starts_with};
 
 /// How far before a number a word still describes it.
 const REACH: usize = 56;
@@ -16,6 +18,8 @@ pub struct Cues {
     pub sin: bool,
     /// The nearest telling word names some other number: an order, a version, an id.
     pub other: bool,
+    /// That word is "account", which a card number is called too.
+    pub account: bool,
 }
 
 impl Cues {
@@ -27,11 +31,25 @@ impl Cues {
         let lead = &text[from..start];
         if lead.len() <= 6 && lead.iter().any(|byte| b",/".contains(byte)) || lead == b" or " || lead == b" and " {
             from = start.saturating_sub(REACH);
+        } else if lead.len() <= 5 && lead.contains(&b':') && from > 0 && !before(text, from, 2).is_ascii_digit() {
+            // One digit may number a label: `Phone 2:`.
+            from = skip_back(text, from - 1, REACH, |byte| !byte.is_ascii_digit());
         }
         if !cues.read(&text[from..start]) && start <= REACH {
             cues.read(&key[key.len().saturating_sub(REACH)..]);
         }
         cues
+    }
+
+    /// What the heading of a column says.
+    pub fn of_heading(heading: &[u8]) -> Self {
+        let mut cues = Self::default();
+        cues.read(heading);
+        cues
+    }
+
+    pub fn names_personal_data(&self) -> bool {
+        self.phone || self.card || self.ssn || self.sin
     }
 
     /// Returns whether a word settled the matter.
@@ -41,17 +59,14 @@ impl Cues {
         }
         let mut end = text.len();
         for distance in 0..8 {
-            end = skip_back(text, end, REACH, |byte| !byte.is_ascii_alphabetic());
-            // A capital after a small letter starts a word too, as in `homePhone`.
-            let small = skip_back(text, end, REACH, |byte| byte.is_ascii_lowercase());
-            let start = skip_back(text, small, if small < end { 1 } else { REACH }, |byte| byte.is_ascii_uppercase());
-            if start == end {
+            let word = last_word(&text[..end]);
+            if word.is_empty() {
                 break;
             }
-            if self.note(&text[start..end], distance) {
+            end = word.start;
+            if self.note(&text[word], || &text[last_word(&text[..end])], distance) {
                 return true;
             }
-            end = start;
         }
         if !text.is_ascii() {
             let holds = |words: &[&str]| words.iter().any(|word| memchr::memmem::find(text, word.as_bytes()).is_some());
@@ -61,10 +76,10 @@ impl Cues {
         self.phone || self.card
     }
 
-    fn note(&mut self, word: &[u8], distance: usize) -> bool {
+    fn note<'t>(&mut self, word: &[u8], earlier: impl Fn() -> &'t [u8], distance: usize) -> bool {
         let mut lower = [0; 12];
         let Some(lower) = lower.get_mut(..word.len()) else {
-            self.phone = crate::bytes::starts_with(word, "tele") && crate::bytes::contains(word, "numm");
+            self.phone = starts_with(word, "tele") && contains(word, "numm");
             return self.phone;
         };
         lower.iter_mut().zip(word).for_each(|(to, from)| *to = from | 0x20);
@@ -79,6 +94,19 @@ impl Cues {
                 self.calling = true;
                 return false;
             }
+            b"number" if is_any(earlier(), &["my", "your", "his", "her"]) => {
+                self.calling = true;
+                return false;
+            }
+            b"id" if is_any(earlier(), &["national", "tax", "taxpayer", "caller"]) => return false,
+            // How Russian spells it, once folded.
+            b"telefoh" => &mut self.phone,
+            b"ss" if distance == 0 && word == b"SS" => &mut self.ssn,
+            b"sec" if is_any(earlier(), &["soc"]) => &mut self.ssn,
+            b"account" if distance <= 1 && !self.calling => {
+                self.account = true;
+                &mut self.other
+            }
             b"office" | b"home" | b"work" | b"direct" | b"ph" if distance == 0 => {
                 self.calling = true;
                 return false;
@@ -90,8 +118,8 @@ impl Cues {
             b"sin" | b"nas" | b"insurance" | b"assurance" => &mut self.sin,
             b"id" | b"ids" | b"order" | b"invoice" | b"tracking" | b"serial" | b"version" | b"isbn" | b"sku"
             | b"zip" | b"timestamp" | b"ref" | b"reference" | b"part" | b"ticket" | b"license" | b"licence"
-            | b"amount" | b"size" | b"account" | b"date" | b"time" | b"seed" | b"hash" | b"postal" | b"address"
-            | b"passport" | b"suite" | b"apt"
+            | b"amount" | b"size" | b"date" | b"time" | b"seed" | b"hash" | b"postal" | b"address" | b"passport"
+            | b"suite" | b"apt" | b"docket" | b"model" | b"created" | b"updated"
                 if distance <= 1 && !self.calling =>
             {
                 &mut self.other
@@ -103,6 +131,13 @@ impl Cues {
     }
 }
 
+/// A capital after a small letter starts a word too, as in `homePhone`.
+fn last_word(text: &[u8]) -> Range<usize> {
+    let end = skip_back(text, text.len(), REACH, |byte| !byte.is_ascii_alphabetic());
+    let small = skip_back(text, end, REACH, |byte| byte.is_ascii_lowercase());
+    skip_back(text, small, if small < end { 1 } else { REACH }, |byte| byte.is_ascii_uppercase())..end
+}
+
 /// Whether the number that ends at `end` is followed by a label such as "office" or "(mobile)".
 pub fn labelled_as_phone(text: &[u8], end: usize) -> bool {
     let start = skip(text, end, 3, |byte| matches!(byte, b' ' | b'-' | b'('));
@@ -110,5 +145,5 @@ pub fn labelled_as_phone(text: &[u8], end: usize) -> bool {
     let labels = ["office", "fax", "mobile", "cell", "home", "work", "phone", "tel"];
     // "1 200 000 mobile users" is a count.
     let goes_on = at(text, stop) == b':' || at(text, stop) == b' ' && at(text, stop + 1).is_ascii_lowercase();
-    crate::bytes::is_any(&text[start..stop], &labels) && !goes_on
+    is_any(&text[start..stop], &labels) && !goes_on
 }

@@ -22,7 +22,7 @@ pub fn at_sign(text: &[u8], sign: usize) -> Option<Finding> {
     let in_local = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'%' | b'+' | b'-');
     let mut start = skip_back(text, sign, 64, in_local);
     // An apostrophe belongs to a name such as O'Neill, but not to `b'...'`.
-    if before(text, start, 1) == b'\'' && matches!(before(text, start, 2), b'o' | b'O' | b'd' | b'D') {
+    if before(text, start, 1) == b'\'' && b"odlmn".contains(&before(text, start, 2).to_ascii_lowercase()) {
         start = skip_back(text, start - 1, 32, in_local);
     }
     start = skip(text, start, sign - start, |byte| !byte.is_ascii_alphanumeric() && byte != b'_');

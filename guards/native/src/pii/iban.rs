@@ -1,7 +1,7 @@
 //! International bank account numbers, confirmed by their country's length and their check digits.
 
 use super::found;
-use crate::bytes::{at, before};
+use crate::bytes::{at, before, ends_with};
 use crate::{Finding, PiiType};
 
 /// Each length, with the countries that use it.
@@ -30,7 +30,8 @@ const LENGTHS: [(usize, &str); 18] = [
 pub fn at_check_digits(text: &[u8], digits: usize) -> Option<Finding> {
     let start = digits.checked_sub(2)?;
     let country = [text[start].to_ascii_uppercase(), text[start + 1].to_ascii_uppercase()];
-    if before(text, start, 1).is_ascii_alphanumeric() || !at(text, digits + 1).is_ascii_digit() {
+    let glued = before(text, start, 1).is_ascii_alphanumeric() && !ends_with(&text[..start], "iban");
+    if glued || !at(text, digits + 1).is_ascii_digit() {
         return None;
     }
     let (length, _) = LENGTHS.iter().find(|(_, all)| all.as_bytes().chunks(3).any(|code| code[..2] == country))?;
@@ -40,7 +41,7 @@ pub fn at_check_digits(text: &[u8], digits: usize) -> Option<Finding> {
     };
     let (mut end, mut remainder, mut figures) = (start + 4, 0, 0);
     for _ in 4..*length {
-        end += usize::from(matches!(at(text, end), b' ' | b'-'));
+        end += usize::from(matches!(at(text, end), b' ' | b'-' | b'.'));
         remainder = append(remainder, at(text, end))?;
         figures += usize::from(text[end].is_ascii_digit() && end < digits + 32);
         end += 1;

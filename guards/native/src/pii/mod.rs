@@ -6,12 +6,14 @@ mod iban;
 mod network;
 mod numbers;
 mod phone;
+mod table;
 
 use std::ops::Range;
 
-use crate::bytes::{amid_binary, at, before};
+use crate::bytes::{BY_CHANCE, amid_binary, at, before, is_any, skip_back};
 use crate::classify::{Classes, Path, ahead, behind, bits};
 use crate::{Finding, Kind, PiiType, Wanted};
+use table::Table;
 
 const NUMBERS: [PiiType; 5] = [PiiType::Phone, PiiType::Ssn, PiiType::CreditCard, PiiType::CaSin, PiiType::Iban];
 
@@ -29,6 +31,7 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
     let wants = |kind| wanted.contains(Wanted::pii(kind));
     let (emails, addresses) = (wants(PiiType::Email), wants(PiiType::IpAddress));
     let numbers = addresses || wants_numbers(wanted);
+    let table = Table::new(text);
     let mut done = 0;
     // Every reading is tried, wanted or not, so that an IBAN's digits are never taken for a phone number.
     let mut confirm = |position: usize| {
@@ -36,10 +39,12 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
             b'@' if emails => email::at_sign(text, position),
             _ if position < done => None,
             b':' if addresses => network::ipv6(text, position),
-            b'0'..=b'9' if numbers && !before(text, position, 1).is_ascii_digit() => number(text, position, key),
+            b'0'..=b'9' if numbers && !before(text, position, 1).is_ascii_digit() => {
+                number(text, position, key, &table)
+            }
             _ => None,
         };
-        let by_chance = |finding: &Finding| finding.span().len() < 13 && amid_binary(text, finding.span());
+        let by_chance = |finding: &Finding| finding.span().len() < BY_CHANCE && amid_binary(text, finding.span());
         if let Some(finding @ Finding { kind: Kind::Pii(kind), .. }) = finding.filter(|finding| !by_chance(finding)) {
             done = if finding.score >= PiiType::DEFAULT_MIN_SCORE { finding.end } else { done };
             out.extend(wants(kind).then_some(finding));
@@ -48,6 +53,7 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
     if path == Path::Reference {
         (0..text.len()).for_each(confirm);
     } else {
+        // The fewest digits of any value, which must stand within 32 bytes of its first.
         let least = if addresses { 4 } else { 6 };
         let mut digits = 0;
         for (offset, block, next) in classes.pairs() {
@@ -67,14 +73,17 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
     }
 }
 
-fn number(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
+fn number(text: &[u8], start: usize, key: &[u8], table: &Table) -> Option<Finding> {
     if before(text, start, 1).is_ascii_alphabetic() {
-        return iban::at_check_digits(text, start);
+        let label = || &text[skip_back(text, start, 6, |byte| byte.is_ascii_alphanumeric())..start];
+        if !(at(text, start + 2).is_ascii_digit() && is_any(label(), &["ssn", "sin", "card", "tel", "phone", "fax"])) {
+            return iban::at_check_digits(text, start);
+        }
     }
     if matches!(at(text, start + 1), b'.' | b'0'..=b'9')
         && let Some(address) = network::ipv4(text, start)
     {
         return Some(address);
     }
-    numbers::at(text, start, key)
+    numbers::at(text, start, key, table)
 }

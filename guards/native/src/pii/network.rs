@@ -1,9 +1,10 @@
 //! IP addresses and URLs.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::ops::Range;
 
 use super::found;
-use crate::bytes::{at, before, contains, is_any, skip, skip_back, starts_with};
+use crate::bytes::{at, before, contains_any, is_any, skip, skip_back, starts_with};
 use crate::{Finding, PiiType};
 
 pub fn ipv4(text: &[u8], start: usize) -> Option<Finding> {
@@ -21,8 +22,16 @@ pub fn ipv4(text: &[u8], start: usize) -> Option<Finding> {
     let address: Ipv4Addr = str::from_utf8(&text[start..end]).ok()?.parse().ok()?;
     let lead = &text[start.saturating_sub(12)..start];
     let nobody = address.is_loopback() || address.is_unspecified() || address.octets()[0] == 255;
-    let version = contains(lead, "version") || lead.ends_with(b"==") || contains(lead, "section");
+    let version = contains_any(lead, &["version", "section"]) || lead.ends_with(b"==") || is_release(text, start..end);
     Some(found(PiiType::IpAddress, start..end, if nobody || version { 0.2 } else { 0.7 }))
+}
+
+/// Whether the numbers are those of `Chrome/120.0.0.0` or `libfoo-1.2.3.4.tar.gz`.
+fn is_release(text: &[u8], span: Range<usize>) -> bool {
+    let product = skip_back(text, span.start.saturating_sub(1), 16, |byte| byte.is_ascii_alphabetic());
+    let capitalised = at(text, product).is_ascii_uppercase() && at(text, product + 1).is_ascii_lowercase();
+    before(text, span.start, 1) == b'/' && capitalised && before(text, product, 1) != b'/'
+        || [".tar", ".tgz", ".zip", ".jar", ".whl"].iter().any(|ending| starts_with(&text[span.end..], ending))
 }
 
 /// The address whose first colon is at `colon`.

@@ -1,6 +1,7 @@
 //! Reads groups of digits, and tells cards, social security and social insurance numbers from the rest.
 
 use super::context::Cues;
+use super::table::Table;
 use super::{found, phone};
 use crate::bytes::{self, before};
 use crate::{Finding, PiiType};
@@ -16,19 +17,22 @@ pub struct Group {
     pub joint: u8,
 }
 
-/// Groups of digits with single separators between them.
+/// Groups of digits with separators between them.
 pub struct Number<'t> {
     pub text: &'t [u8],
     pub start: usize,
     groups: [Group; MAX_GROUPS],
     count: usize,
+    /// Some joint has spaces around it, as sums and columns of figures have too.
+    pub wide: bool,
     digits: [u8; MAX_DIGITS],
 }
 
 impl<'t> Number<'t> {
     #[inline(always)]
     fn read(text: &'t [u8], start: usize) -> Self {
-        let mut number = Self { text, start, groups: Default::default(), count: 0, digits: [0; MAX_DIGITS] };
+        let mut number =
+            Self { text, start, groups: Default::default(), count: 0, wide: false, digits: [0; MAX_DIGITS] };
         let (mut position, mut total, mut joint) = (start, 0, 0);
         while number.count < MAX_GROUPS {
             let first = position;
@@ -43,10 +47,33 @@ impl<'t> Number<'t> {
                 [joint @ (b' ' | b'-' | b'.' | b'/' | b')' | b'('), b'0'..=b'9', ..] => (joint, position + 1),
                 [b')', b' ' | b'-' | b'.', b'0'..=b'9', ..] => (b')', position + 2),
                 [b' ' | b'-', b'(', b'0'..=b'9', ..] => (b'(', position + 2),
+                [b' ', b' ' | b'-' | b'/', ..] | [b')', b' ', b'/', ..] => match number.wide_joint(position, total) {
+                    Some(wide) => wide,
+                    None => break,
+                },
                 _ => break,
             };
         }
         number
+    }
+
+    /// Reads a joint such as ` - ` at `position`, after `digits` digits, if they are too few to be a whole value.
+    /// Returns its kind and where the next group starts.
+    #[cold]
+    fn wide_joint(&mut self, position: usize, digits: usize) -> Option<(u8, usize)> {
+        let in_card = digits < 16 && self.groups().iter().all(|group| group.length == 4);
+        let area_code = self.digits[0] == b'0' || self.count > 1;
+        let (joint, width, least_digits) = match self.text[position..] {
+            [b' ', b' ', ..] if in_card => (b' ', 2, 4),
+            [b' ', b'-', b' ', ..] if in_card || digits <= 7 => (b'-', 3, 3),
+            [b' ', b'/', b' ', ..] if area_code && digits <= 6 => (b'/', 3, 2),
+            [b')', b' ', b'/', b' ', ..] if area_code => (b')', 4, 2),
+            _ => return None,
+        };
+        let next = position + width;
+        let follows = bytes::skip(self.text, next, least_digits, |byte| byte.is_ascii_digit()) == next + least_digits;
+        self.wide |= follows;
+        follows.then_some((joint, next))
     }
 
     pub fn groups(&self) -> &[Group] {
@@ -85,13 +112,20 @@ impl<'t> Number<'t> {
         before(self.text, self.start, 1) == b' ' && before(self.text, self.start, 2).is_ascii_digit()
     }
 
+    /// Whether the nearest thing on either side of the first `groups` groups is another number.
+    fn amid_digits(&self, groups: usize) -> bool {
+        let is_space = |byte: u8| byte == b' ';
+        before(self.text, bytes::skip_back(self.text, self.start, 8, is_space), 1).is_ascii_digit()
+            || bytes::at(self.text, bytes::skip(self.text, self.groups[groups - 1].end, 8, is_space)).is_ascii_digit()
+    }
+
     fn in_row(&self, groups: usize) -> bool {
         groups > 1 && self.groups[1].joint == b' ' && (self.follows_digits() || self.count > groups)
     }
 }
 
 /// The best reading of the digits that begin at `start`.
-pub fn at(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
+pub fn at(text: &[u8], start: usize, key: &[u8], table: &Table) -> Option<Finding> {
     match (before(text, start, 2), before(text, start, 1)) {
         (b'0'..=b'9', b'.' | b'-') | (_, b'$' | b'\\') => return None,
         // The tail of a UUID or a hash, as opposed to `ssn-` or `card_`.
@@ -101,8 +135,8 @@ pub fn at(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
                 return None;
             }
         }
-        // Within a row of numbers, only the types with a fixed first group can start.
-        (b'0'..=b'9', b' ') if !bytes::at(text, start + 2).is_ascii_digit() => return None,
+        // Within a row of numbers or a date, only the types with a fixed first group can start.
+        (b'0'..=b'9', b' ' | b'/') if !bytes::at(text, start + 2).is_ascii_digit() => return None,
         _ => {}
     }
     // Most numbers are short ones on their own, decimals or dates, and are not worth reading in full.
@@ -112,7 +146,8 @@ pub fn at(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
         | (4, [b'-', b'0' | b'1', b'0'..=b'9', b'-', b'0'..=b'3', b'0'..=b'9', b'T' | b' ' | b',' | b'"', ..]) => {
             return None;
         }
-        (6.., _) | (_, [b' ' | b'-' | b'.' | b'/' | b')' | b'(', b'0'..=b'9' | b' ' | b'-' | b'.' | b'(', ..]) => {}
+        (6.., _)
+        | (_, [b' ' | b'-' | b'.' | b'/' | b')' | b'(', b'0'..=b'9' | b' ' | b'-' | b'.' | b'(' | b'/', ..]) => {}
         _ => return None,
     }
     let number = Number::read(text, start);
@@ -123,7 +158,7 @@ pub fn at(text: &[u8], start: usize, key: &[u8]) -> Option<Finding> {
         return None;
     }
     let mut known = None;
-    let mut cues = || *known.get_or_insert_with(|| Cues::before(text, start, key));
+    let mut cues = || *known.get_or_insert_with(|| table.cues(start).unwrap_or_else(|| Cues::before(text, start, key)));
     let identity = if before(text, start, 1) == b'+' && number.count > 1 {
         None
     } else {
@@ -170,10 +205,11 @@ fn card(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let digits = number.digits(groups);
     digits.iter().any(|&digit| digit != digits[0]).then_some(())?;
     let (issuer, cues) = (issuer_score(digits), cues());
-    let in_table = number.in_row(groups) && (number.follows_digits() || number.groups[groups].length == 4);
+    let in_table = number.in_row(groups) && (number.follows_digits() || number.groups[groups].length == 4)
+        || number.wide && number.amid_digits(groups);
     let score = match () {
         _ if cues.card => (issuer + 0.6).min(1.0),
-        _ if cues.other && groups == 1 || in_table => issuer.min(0.25),
+        _ if cues.other && !cues.account && groups == 1 || in_table => issuer.min(0.25),
         _ => issuer,
     };
     Some(found(PiiType::CreditCard, number.start..number.groups[groups - 1].end, score))
@@ -187,7 +223,7 @@ fn ssn(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let score = match number.groups[1].joint {
         _ if cues.ssn => 0.95,
         _ if groups == 1 || !issued => return None,
-        _ if cues.other || number.in_row(groups) => 0.25,
+        _ if cues.other || number.wide || number.in_row(groups) => 0.25,
         b'-' => 0.6,
         _ => 0.35,
     };
@@ -201,7 +237,7 @@ fn sin(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let cues = cues();
     let score = match number.groups[1].joint {
         _ if cues.sin => 0.95,
-        b' ' | b'-' if groups > 1 && !cues.other && !number.in_row(groups) => 0.4,
+        b' ' | b'-' if groups > 1 && !cues.other && !number.wide && !number.in_row(groups) => 0.4,
         _ => return None,
     };
     Some(found(PiiType::CaSin, number.start..number.groups[groups - 1].end, score))

@@ -9,8 +9,9 @@ use crate::{Finding, PiiType};
 pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let (text, all) = (number.text, number.groups());
     let bracketed = before(text, number.start, 1) == b'(' && all.get(1).is_some_and(|group| group.joint == b')');
-    let plus = before(text, number.start, 1) == b'+' && !before(text, number.start, 2).is_ascii_alphanumeric();
-    let mut start = number.start - usize::from(bracketed || plus);
+    let sign = plus_sign(number);
+    let plus = sign.is_some();
+    let mut start = sign.unwrap_or(number.start - usize::from(bracketed));
     if plus && before(text, start, 1) == b'(' && all.get(1).is_some_and(|group| group.joint == b')') {
         start -= 1;
     } else if !bracketed && all.get(1).is_some_and(|group| group.joint == b')') {
@@ -36,6 +37,7 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
     let spaced = groups[1..].iter().all(|group| group.joint == b' ');
     let layout = match digits.len() {
         8.. if plus && digits[0] != b'0' && !is_decimal(groups) && (groups.len() > 1 || digits.len() >= 10) => 0.7,
+        7.. if number.wide && !bracketed => 0.15,
         _ if american.is_some() && !spaced => 0.6,
         _ if american.is_some() && groups.len() == all.len() && !number.follows_digits() => 0.4,
         8..=12 if bracketed && (2..=5).contains(&groups[0].length) && !is_year(digits, groups[0]) => 0.45,
@@ -48,11 +50,28 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
     let score = match () {
         _ if is_decimal(groups) && !cues.phone => return None,
         _ if cues.phone || labelled_as_phone(text, end) => f32::max(layout + 0.3, 0.65),
-        _ if cues.calling && (layout > 0.0 || (10..=11).contains(&digits.len())) => f32::max(layout + 0.2, 0.5),
+        _ if cues.calling && (layout > 0.0 || is_dialable(digits)) => f32::max(layout + 0.2, 0.5),
         _ if cues.other && layout < 0.7 => layout.min(0.25),
         _ => layout,
     };
     (score > 0.0).then(|| found(PiiType::Phone, start..end, score))
+}
+
+/// Where the `+` before a country code stands. After `+ `, which may be a sum's, the number must be plainly a phone's.
+fn plus_sign(number: &Number) -> Option<usize> {
+    let (text, groups) = (number.text, number.groups());
+    let international = || groups.len() >= 3 && groups[0].length <= 2 && number.digits(groups.len()).len() >= 10;
+    let sign = match text[..number.start] {
+        [.., b'+'] => number.start - 1,
+        [.., b'+', b' '] if international() && !number.wide && groups[1].joint == b' ' => number.start - 2,
+        _ => return None,
+    };
+    (!before(text, sign, 1).is_ascii_alphanumeric()).then_some(sign)
+}
+
+/// Whether bare digits could be a national number. Ten that begin with 1 are a time in seconds.
+fn is_dialable(digits: &[u8]) -> bool {
+    digits.len() == 11 || digits.len() == 10 && digits[0] != b'1'
 }
 
 /// How many groups make a North American number, with or without its country code.
@@ -106,7 +125,9 @@ fn has_trunk_prefix(groups: &[Group], digits: &[u8]) -> bool {
     let at_home = matches!(digits, [b'0', b'1'..=b'9', ..]) && digits.len() <= 12;
     let pairs = groups.iter().all(|group| group.length == 2);
     let dump = groups.len() >= 3 && groups.iter().all(|group| group.length == groups[0].length) && !pairs;
+    let zip_code = matches!(groups, [Group { length: 5, .. }, Group { length: 4, joint: b'-', .. }]);
     (abroad || at_home)
+        && !zip_code
         && groups.len() > 1
         && (2..=5).contains(&groups[0].length)
         && !dump

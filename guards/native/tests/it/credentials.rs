@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use data_encoding::{BASE32, BASE32_NOPAD, BASE64, BASE64_MIME, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
 use outrider_native::{Wanted, credential_examples, credential_rule_names, fill_template};
 
-use crate::{noise, scan, scan_under};
+use crate::{cases, noise, scan, scan_under};
 
 fn rules(text: impl AsRef<[u8]>) -> Vec<&'static str> {
     scan(text, Wanted::CREDENTIALS).iter().map(|finding| finding.rule).collect()
@@ -34,6 +34,22 @@ fn every_rule_matches_its_example_and_no_rule_its_near_miss() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn each_case_is_found_exactly_as_marked() {
+    for (case, seed) in cases(include_str!("credentials.txt")).zip(0..) {
+        let (text, expected) = match case.split(['⟦', '⟧']).collect::<Vec<_>>()[..] {
+            [head, marked, tail] => {
+                let (rule, template) = marked.split_once(' ').unwrap();
+                let secret = fill_template(template, seed);
+                (format!("{head}{secret}{tail}"), vec![(rule, head.len()..head.len() + secret.len())])
+            }
+            _ => (case.clone(), Vec::new()),
+        };
+        let found: Vec<_> = scan(&text, Wanted::CREDENTIALS).iter().map(|found| (found.rule, found.span())).collect();
+        assert_eq!(found, expected, "{text}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Seeded properties: the filters lose nothing, and no input breaks the scanner.
 
 use data_encoding::{BASE32, BASE64, HEXLOWER};
-use outrider_native::{Context, Path, Scanner, Scratch, Wanted, credential_examples};
+use outrider_native::{Context, Path, Scanner, Scratch, Wanted, credential_examples, fill_template};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
@@ -11,7 +11,9 @@ use crate::cases;
 /// Texts made of findings, near misses, their fragments and encodings, and noise, joined in every way.
 fn texts() -> impl Strategy<Value = Vec<u8>> {
     let files = [include_str!("attacks.txt"), include_str!("harmless.txt"), include_str!("pii.txt")];
+    let placed = ["mysql -pKq{a4}7!{a4}", "curl -u a:Kq{a4}7!{a4}", "password is Kq{a4}7!{a4}", "--token {a31}7"];
     let keys = credential_examples(0).flat_map(|example| [example.matching, example.near_miss]);
+    let keys = keys.chain(placed.map(|template| fill_template(template, 0)));
     let known = select(files.into_iter().flat_map(cases).chain(keys).map(String::into_bytes).collect::<Vec<_>>());
     let encoded = (known.clone(), select(vec![BASE64, BASE32, HEXLOWER]));
     let piece = prop_oneof![

@@ -1,6 +1,6 @@
 //! Holding back the tail of a stream.
 
-use outrider_native::{Context, PiiType, Scanner, Scratch, Wanted, credential_examples};
+use outrider_native::{Context, PiiType, Scanner, Scratch, Wanted, credential_examples, fill_template};
 
 fn held(text: &str, wanted: Wanted) -> &str {
     &text[Scanner::new(&[r"\bticket \d{4}"]).unwrap().hold_back(text.as_bytes(), wanted)..]
@@ -23,6 +23,13 @@ fn no_split_releases_the_start_of_a_credential() {
     let marked_late = ["azure-client-secret", "azure-service-key", "terraform-cloud-token", "mailchimp-api-key"];
     for example in credential_examples(0).filter(|example| !marked_late.contains(&example.rule)) {
         assert_nothing_leaks(&format!("Use {} now", example.matching), Wanted::CREDENTIALS);
+    }
+}
+
+#[test]
+fn no_split_releases_the_start_of_a_labelled_secret() {
+    for template in ["The password is Quiet{a4}7!{a4} now", "Use --api-key quiet{a26}7 now"] {
+        assert_nothing_leaks(&fill_template(template, 1), Wanted::CREDENTIALS);
     }
 }
 

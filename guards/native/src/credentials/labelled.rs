@@ -1,0 +1,154 @@
+//! Secrets that follow their name without a plain `=` or `:`: in a sentence, a command, markup, a table or a call.
+//! The link says less than an assignment does, so the value must look more like a secret.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::assigned::{is_quote, judge, value_end};
+use super::checks::{is_identifier, looks_random};
+use super::generic;
+use super::names::{MAX_NAME, Role, in_name, may_have_role, role};
+use crate::Finding;
+use crate::bytes::{at, before, contains, contains_any, ends_with, is_any, skip, skip_back};
+use crate::classify::Classes;
+
+/// The most bytes between a name and its value.
+const MAX_LINK: usize = 40;
+/// How far before an option the name of its program is looked for.
+const MAX_COMMAND: usize = 120;
+/// The words that may stand between a name and its value: `is`, `value="`, `: &str = `, `b"`, `base64:`.
+const LINKS: [&str; 7] = ["is", "value", "str", "string", "b", "base64", "ist"];
+/// What follows a name when a program has several of its kind: `API_KEY_PROD`.
+const VARIANTS: [&str; 10] = ["prod", "production", "live", "staging", "dev", "old", "new", "backup", "base", "value"];
+
+/// Keys are found from the long `runs` of token characters. Passwords are too short for that, and are found from
+/// the word before them.
+#[inline(always)]
+pub fn find(text: &[u8], classes: &Classes, runs: &[Range<usize>], out: &mut Vec<Finding>) {
+    static PASS: LazyLock<Finder> = LazyLock::new(|| Finder::new("pass"));
+    for run in runs {
+        // Most runs are names in a program, and few of those have a digit.
+        if classes.next(run.start, |block| block.digit | !block.token()).is_some_and(|digit| digit < run.end) {
+            out.extend(key(text, run.clone()));
+        }
+    }
+    for word in PASS.find_iter(&classes.letters[..text.len()]) {
+        out.extend(password_after(text, word));
+    }
+}
+
+fn key(text: &[u8], run: Range<usize>) -> Option<Finding> {
+    if !is_punctuation(before(text, run.start, 1)) {
+        return None;
+    }
+    let (name, role) = label(text, run.start)?;
+    let span = value(text, run.start, role)?;
+    let found = judge(text, span.clone(), name, role, true)?;
+    Some(if is_any(name, &["bearer"]) { generic("bearer-token", span, 0.7) } else { found })
+}
+
+/// The password that one of the next few words is, if the name that holds `word` labels it.
+fn password_after(text: &[u8], word: usize) -> Option<Finding> {
+    let mut start = skip(text, word, MAX_NAME, in_name);
+    loop {
+        let link = start;
+        start = skip(text, link, MAX_LINK, |byte| is_punctuation(byte) || byte == b'\n');
+        let end = skip(text, start, MAX_NAME, |byte| byte.is_ascii_alphanumeric());
+        if start == link || start > word + MAX_NAME + MAX_LINK {
+            return None;
+        } else if !is_any(&text[start..end], &LINKS) {
+            break;
+        }
+        start = end;
+    }
+    let found = password(text, start)?;
+    matches!(label(text, start)?, (_, Role::Password)).then_some(found)
+}
+
+/// The password given to the option whose dash is at `dash`: `mysql -pX`, `sshpass -p X` or `curl -u user:X`.
+pub fn at_option(text: &[u8], dash: usize) -> Option<Finding> {
+    let argument = |option: &str| {
+        let start = skip(text, dash + option.len(), 2, |byte| byte == b' ' || is_quote(byte));
+        text[dash..].starts_with(option.as_bytes()).then_some(start)
+    };
+    let command = || &text[skip_back(text, dash, MAX_COMMAND, |byte| byte != b'\n')..dash];
+    if let Some(start) = argument("-p") {
+        // After a space, MySQL's clients read the name of a database.
+        let programs: &[&str] = if at(text, dash + 2) == b' ' { &["sshpass", " login"] } else { &["mysql", "mariadb"] };
+        return password(text, start).filter(|_| contains_any(command(), programs));
+    }
+    let user = argument("-u ").or_else(|| argument("--user "))?;
+    let colon = skip(text, user, MAX_NAME, |byte| byte > b' ' && byte != b':');
+    (at(text, colon) == b':').then(|| password(text, colon + 1))?.filter(|_| contains(command(), "curl"))
+}
+
+fn password(text: &[u8], start: usize) -> Option<Finding> {
+    judge(text, value(text, start, Role::Password)?, b"", Role::Password, true)
+}
+
+/// The value at `start`, if no word of a sentence and no name in a program would look like it.
+fn value(text: &[u8], start: usize, role: Role) -> Option<Range<usize>> {
+    let quote = Some(before(text, start, 1)).filter(|&byte| is_quote(byte));
+    let span = start..value_end(text, start, quote, role)?;
+    let value = &text[span.clone()];
+    let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    let chosen = role == Role::Password && has(|byte| b"!@#$%^&*".contains(byte)) && has(u8::is_ascii_uppercase);
+    let random = || looks_random(value) && !is_identifier(value);
+    (has(u8::is_ascii_digit) && (chosen || random())).then_some(span)
+}
+
+/// Whether a value that begins at `start` would be a secret's.
+pub fn is_labelled(text: &[u8], start: usize) -> bool {
+    label(text, start).is_some_and(|(_, role)| role != Role::Vague)
+}
+
+/// The name that labels the value at `start`, and its role.
+fn label(text: &[u8], start: usize) -> Option<(&[u8], Role)> {
+    let word_before = |end: usize| skip_back(text, end, MAX_NAME, in_name)..end;
+    let mut word = word_before(skip_back(text, start, MAX_LINK, is_punctuation));
+    let mut link = word.end..start;
+    if is_any(&text[word.clone()], &LINKS) {
+        // `value` may have a line of its own, as in a pod's `env`.
+        let lines = is_any(&text[word.clone()], &["value"]);
+        let next = word.start;
+        word = word_before(skip_back(text, next, MAX_LINK, |byte| is_punctuation(byte) || lines && byte == b'\n'));
+        link = word.end..word.end;
+    }
+    // A comma parts a name from its value only between two strings, and a bracket only before one.
+    let (link, quoted) = (&text[link], is_quote(before(text, start, 1)));
+    if link.contains(&b',') && !(quoted && is_quote(at(link, 0))) || link.contains(&b'(') && !quoted {
+        return None;
+    }
+    // The last part of a path names a file.
+    if before(text, word.start, 1) == b'/' {
+        return None;
+    }
+    let name = without_variant(&text[word.clone()]);
+    let name = &name[name.iter().take_while(|&&byte| byte == b'-').count()..];
+    if name == b"Bearer" {
+        return Some((name, Role::Secret));
+    }
+    may_have_role(name, name.len()).then_some(())?;
+    match role(name)? {
+        // `API key` is one name.
+        Role::Vague if before(text, word.start, 1) == b' ' => {
+            let name = &text[word_before(word.start - 1).start..word.end];
+            Some((name, role(name)?))
+        }
+        Role::Authorization => None,
+        role => Some((name, role)),
+    }
+}
+
+fn without_variant(name: &[u8]) -> &[u8] {
+    let variant =
+        VARIANTS.iter().find(|word| ends_with(name, word) && before(name, name.len(), word.len() + 1) == b'_');
+    let end = skip_back(name, name.len() - variant.map_or(0, |word| word.len()), 2, |byte| byte.is_ascii_digit());
+    name[..end].strip_suffix(b"_").unwrap_or(&name[..end])
+}
+
+fn is_punctuation(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b':' | b'=' | b'>' | b',' | b'(' | b']' | b'|' | b'*' | b'&') || is_quote(byte)
+}
