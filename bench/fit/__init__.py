@@ -1,0 +1,1 @@
+"""Fits the points of the injection guard's cues. docs/guards.md says how to run it."""
