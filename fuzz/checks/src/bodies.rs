@@ -5,9 +5,7 @@ use std::sync::{Arc, LazyLock};
 use outrider_inspect::Engine;
 use serde_json::{Value, json};
 
-use crate::sidecar::{SECRET, engine, receive, send};
-
-const CHAT: &[u8] = br#"{"model":"m","stream":true,"messages":[{"role":"user","content":"hi"}]}"#;
+use crate::sidecar::{CHAT, SECRET, engine, receive, send};
 
 fn secrets(action: &str, phase: &str) -> Value {
     json!({"name": "s", "secrets": {"secretRefs": [{"name": "vault"}]}, "action": action, "phases": [phase]})

@@ -2,11 +2,13 @@
 //! every input that ever broke a check.
 
 mod bodies;
+mod calls;
 mod formats;
 mod rules;
 mod sidecar;
 
 pub use bodies::{json, mcp, restore, sse};
+pub use calls::calls;
 pub use formats::{audit, policy, text};
 pub use rules::{dns, paths, urls};
 
@@ -27,5 +29,5 @@ mod tests {
         )*};
     }
 
-    replay!(audit, dns, json, mcp, paths, policy, restore, sse, text, urls);
+    replay!(audit, calls, dns, json, mcp, paths, policy, restore, sse, text, urls);
 }

@@ -16,6 +16,9 @@ use serde_json::Value;
 /// The one value of the Secret named `vault`. It needs escaping, so that restoring it can go wrong.
 pub const SECRET: &str = r#"walrus"and\the/carpenter"#;
 
+/// A request after which the reply counts as a model's.
+pub const CHAT: &[u8] = br#"{"model":"m","stream":true,"messages":[{"role":"user","content":"hi"}]}"#;
+
 struct Nobody;
 
 impl Host for Nobody {
