@@ -429,8 +429,8 @@ SECTIONS { .text.hot : {
 .text._RNvNtNt*16outrider_inspect7content5sniff12opens_events*
 .text._RNvNtNt*16outrider_inspect8exchange4head10is_routine*
 .text._RNvNtNt*16outrider_inspect8exchange4head10judge_text*
-.text._RNvNtNt*16outrider_inspect8exchange4head13has_signature*
-.text._RNvNtNt*16outrider_inspect8exchange4head18is_login_parameter*
+.text._RNvNt*16outrider_inspect5login13has_signature*
+.text._RNvNt*16outrider_inspect5login18is_login_parameter*
 .text._RNvNtNt*16outrider_inspect8exchange7request14guess_protocol*
 .text._RNvNtNt*16outrider_runtime8recorder6record5write*
 .text._RNvNtNt*3std3sys2fs8metadata*

@@ -80,6 +80,11 @@ def test_check_names_the_file_line_field_and_fix(policy):
     assert "missing.yaml: No such file" in result.stderr
 
 
+def test_check_reads_utf_16_from_a_pipe(policy):
+    policy.write_text(POLICY, encoding="utf-16")
+    assert "is valid" in run("sh", "-c", '"$0" check - <"$1"', binary("outrider"), policy).stdout
+
+
 def test_every_example_is_valid():
     examples = sorted((ROOT / "examples").glob("*.yaml"))
     result = outrider("check", *examples)

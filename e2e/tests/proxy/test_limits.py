@@ -4,6 +4,7 @@ The proxy is told of the limit and nothing enforces it, so a failure shows how f
 """
 
 import base64
+import gzip
 import json
 import socket
 import struct
@@ -148,6 +149,13 @@ def test_the_largest_body_is_rewritten_or_refused_while_others_fill_the_budget(k
     bodies = [COSTLY[kind](32 * MIB), *[prompt(PROSE, 3 * MIB)] * 4]
     for reply in at_once(len(bodies), lambda: post(capped, server, bodies.pop())):
         assert reply.startswith(b"HTTP/1.1 200") or (kind != "escapes" and b"--max-work-bytes" in reply), reply
+    assert_within_limit(capped)
+
+
+def test_the_largest_body_that_barely_shrank_is_rewritten_or_refused(capped, server):
+    body = gzip.compress(prompt(PROSE, 31 * MIB), compresslevel=0)
+    reply = post(capped, server, body, "gzip")
+    assert reply.startswith(b"HTTP/1.1 200") or b"--max-work-bytes" in reply, reply
     assert_within_limit(capped)
 
 

@@ -82,10 +82,22 @@ impl Exchange {
     /// Judges the whole body (call it for an empty one too), then puts brokered credentials into the headers.
     /// Updates `Content-Length`, if there is one, when the body changes.
     pub async fn request_body(&mut self, head: &mut request::Parts, body: Bytes) -> Result<Bytes, Denial> {
+        self.request_body_beside(head, body, 0).await
+    }
+
+    /// Likewise, while the caller keeps `kept` bytes of another form of the body, such as the compressed one. They
+    /// count against `--max-work-bytes`.
+    pub async fn request_body_beside(
+        &mut self,
+        head: &mut request::Parts,
+        body: Bytes,
+        kept: usize,
+    ) -> Result<Bytes, Denial> {
         if self.refusal.is_none() {
             self.refusal = self.cx().count(Direction::Outbound, Some(&self.line), body.len()).err();
         }
         let cx = self.cx();
+        let _kept = self.denied(cx.hold(kept))?;
         let Sent { rewritten, answer } = self.denied(self.judge_body(head, &body).await)?;
         if let Some(answer) = answer.filter(|answer| answer.complete) {
             let status = if answer.json.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };

@@ -32,6 +32,9 @@ pub struct CallPiece<'a> {
 }
 
 impl<'a> CallPiece<'a> {
+    /// The index of Chat's older `function_call`, which is in no list.
+    pub const FUNCTION_CALL: u64 = u64::MAX;
+
     fn empty(number: Value<'a>) -> Self {
         let (group, missing) = (number.number().unwrap_or(0), number.missing());
         Self {
@@ -179,7 +182,7 @@ fn chat_call(group: u64, position: Option<usize>, call: Value<'_>) -> Step<'_> {
     let (function, number) = (chat_function(call), call.get("index"));
     let name = function.get("name").text();
     // Some servers leave the index out, and clients then guess which call a nameless piece continues.
-    let index = position.map_or(u64::MAX, |position| number.number().unwrap_or(position as u64));
+    let index = position.map_or(CallPiece::FUNCTION_CALL, |position| number.number().unwrap_or(position as u64));
     let unclear = is_odd(number) || !number.is_set() && name.as_deref().is_none_or(str::is_empty);
     let (arguments, missing) = (function.get("arguments").or(function.get("input")), call.missing());
     let (more, whole) = if arguments.is_object() { (missing, arguments) } else { (arguments, missing) };

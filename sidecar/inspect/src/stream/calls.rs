@@ -72,10 +72,6 @@ impl Calls {
         self.held.iter().map(|call| call.group).collect()
     }
 
-    pub fn holds_other_than(&self, piece: &CallPiece<'_>) -> bool {
-        self.held.iter().any(|call| call.group == piece.group && call.index != piece.index)
-    }
-
     /// Whether this piece is of a call that is, or is to be, held. Other pieces are of tools that the provider runs.
     pub fn wants(&self, cx: Cx<'_>, piece: &CallPiece<'_>, protocol: Protocol) -> Result<bool, Stop> {
         if piece.opens || self.held.iter().any(|call| call.group == piece.group) {

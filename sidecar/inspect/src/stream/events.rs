@@ -179,7 +179,7 @@ impl Events {
             Step::Block { number, is_call } => self.numbering.open(cx, *number, *is_call)?,
             Step::Call(piece) => {
                 let agrees = match protocol {
-                    Protocol::OpenAiChat => !piece.unclear || !self.calls.holds_other_than(piece),
+                    Protocol::OpenAiChat => self.numbering.agrees_in_chat(piece),
                     _ => self.numbering.agrees(piece),
                 };
                 if !agrees && cx.engine.plan.tools.is_enforced() {

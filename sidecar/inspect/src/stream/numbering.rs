@@ -16,12 +16,13 @@ struct PlacedCall {
     filled: bool,
 }
 
-/// The blocks of an Anthropic message, or the items of a Responses one.
 #[derive(Default)]
 pub struct Numbering {
+    /// How many Anthropic blocks or Responses items have begun, and the calls among them in order of place.
     blocks: u64,
-    /// In order of place.
     calls: Vec<PlacedCall>,
+    /// Some Chat call has had a number other than 0.
+    beyond_first: bool,
 }
 
 pub fn misnumbered(cx: Cx<'_>) -> Stop {
@@ -47,6 +48,12 @@ impl Numbering {
         }
         self.blocks += 1;
         Ok(())
+    }
+
+    /// A Chat piece with no clear number can mean only one call as long as there is only the first.
+    pub fn agrees_in_chat(&mut self, piece: &CallPiece<'_>) -> bool {
+        self.beyond_first |= !matches!(piece.index, 0 | CallPiece::FUNCTION_CALL);
+        !(piece.unclear && self.beyond_first)
     }
 
     /// Whether every client adds this piece to the call that we add it to, or to none.

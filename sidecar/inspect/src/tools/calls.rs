@@ -133,6 +133,8 @@ async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse)
         None => rules.decide(&subject, Some((&memory.meters, now))),
     };
     used.paths = shown_paths(cx, &arguments);
+    // Neither copy of the arguments stays while a person makes up their mind.
+    drop(arguments);
     cx.apply(&decision, about)?;
     used.approver = seen.and_then(|seen| seen.approver);
     if let Some(ruling) = decision.ask() {
@@ -149,6 +151,7 @@ async fn decide(cx: Cx<'_>, call: Call<'_>, free_text: bool, used: &mut ToolUse)
                 arguments: engine.mask_secrets(&spelled, MAX_SHOWN_ARGUMENTS),
                 digest: digest_of(&bound),
             };
+            drop(spelled);
             used.approver = Some(cx.ask(about(cx.finding_of(ruling)), request).await?);
         }
     }

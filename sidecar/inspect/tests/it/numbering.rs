@@ -66,6 +66,7 @@ fn a_piece_that_a_client_could_join_to_another_call_is_refused_only_under_enforc
         ),
         (Api::Chat, vec![entry(0, 0, "stat", ""), entry(0, 1, "read_file", ""), entry(0, -1, "", KEY)]),
         (Api::Chat, vec![entry(0, 0, "stat", ""), entry(0, 1, "read_file", ""), entry(0, (), "", KEY)]),
+        (Api::Chat, vec![entry(0, 1, "stat", "{}"), finish(), entry(0, 0, "m", ""), entry(0, -1, "", KEY)]),
         (Api::Chat, vec![entry(0, 0, "del", ""), finish(), entry(0, 0, "ete_file", NOTES), finish()]),
         (Api::Chat, vec![entry(0, 0, "del", NOTES), entry(1, 0, "ete_file", "")]),
     ];

@@ -1,5 +1,6 @@
 //! `outrider check`: validates policy files as admission would, and the modules that can be had with no cluster.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -44,7 +45,7 @@ fn is_local(module: &str) -> bool {
 fn check(file: &Path, standalone: bool, host: &WasmHost) -> Result<Loaded, String> {
     let name = file.display().to_string();
     let content = match name.as_str() {
-        "-" => std::io::read_to_string(std::io::stdin()).map(String::into_bytes),
+        "-" => std::io::stdin().lock().bytes().collect(),
         _ => std::fs::read(file),
     };
     let content = content.map_err(|error| format!("{name}: {error}"))?;

@@ -267,7 +267,7 @@ async fn judge_body(audited: &mut Audited, head: &mut request::Parts, unread: &m
     if let Some(trailers) = &mut held.trailers {
         audited.request_trailers(trailers)?;
     }
-    let judged = audited.request_body(head, plain.clone()).await;
+    let judged = audited.request_body_beside(head, plain.clone(), if encoded { held.data.len() } else { 0 }).await;
     audited.inspected_since(start);
     let judged = judged?;
     let smuggles = encoded && Box::pin(smuggles(audited, &held.data)).await;
