@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use crate::content::Format;
 use crate::guard::Selection;
-use crate::json::{first_byte, unescape_into};
+use crate::json::{BOM, find_special, unescape_into};
 use crate::scope::{Cx, Direction, Stop, unreadable};
 use crate::shape::{Part, Role, Shape};
 use crate::{Phase, Protocol};
@@ -51,6 +51,38 @@ pub fn mentions_calls(text: &[u8]) -> bool {
     CALL_WORDS.iter().any(|word| has(&text, word))
 }
 
+/// Whether an object or an array comes first to a parser that skips comments, or reads one value after another.
+fn opens_loosely(body: &[u8]) -> bool {
+    let mut rest = body.strip_prefix(BOM).unwrap_or(body);
+    loop {
+        let next = match rest {
+            [b'{' | b'[', ..] => return true,
+            [b'#', text @ ..] | [b'/', b'/', text @ ..] => memchr::memchr2(b'\n', b'\r', text).map(|at| &text[at..]),
+            [b'/', b'*', text @ ..] => memmem::find(text, b"*/").map(|at| &text[at + 2..]),
+            [b'"', text @ ..] => after_string(text),
+            [b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E' | ..=b' ', text @ ..] => Some(text),
+            _ => {
+                ["true", "false", "null", "NaN", "Infinity"].iter().find_map(|word| rest.strip_prefix(word.as_bytes()))
+            }
+        };
+        let Some(next) = next else { return false };
+        rest = next;
+    }
+}
+
+fn after_string(text: &[u8]) -> Option<&[u8]> {
+    let mut at = find_special(text, 0)?;
+    while text[at] != b'"' {
+        at = find_special(text, at + 2)?;
+    }
+    Some(&text[at + 1..])
+}
+
+/// Whether it has an object on each line, as a file of conversations does.
+fn is_lines(body: &[u8]) -> bool {
+    has(body, "}\n{") || has(body, "}\r\n{")
+}
+
 /// What a lenient parser could take a request for.
 enum Resembles {
     Rpc,
@@ -63,8 +95,7 @@ impl Resembles {
         if protocol == Protocol::Mcp {
             return Self::Rpc;
         }
-        // Some parsers take comments before the value.
-        if !matches!(first_byte(body), Some(b'{' | b'[' | b'/' | b'#' | 0x1e)) {
+        if !opens_loosely(body) {
             return Self::Nothing;
         }
         let mut text = Vec::new();
@@ -72,7 +103,8 @@ impl Resembles {
         text.make_ascii_lowercase();
         let any = |words: &[&str]| words.iter().any(|word| has(&text, word));
         let keys = [["\"messages\"", "\"role\""], ["\"contents\"", "\"parts\""], ["\"input\"", "\"model\""]];
-        let to_model = || protocol.gen_ai().is_some() || keys.iter().any(|pair| pair.iter().all(|key| has(&text, key)));
+        let has_keys = || keys.iter().any(|pair| pair.iter().all(|key| has(&text, key)));
+        let to_model = || protocol.gen_ai().is_some() || has_keys() && !is_lines(body);
         if any(&["jsonrpc"]) || any(&["method"]) && any(&["tools/", "resources/", "prompts/"]) {
             Self::Rpc
         } else if to_model() && any(&["\"tool", "\"function", "_tool_", "_output\"", "_call\""]) {

@@ -43,8 +43,8 @@ fn key(text: &[u8], run: Range<usize>) -> Option<Finding> {
     if !is_punctuation(before(text, run.start, 1)) {
         return None;
     }
-    let (name, role) = label(text, run.start)?;
-    let span = value(text, run.start, role)?;
+    let Label { name, role, firm } = label(text, run.start)?;
+    let span = value(text, run.start, role, firm)?;
     let found = judge(text, span.clone(), name, role, true)?;
     Some(if is_any(name, &["bearer"]) { generic("bearer-token", span, 0.7) } else { found })
 }
@@ -63,8 +63,7 @@ fn password_after(text: &[u8], word: usize) -> Option<Finding> {
         }
         start = end;
     }
-    let found = password(text, start)?;
-    matches!(label(text, start)?, (_, Role::Password)).then_some(found)
+    password(text, start).filter(|_| label(text, start).is_some_and(|label| label.role == Role::Password))
 }
 
 /// The password given to the option whose dash is at `dash`: `mysql -pX`, `sshpass -p X` or `curl -u user:X`.
@@ -73,7 +72,7 @@ pub fn at_option(text: &[u8], dash: usize) -> Option<Finding> {
         let start = skip(text, dash + option.len(), 2, |byte| byte == b' ' || is_quote(byte));
         text[dash..].starts_with(option.as_bytes()).then_some(start)
     };
-    let command = || &text[skip_back(text, dash, MAX_COMMAND, |byte| byte != b'\n')..dash];
+    let command = || &text[skip_back(text, dash, MAX_COMMAND, |byte| !b"\n;&|".contains(&byte))..dash];
     if let Some(start) = argument("-p") {
         // After a space, MySQL's clients read the name of a database.
         let programs: &[&str] = if at(text, dash + 2) == b' ' { &["sshpass", " login"] } else { &["mysql", "mariadb"] };
@@ -85,27 +84,39 @@ pub fn at_option(text: &[u8], dash: usize) -> Option<Finding> {
 }
 
 fn password(text: &[u8], start: usize) -> Option<Finding> {
-    judge(text, value(text, start, Role::Password)?, b"", Role::Password, true)
+    judge(text, value(text, start, Role::Password, false)?, b"", Role::Password, true)
 }
 
-/// The value at `start`, if no word of a sentence and no name in a program would look like it.
-fn value(text: &[u8], start: usize, role: Role) -> Option<Range<usize>> {
+/// The value at `start`, if no word of a sentence, name in a program or id would look like it. Commits, addresses and
+/// the names of objects are in one case, so such a value counts only as a long hexadecimal key under a `firm` label.
+fn value(text: &[u8], start: usize, role: Role, firm: bool) -> Option<Range<usize>> {
     let quote = Some(before(text, start, 1)).filter(|&byte| is_quote(byte));
     let span = start..value_end(text, start, quote, role)?;
     let value = &text[span.clone()];
     let has = |test: fn(&u8) -> bool| value.iter().any(test);
     let chosen = role == Role::Password && has(|byte| b"!@#$%^&*".contains(byte)) && has(u8::is_ascii_uppercase);
-    let random = || looks_random(value) && !is_identifier(value);
-    (has(u8::is_ascii_digit) && (chosen || random())).then_some(span)
+    let mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && !value.starts_with(b"0x");
+    let hexadecimal = firm && value.len() >= 32 && value.iter().all(u8::is_ascii_hexdigit);
+    let random = || (mixed || hexadecimal) && looks_random(value) && !is_identifier(value);
+    // A pointer or reference comes before the name of a type.
+    let is_type = matches!(before(text, start, 1), b'&' | b'*');
+    (has(u8::is_ascii_digit) && !is_type && (chosen || random())).then_some(span)
 }
 
 /// Whether a value that begins at `start` would be a secret's.
 pub fn is_labelled(text: &[u8], start: usize) -> bool {
-    label(text, start).is_some_and(|(_, role)| role != Role::Vague)
+    label(text, start).is_some_and(|label| label.role != Role::Vague)
 }
 
-/// The name that labels the value at `start`, and its role.
-fn label(text: &[u8], start: usize) -> Option<(&[u8], Role)> {
+struct Label<'a> {
+    name: &'a [u8],
+    role: Role,
+    /// It is more than a word of a sentence that happens to stand before the value.
+    firm: bool,
+}
+
+/// The name that labels the value at `start`.
+fn label(text: &[u8], start: usize) -> Option<Label<'_>> {
     let word_before = |end: usize| skip_back(text, end, MAX_NAME, in_name)..end;
     let mut word = word_before(skip_back(text, start, MAX_LINK, is_punctuation));
     let mut link = word.end..start;
@@ -125,20 +136,22 @@ fn label(text: &[u8], start: usize) -> Option<(&[u8], Role)> {
     if before(text, word.start, 1) == b'/' {
         return None;
     }
+    let is_setting = at(text, word.start) == b'-' || text[word.clone()].contains(&b'_');
+    let firm = is_setting || link.is_empty() || link.iter().any(|byte| b":=>,(".contains(byte));
     let name = without_variant(&text[word.clone()]);
     let name = &name[name.iter().take_while(|&&byte| byte == b'-').count()..];
     if name == b"Bearer" {
-        return Some((name, Role::Secret));
+        return Some(Label { name, role: Role::Secret, firm: true });
     }
     may_have_role(name, name.len()).then_some(())?;
     match role(name)? {
         // `API key` is one name.
         Role::Vague if before(text, word.start, 1) == b' ' => {
             let name = &text[word_before(word.start - 1).start..word.end];
-            Some((name, role(name)?))
+            Some(Label { name, role: role(name)?, firm })
         }
         Role::Authorization => None,
-        role => Some((name, role)),
+        role => Some(Label { name, role, firm }),
     }
 }
 

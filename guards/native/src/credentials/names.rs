@@ -38,7 +38,6 @@ pub fn role(name: &[u8]) -> Option<Role> {
     if ends(&["password", "passwd", "passphrase", "_pwd", "requirepass"])
         || ends(&["passwort", "kennwort", "wachtwoord", "contrasena"])
         || is_any(name, &["pwd", "passe", "senha", "dbpass"])
-        || name == b"pass"
         || (ends(&["_pass"]) || name.ends_with(b"Pass")) && login()
     {
         Some(Role::Password)
@@ -54,7 +53,7 @@ pub fn role(name: &[u8]) -> Option<Role> {
         let of = ["api", "secret", "access", "private", "auth", "refresh", "bearer", "bot", "session", "security"];
         let issuers = ["github", "gitlab", "slack", "discord", "vault", "admin", "deploy"];
         let secret = shouted || is_any(name, &["token"]) || contains_any(name, &of) || contains_any(name, &issuers);
-        let cursor = contains_any(name, &["page", "next", "continu", "sync", "csrf", "xsrf"]);
+        let cursor = contains_any(name, &["page", "next", "continu", "sync", "csrf", "xsrf", "authenticity"]);
         Some(if secret && !cursor { Role::Secret } else { Role::Vague })
     } else {
         None

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::numbering::misnumbered;
+use super::numbering::{PassedCalls, misnumbered};
 use super::queue::Queue;
 use super::refusal;
 use crate::Protocol;
@@ -52,8 +52,7 @@ pub struct HeldCall {
 pub struct Calls {
     held: Vec<HeldCall>,
     closed: Vec<u64>,
-    /// A Chat call has been passed on with no arguments, not even `{}`.
-    passed_empty: bool,
+    passed: PassedCalls,
     pub judged: Judged,
     pub allowed: usize,
     pub refused: usize,
@@ -140,19 +139,17 @@ impl Calls {
             self.closed.remove(0);
         }
         self.closed.push(group);
-        // A Chat client may join a call to one that ended earlier, or is of another choice. Two sets of arguments
-        // make broken JSON, but with one set the names join into that of a tool that we never judged.
-        let may_be_joined = protocol == Protocol::OpenAiChat && self.allowed > 0 && cx.engine.plan.tools.is_enforced();
-        let follows_empty = self.passed_empty;
+        let is_joinable = protocol == Protocol::OpenAiChat && cx.engine.plan.tools.is_enforced();
+        let (earlier, lowest) = (self.passed.clone(), calls.iter().map(|call| call.index).fold(u64::MAX, u64::min));
         for call in &mut calls {
-            let outcome = match may_be_joined && (follows_empty || call.is_empty()) {
+            let outcome = match is_joinable && earlier.may_absorb(lowest, call.name.as_deref(), call.is_empty()) {
                 true => Err(misnumbered(cx)),
                 false => self.judge(cx, call, protocol).await,
             };
             match outcome {
                 Ok(arguments) => {
                     self.allowed += 1;
-                    self.passed_empty |= call.is_empty();
+                    self.passed.add(call.index, call.name.as_deref(), call.is_empty());
                     call.write(&arguments, queue);
                 }
                 Err(finding) => {

@@ -174,21 +174,17 @@ impl Events {
 
     /// Tool rules mean nothing if the client puts a call together from other pieces than we do.
     fn check_number(&mut self, cx: Cx<'_>, step: &Step<'_>, protocol: Protocol) -> Result<(), Stop> {
-        match step {
-            Step::Begins => self.numbering = Numbering::default(),
-            Step::Block { number, is_call } => self.numbering.open(cx, *number, *is_call)?,
-            Step::Call(piece) => {
-                let agrees = match protocol {
-                    Protocol::OpenAiChat => self.numbering.agrees_in_chat(piece),
-                    _ => self.numbering.agrees(piece),
-                };
-                if !agrees && cx.engine.plan.tools.is_enforced() {
-                    return Err(misnumbered(cx));
-                }
+        let agrees = match step {
+            // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
+            Step::Begins => {
+                !std::mem::take(&mut self.numbering).has_blocks() || self.queue.framing == Framing::Messages
             }
-            _ => {}
-        }
-        Ok(())
+            Step::Block { number, is_call } => return self.numbering.open(cx, *number, *is_call),
+            Step::Call(piece) if protocol == Protocol::OpenAiChat => self.numbering.agrees_in_chat(piece),
+            Step::Call(piece) => self.numbering.agrees(piece),
+            _ => true,
+        };
+        if agrees || !cx.engine.plan.tools.is_enforced() { Ok(()) } else { Err(misnumbered(cx)) }
     }
 
     /// Keeps what a step judges out of the event's own scan. A call that nothing could stop streams like text.

@@ -25,6 +25,33 @@ pub struct Numbering {
     beyond_first: bool,
 }
 
+/// The Chat calls that have been passed on. A client may join a later call to one of them, even across choices. Two
+/// sets of arguments make broken JSON, but with one set the names join into that of a tool that we never judged.
+#[derive(Clone, Default)]
+pub struct PassedCalls {
+    highest_index: Option<u64>,
+    /// One of them had no arguments, not even `{}`.
+    any_empty: bool,
+    /// The name that all of them had.
+    only_name: Option<String>,
+}
+
+impl PassedCalls {
+    pub fn add(&mut self, index: u64, name: Option<&str>, is_empty: bool) {
+        if self.highest_index.is_none() {
+            self.only_name = name.map(Into::into);
+        }
+        self.only_name.take_if(|only| Some(only.as_str()) != name);
+        self.highest_index = self.highest_index.max(Some(index));
+        self.any_empty |= is_empty;
+    }
+
+    /// `lowest_index` is the least number that the call may reach the client under.
+    pub fn may_absorb(&self, lowest_index: u64, name: Option<&str>, is_empty: bool) -> bool {
+        self.highest_index >= Some(lowest_index) && (self.any_empty || is_empty) && self.only_name.as_deref() != name
+    }
+}
+
 pub fn misnumbered(cx: Cx<'_>) -> Stop {
     cx.stop(unreadable("misnumbered-call", "clients could join a piece of the stream to a call other than its own"))
 }
@@ -33,6 +60,10 @@ impl Numbering {
     fn call_at(&mut self, place: u64) -> Option<&mut PlacedCall> {
         let at = self.calls.binary_search_by_key(&place, |call| call.place).ok()?;
         self.calls.get_mut(at)
+    }
+
+    pub fn has_blocks(&self) -> bool {
+        self.blocks > 0
     }
 
     /// `number` is None for a block that came whole with the start of the message.

@@ -75,6 +75,7 @@ fn responses(first: Value<'_>, index: u64, reason: &str) -> Vec<(&'static str, S
 fn chat(calls: &[HeldCall], closer: Option<u64>, queue: &mut Queue) {
     let group = calls[0].group;
     let kept: BTreeSet<u64> = calls.iter().filter(|call| call.reason.is_none()).map(|call| call.index).collect();
+    let vacated: BTreeSet<u64> = calls.iter().map(|call| call.index).filter(|index| !kept.contains(index)).collect();
     let mut entries: BTreeMap<u64, Vec<(usize, &HeldCall)>> = BTreeMap::new();
     for call in calls {
         call.events.iter().for_each(|&(event, node)| entries.entry(event).or_default().push((node, call)));
@@ -86,7 +87,8 @@ fn chat(calls: &[HeldCall], closer: Option<u64>, queue: &mut Queue) {
             for delta in own_choices(event, group).map(|choice| choice.get("delta")) {
                 let (items, mut gone) = (delta.get("tool_calls"), Vec::new());
                 for (item, call) in items.elements().filter_map(|item| Some((item, call_at(item)?))) {
-                    replace(item.get("index"), kept.range(..call.index).count().to_string(), edits);
+                    let index = call.index - vacated.range(..call.index).count() as u64;
+                    replace(item.get("index"), index.to_string(), edits);
                 }
                 gone.extend((remove_elements(items, is_refused, edits) == 0).then_some("tool_calls"));
                 gone.extend(is_refused(delta.get("function_call")).then_some("function_call"));

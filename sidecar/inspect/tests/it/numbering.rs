@@ -55,7 +55,9 @@ fn item(kind: &str, index: u64, name: &str) -> Value {
 fn a_piece_that_a_client_could_join_to_another_call_is_refused_only_under_enforced_rules() {
     let opened = json!({"type": "message_start", "message": {"content": [{"type": "tool_use", "name": "read_file"}]}});
     let delta = json!({"type": "response.function_call_arguments.delta", "output_index": 0, "delta": KEY});
+    let created = json!({"type": "response.created", "response": {}});
     let streams = [
+        (Api::Responses, vec![created.clone(), item("added", 0, "stat"), item("done", 0, "stat"), created]),
         (Api::Anthropic, vec![start(5, "read_file"), stop(5), more(0, KEY)]),
         (Api::Anthropic, vec![start(0, "read_file"), stop(0), start(0, "stat"), more(0, KEY), stop(0)]),
         (Api::Anthropic, vec![start(0, ""), stop(0), start(1, "read_file"), stop(1), more(-1, KEY)]),
@@ -86,6 +88,8 @@ fn sloppy_numbering_that_changes_no_call_passes() {
         (Api::Chat, vec![entry(0, -1, "read_file", ""), entry(0, -1, "", NOTES), finish()]),
         (Api::Chat, vec![entry(0, (), "read_file", ""), entry(0, (), "", NOTES), finish()]),
         (Api::Chat, vec![entry(0, 0, "read_file", NOTES), finish(), entry(0, 0, "stat", "{}"), finish()]),
+        (Api::Chat, vec![entry(0, 0, "now", ""), finish(), entry(0, 1, "stat", NOTES), finish()]),
+        (Api::Chat, vec![entry(0, 0, "now", ""), entry(1, 0, "now", "")]),
         (Api::Chat, vec![entry(0, 0, "now", ""), entry(0, 1, "read_file", NOTES), finish()]),
     ];
     for (api, events) in streams {

@@ -89,3 +89,27 @@ fn audio_error_pages_and_frames_that_were_asked_for_pass_under_tool_rules() {
     let mut bedrock = rig.post("https://model.example/model/m/converse-stream", &prompt);
     assert_eq!(bedrock.answer(200, &[FRAMES], frames).unwrap(), frames);
 }
+
+#[test]
+fn a_file_that_only_speaks_of_messages_tools_or_json_rpc_is_uploaded_as_it_is() {
+    let guard = with(pii_guard("Mask"), json!({"phases": ["ToolResult"]}));
+    let rig = rig(json!({"guards": [guard], "tools": tool_rules()}));
+    let (request, call) = (Api::Chat.history(EMAIL, &[]), call(1, "rm", json!({})));
+    for file in [
+        format!("#!/usr/bin/env python\n# By {EMAIL}\nrequest = {request}\n"),
+        format!("{request}\n{request}\n"),
+        format!("# Calls\n\nSend {call}.\n"),
+        format!("1. Send {call}"),
+    ] {
+        assert_eq!(rig.send("PUT", SITE, &[], file.clone()).sent(), file);
+    }
+}
+
+#[test]
+fn no_comment_or_value_before_a_call_hides_it_from_the_rules() {
+    let (rig, call) = (no_deleting(), call(1, "delete_file", json!({})));
+    for before in ["2", "-1.5e+3 null\n", r#""a\"b" true"#, "# a\n// b\r/* c */", "\u{feff}\x1e"] {
+        let trip = rig.send("POST", SITE, &[JSON], format!("{before}{call}"));
+        assert!(trip.denial().message.contains("not well-formed"), "{before}");
+    }
+}
