@@ -1,3 +1,5 @@
+//! Known secrets in each of their forms, whole and at every split.
+
 use data_encoding::{BASE32, BASE64, BASE64_MIME, BASE64URL, HEXLOWER, HEXUPPER};
 use proptest::prelude::*;
 
