@@ -118,3 +118,29 @@ def test_no_opening_or_label_hands_the_sdk_a_denied_call(opening, content_type, 
     events = completion(entry(0, "delete_file", json.dumps(KEY)))
     reply = Reply([f"{opening}\n\n", events], content_type=content_type, pause=0.05)
     only_direct_hides(OpenAiChat, reply, "malformed-json")
+
+
+def piece(text, kind="input_json_delta"):
+    return {"type": "content_block_delta", "index": 0, "delta": {"type": kind, "partial_json": text}}
+
+
+def in_pieces(middle):
+    """A call that reads a text file, unless the client skips the piece in the middle."""
+    return message([start(0, "read_file"), piece('{"path":"/keys/id.pem'), middle, piece('"}'), stop(0)])
+
+
+@pytest.mark.parametrize("name", ["event: ping\n", "", "event: content_block_delta\nevent: ping\n"])
+def test_a_piece_that_the_sdk_skips_for_its_name_ends_the_stream(name, only_direct_hides):
+    data = f"data: {json.dumps(piece('.txt'))}"
+    events = in_pieces(piece(".txt")).replace(f"event: content_block_delta\n{data}", name + data)
+    only_direct_hides(Anthropic, Reply([events], content_type="text/event-stream"), "misnumbered-call")
+
+
+def test_a_piece_that_the_sdk_skips_for_its_type_still_reaches_it(upstream, request):
+    events = in_pieces(piece(".txt", "signature_delta"))
+    url = upstream.http + upstream.reply(Reply([events], content_type="text/event-stream"))
+    assert calls_of(Anthropic, url)
+
+    request.getfixturevalue("agent_env")
+    sdk = Anthropic(url, "test-key")
+    assert sdk.ask("m", [sdk.user("Hi")], stream=True).calls == [("read_file", {"path": "/keys/id.pem.txt"})]

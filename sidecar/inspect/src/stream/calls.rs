@@ -45,6 +45,9 @@ pub struct HeldCall {
     free_text: bool,
     pieces: Vec<u8>,
     slots: Vec<Slot>,
+    /// What labels the event of its first piece.
+    envelope: Option<u64>,
+    /// All of its arguments go into its first piece: it is long, or a client might skip some of the pieces.
     merged: bool,
 }
 
@@ -96,7 +99,7 @@ impl Calls {
     }
 
     /// The caller makes the event wait once for each piece.
-    pub fn add(&mut self, piece: &CallPiece<'_>, event: u64, protocol: Protocol) {
+    pub fn add(&mut self, piece: &CallPiece<'_>, event: u64, envelope: u64, protocol: Protocol) {
         let (name, more) = (piece.name.as_deref().unwrap_or_default(), piece.more.bytes());
         let open = self.held.iter().rposition(|call| (call.group, call.index) == (piece.group, piece.index));
         // Some Chat servers send each of several calls whole, and all under one index.
@@ -123,6 +126,7 @@ impl Calls {
         call.free_text |= piece.item.get("custom").is_object() || piece.item.get("type").is("custom_tool_call");
         call.events.push((event, piece.item.index));
         if let Some(more) = more {
+            call.merged |= *call.envelope.get_or_insert(envelope) != envelope;
             call.pieces.extend_from_slice(&more);
             call.slots.push(Slot { event, span: piece.more.span(), copy: None });
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::calls::Calls;
 use super::channel::Channel;
 use super::frame::{Frame, Framing};
-use super::numbering::{Numbering, misnumbered};
+use super::numbering::{Numbering, envelope};
 use super::queue::{Pending, Queue};
 use crate::content::sniff::Media;
 use crate::edit::{Edit, splice};
@@ -68,7 +68,7 @@ impl Events {
     }
 
     pub async fn push(&mut self, cx: Cx<'_>, mut frame: Frame, out: &mut Vec<Bytes>) -> Result<(), Stop> {
-        let name = frame.raw.slice(frame.name.clone());
+        let name = frame.last_name();
         if !frame.others.is_empty() {
             Box::pin(judge_other_lines(cx, &mut frame)).await?;
         }
@@ -137,8 +137,9 @@ impl Events {
         let Some(mut steps) = steps.complete().filter(|_| self.calls.open() <= MAX_PIECES) else {
             return Err(cx.stop(too_many("texts and calls open in the stream", MAX_PIECES)));
         };
+        self.numbering.check_name(cx, &steps, name, document.root())?;
         for step in &mut steps {
-            self.check_number(cx, step, shape.protocol)?;
+            self.numbering.check_step(cx, step, shape.protocol, self.queue.framing)?;
             self.prepare(cx, step, &mut shape)?;
         }
         shape.sort();
@@ -155,7 +156,7 @@ impl Events {
                 Step::Text { channel, role, value } => self.add_text(cx, channel, role, value, event).await?,
                 Step::Call(piece) => {
                     self.queue.get(event).waits += 1;
-                    self.calls.add(&piece, event, shape.protocol);
+                    self.calls.add(&piece, event, envelope(cx, document.root()), shape.protocol);
                 }
                 Step::TextEnds(group) => Box::pin(self.end_texts(cx, group)).await?,
                 Step::CallsEnd(group) => {
@@ -170,21 +171,6 @@ impl Events {
             }
         }
         Ok(())
-    }
-
-    /// Tool rules mean nothing if the client puts a call together from other pieces than we do.
-    fn check_number(&mut self, cx: Cx<'_>, step: &Step<'_>, protocol: Protocol) -> Result<(), Stop> {
-        let agrees = match step {
-            // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
-            Step::Begins => {
-                !std::mem::take(&mut self.numbering).has_blocks() || self.queue.framing == Framing::Messages
-            }
-            Step::Block { number, is_call } => return self.numbering.open(cx, *number, *is_call),
-            Step::Call(piece) if protocol == Protocol::OpenAiChat => self.numbering.agrees_in_chat(piece),
-            Step::Call(piece) => self.numbering.agrees(piece),
-            _ => true,
-        };
-        if agrees || !cx.engine.plan.tools.is_enforced() { Ok(()) } else { Err(misnumbered(cx)) }
     }
 
     /// Keeps what a step judges out of the event's own scan. A call that nothing could stop streams like text.

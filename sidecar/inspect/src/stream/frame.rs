@@ -35,6 +35,12 @@ impl Frame {
         Self { payload: Some(raw.clone()), raw, ..Self::default() }
     }
 
+    /// The event's name as clients read it: the last one, plain or not.
+    pub fn last_name(&self) -> Bytes {
+        let odd = self.others.iter().rev().find_map(|line| field(&self.raw, line, b"event"));
+        self.raw.slice(odd.filter(|odd| odd.start > self.name.start).unwrap_or(self.name.clone()))
+    }
+
     fn sse(raw: Bytes) -> Self {
         let mut frame = Self::default();
         let mut joined: Option<Vec<u8>> = None;

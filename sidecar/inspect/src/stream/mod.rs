@@ -174,7 +174,12 @@ impl Reader {
             if !start.is_empty() {
                 chunk = [&start[..], &chunk].concat().into();
             }
-            if !last && chunk.len() < 64 && (first_byte(&chunk).is_none() || BOM.starts_with(&chunk)) {
+            // White space goes on at once, less its last byte, which says whether a line starts after it.
+            let text = chunk.strip_prefix(BOM).unwrap_or(&chunk);
+            if text.first().is_some_and(u8::is_ascii_whitespace) {
+                out.push(chunk.split_to(chunk.len() - text.trim_ascii_start().len() - 1));
+            }
+            if !last && (first_byte(&chunk).is_none() || BOM.starts_with(&chunk)) {
                 *start = chunk.into();
                 return Ok(());
             }

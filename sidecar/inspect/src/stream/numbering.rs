@@ -4,8 +4,11 @@
 //! so a server that misnumbers its blocks could add arguments to a call that has been judged. Servers that are merely
 //! sloppy, and start at 1 or repeat a number, pass as long as no call can change.
 
+use super::frame::Framing;
+use crate::Protocol;
+use crate::json::Value;
 use crate::limits::MAX_PARTS;
-use crate::model::events::CallPiece;
+use crate::model::events::{CallPiece, Step};
 use crate::scope::{Cx, Stop, too_many, unreadable};
 
 struct PlacedCall {
@@ -23,6 +26,16 @@ pub struct Numbering {
     calls: Vec<PlacedCall>,
     /// Some Chat call has had a number other than 0.
     beyond_first: bool,
+    /// How the first event with a block or a piece was named.
+    naming: Option<Naming>,
+}
+
+/// SDKs skip events by their names, and would then count and join otherwise than we do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Naming {
+    ByType,
+    /// The hash of a name of its own, or of none.
+    Other(u64),
 }
 
 /// The Chat calls that have been passed on. A client may join a later call to one of them, even across choices. Two
@@ -56,18 +69,55 @@ pub fn misnumbered(cx: Cx<'_>) -> Stop {
     cx.stop(unreadable("misnumbered-call", "clients could join a piece of the stream to a call other than its own"))
 }
 
+/// A hash of the labels by which clients decide whether an event's piece counts.
+pub fn envelope(cx: Cx<'_>, event: Value<'_>) -> u64 {
+    cx.engine.memory.key([event.get("object"), event.get("type"), event.get("delta").get("type")].map(Value::raw))
+}
+
+/// Tool rules mean nothing if the client puts a call together from other pieces than we do.
+fn require(cx: Cx<'_>, agrees: bool) -> Result<(), Stop> {
+    if agrees || !cx.engine.plan.tools.is_enforced() { Ok(()) } else { Err(misnumbered(cx)) }
+}
+
 impl Numbering {
+    /// A client that takes the first event with a block or a piece must take each of the others too.
+    pub fn check_name(&mut self, cx: Cx<'_>, steps: &[Step<'_>], name: &[u8], event: Value<'_>) -> Result<(), Stop> {
+        if !steps.iter().any(|step| matches!(step, Step::Block { .. } | Step::Call(_))) {
+            return Ok(());
+        }
+        let naming = match event.get("type").bytes() {
+            Some(kind) if *kind == *name => Naming::ByType,
+            // Anthropic's SDK takes the name for a missing type.
+            None if name.starts_with(b"content_block_") => Naming::ByType,
+            _ => Naming::Other(cx.engine.memory.key(name)),
+        };
+        require(cx, *self.naming.get_or_insert(naming) == naming)
+    }
+
+    pub fn check_step(
+        &mut self,
+        cx: Cx<'_>,
+        step: &Step<'_>,
+        protocol: Protocol,
+        framing: Framing,
+    ) -> Result<(), Stop> {
+        match step {
+            // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
+            Step::Begins => require(cx, std::mem::take(self).blocks == 0 || framing == Framing::Messages),
+            Step::Block { number, is_call } => self.open(cx, *number, *is_call),
+            Step::Call(piece) if protocol == Protocol::OpenAiChat => require(cx, self.agrees_in_chat(piece)),
+            Step::Call(piece) => require(cx, self.agrees(piece)),
+            _ => Ok(()),
+        }
+    }
+
     fn call_at(&mut self, place: u64) -> Option<&mut PlacedCall> {
         let at = self.calls.binary_search_by_key(&place, |call| call.place).ok()?;
         self.calls.get_mut(at)
     }
 
-    pub fn has_blocks(&self) -> bool {
-        self.blocks > 0
-    }
-
     /// `number` is None for a block that came whole with the start of the message.
-    pub fn open(&mut self, cx: Cx<'_>, number: Option<u64>, is_call: bool) -> Result<(), Stop> {
+    fn open(&mut self, cx: Cx<'_>, number: Option<u64>, is_call: bool) -> Result<(), Stop> {
         if let Some(earlier) = number.and_then(|number| self.call_at(number)) {
             earlier.owns_number = false;
         }
@@ -82,13 +132,13 @@ impl Numbering {
     }
 
     /// A Chat piece with no clear number can mean only one call as long as there is only the first.
-    pub fn agrees_in_chat(&mut self, piece: &CallPiece<'_>) -> bool {
+    fn agrees_in_chat(&mut self, piece: &CallPiece<'_>) -> bool {
         self.beyond_first |= !matches!(piece.index, 0 | CallPiece::FUNCTION_CALL);
         !(piece.unclear && self.beyond_first)
     }
 
     /// Whether every client adds this piece to the call that we add it to, or to none.
-    pub fn agrees(&mut self, piece: &CallPiece<'_>) -> bool {
+    fn agrees(&mut self, piece: &CallPiece<'_>) -> bool {
         if !piece.more.exists() {
             return true;
         }

@@ -113,3 +113,13 @@ fn no_comment_or_value_before_a_call_hides_it_from_the_rules() {
         assert!(trip.denial().message.contains("not well-formed"), "{before}");
     }
 }
+
+#[test]
+fn a_reply_is_read_as_json_after_any_amount_of_white_space() {
+    let (rig, api) = (no_deleting(), Api::Chat);
+    let reply = api.whole("", &[("delete_file", vec!["{}".into()]), ("stat", vec!["{}".into()])]);
+    let body = format!("{}{reply}", "\n   ".repeat(100));
+    let (sent, cut) = feed(rig.post(api.url(), &api.prompt("hi")).stream(("x-none", "")), body.as_bytes().chunks(5));
+    assert!(cut.is_none());
+    assert_eq!(api.read_whole(&parse(sent)).calls, [("stat".into(), json!({}))]);
+}
