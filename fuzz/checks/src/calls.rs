@@ -31,12 +31,17 @@ fn pick<T: Copy>(from: &[T], byte: u8) -> T {
 }
 
 fn anthropic_event([kind, number, name, arguments]: [u8; 4]) -> Value {
-    let (index, block) = (pick(&NUMBERS, number), json!({"type": "tool_use", "name": pick(&NAMES, name), "input": {}}));
+    let index = pick(&NUMBERS, number);
+    let call = json!({"type": "tool_use", "name": pick(&NAMES, name), "input": {}});
+    let text = json!({"type": "text", "text": ""});
     match kind % 5 {
-        0 => json!({"type": "content_block_start", "index": index, "content_block": block}),
-        1 => json!({"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}}),
+        0 => json!({"type": "content_block_start", "index": index, "content_block": call}),
+        1 => json!({"type": "content_block_start", "index": index, "content_block": text}),
         2 => json!({"type": "content_block_stop", "index": index}),
-        3 => json!({"type": "message_start", "message": {"content": vec![block; usize::from(number % 2)]}}),
+        3 => {
+            let blocks: Value = [text, call].into_iter().take(usize::from(number % 3)).collect();
+            json!({"type": "message_start", "message": {"content": blocks}})
+        }
         _ => {
             json!({"type": "content_block_delta", "index": index, "delta": {"partial_json": pick(&ARGUMENTS, arguments)}})
         }

@@ -56,7 +56,7 @@ fn is_odd(number: Value<'_>) -> bool {
 
 #[derive(Clone, Debug)]
 pub enum Step<'a> {
-    /// A Responses reply begins, and its items count from zero.
+    /// An Anthropic or a Responses reply begins.
     Begins,
     /// An Anthropic block or a Responses item begins. One that came with the start of the reply has no number.
     Block {
@@ -227,6 +227,7 @@ fn anthropic<'a>(event: Value<'a>, kind: &[u8], shape: &mut Shape<'a>, steps: &m
         b"content_block_stop" => steps.extend([Step::TextEnds(None), Step::CallsEnd(group)]),
         b"message_start" => {
             let message = event.get("message");
+            steps.push(Step::Begins);
             for block in message.get("content").elements() {
                 steps.push(Step::Block { number: None, is_call: block.get("type").is("tool_use") });
                 reply::anthropic_block(message, block, shape);

@@ -4,6 +4,8 @@
 //! so a server that misnumbers its blocks could add arguments to a call that has been judged. Servers that are merely
 //! sloppy, and start at 1 or repeat a number, pass as long as no call can change.
 
+use foldhash::HashSet;
+
 use super::frame::Framing;
 use crate::Protocol;
 use crate::json::Value;
@@ -24,6 +26,11 @@ pub struct Numbering {
     /// How many Anthropic blocks or Responses items have begun, and the calls among them in order of place.
     blocks: u64,
     calls: Vec<PlacedCall>,
+    /// An Anthropic message has started, and has done so a second time or after a block.
+    started: bool,
+    restarted: bool,
+    /// The numbers of the calls that have not ended.
+    unfinished: HashSet<u64>,
     /// Some Chat call has had a number other than 0.
     beyond_first: bool,
     /// How the first event with a block or a piece was named.
@@ -102,11 +109,22 @@ impl Numbering {
         framing: Framing,
     ) -> Result<(), Stop> {
         match step {
+            // Some gateways repeat the start, and the SDKs ignore that, with any blocks in it.
+            Step::Begins if protocol == Protocol::Anthropic => {
+                self.restarted = self.started || self.blocks > 0;
+                self.started = true;
+                Ok(())
+            }
+            Step::Block { number: None, .. } if self.restarted => require(cx, false),
             // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
             Step::Begins => require(cx, std::mem::take(self).blocks == 0 || framing == Framing::Messages),
             Step::Block { number, is_call } => self.open(cx, *number, *is_call),
             Step::Call(piece) if protocol == Protocol::OpenAiChat => require(cx, self.agrees_in_chat(piece)),
             Step::Call(piece) => require(cx, self.agrees(piece)),
+            Step::CallsEnd(number) => {
+                self.unfinished.remove(number);
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -125,6 +143,8 @@ impl Numbering {
             if self.calls.len() == MAX_PARTS {
                 return Err(cx.stop(too_many("calls in the stream", MAX_PARTS)));
             }
+            // We would take the two for one call, and refusing that would move up the blocks after it.
+            require(cx, number.is_none_or(|number| self.unfinished.insert(number)))?;
             self.calls.push(PlacedCall { place: self.blocks, owns_number: number == Some(self.blocks), filled: false });
         }
         self.blocks += 1;

@@ -24,6 +24,11 @@ fn passes(rig: &Rig, api: Api, events: &[Value]) -> bool {
     sent == body
 }
 
+fn begin(kinds: &[&str]) -> Value {
+    let blocks: Value = kinds.iter().map(|kind| json!({"type": kind})).collect();
+    json!({"type": "message_start", "message": {"content": blocks}})
+}
+
 fn start(index: u64, name: &str) -> Value {
     let block = if name.is_empty() { json!({"type": "text"}) } else { json!({"type": "tool_use", "name": name}) };
     json!({"type": "content_block_start", "index": index, "content_block": block})
@@ -61,6 +66,8 @@ fn a_piece_that_a_client_could_join_to_another_call_is_refused_only_under_enforc
         (Api::Anthropic, vec![start(5, "read_file"), stop(5), more(0, KEY)]),
         (Api::Anthropic, vec![start(0, "read_file"), stop(0), start(0, "stat"), more(0, KEY), stop(0)]),
         (Api::Anthropic, vec![start(0, ""), stop(0), start(1, "read_file"), stop(1), more(-1, KEY)]),
+        (Api::Anthropic, vec![start(0, "stat"), start(0, "stat"), stop(0)]),
+        (Api::Anthropic, vec![begin(&[]), begin(&["text"]), start(1, "read_file"), stop(1), more(0, KEY)]),
         (Api::Anthropic, vec![opened, more(0, KEY)]),
         (
             Api::Responses,
@@ -83,6 +90,7 @@ fn sloppy_numbering_that_changes_no_call_passes() {
     let call = |index: u64| [start(index, "read_file"), more(index, NOTES), stop(index)];
     let streams = [
         (Api::Anthropic, [call(1), call(2)].concat()),
+        (Api::Anthropic, [&[begin(&[]), begin(&[])][..], &call(0)].concat()),
         (Api::Anthropic, [call(0), call(0)].concat()),
         (Api::Anthropic, [&[start(0, ""), stop(0)][..], &call(0)].concat()),
         (Api::Chat, vec![entry(0, -1, "read_file", ""), entry(0, -1, "", NOTES), finish()]),
