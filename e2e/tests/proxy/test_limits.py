@@ -159,6 +159,14 @@ def test_the_largest_body_that_barely_shrank_is_rewritten_or_refused(capped, ser
     assert_within_limit(capped)
 
 
+def test_the_setting_for_work_decides_whether_a_body_is_rewritten_or_refused(start_proxy, server):
+    body = prompt(PROSE, MIB)
+    for work, status in (("1Mi", b"HTTP/1.1 413"), ("16Mi", b"HTTP/1.1 200")):
+        proxy = start_proxy(POLICY, secrets={"billing": {"key": SECRET}}, env={"OUTRIDER_MAX_WORK_BYTES": work})
+        reply = post(proxy, server, body)
+        assert reply.startswith(status) and (b"--max-work-bytes" in reply) == (work == "1Mi"), reply
+
+
 def test_a_thousand_requests_at_once_all_pass(capped, server):
     body = prompt(PROSE, 100_000)
     assert {reply[:12] for reply in at_once(1000, lambda: post(capped, server, body))} == {b"HTTP/1.1 200"}
