@@ -8,7 +8,9 @@ spec:
     rules:
       - {name: drop-boxes, hosts: [pastebin.com, webhook.site, "*.ngrok-free.app"], action: Deny}
   guards:
-    - {name: leaked-keys, credentials: {}, action: Block}
-    - {name: cards, pii: {types: [CreditCard]}, action: Mask}
+    # A model gets a placeholder, and any other host a refusal. No team's exceptHosts or Allow opens these.
+    - {name: leaked-keys, credentials: {}, action: Tokenize, restoreInFiles: true}
+    - {name: own-secrets, secrets: {fromPod: true}, action: Tokenize, restoreInFiles: true}
+    - {name: cards, pii: {types: [CreditCard]}, action: Tokenize}
     - {name: injection, promptInjection: {}, action: Warn}
     - {name: changed-tools, toolIntegrity: {}, action: Block}

@@ -5,8 +5,6 @@ metadata: {name: code-names}
 spec:
   podSelector: {matchLabels: {app: research-agent}}
   guards:
-    # Listing guards replaces the default ones, so this keeps credentials blocked.
-    - {name: leaked-keys, credentials: {}, action: Block}
     - name: code-names
       wasm:
         module: builtin://replace-text

@@ -7,7 +7,7 @@ ENV PATH=/
 USER 65532:65532
 
 FROM base AS outrider
-COPY outrider /
+COPY outrider outrider-launcher /
 ENTRYPOINT ["/outrider"]
 
 FROM base AS outrider-operator

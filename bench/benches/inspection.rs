@@ -49,7 +49,7 @@ fn engine(spec: &Value, secrets: usize) -> Arc<Engine> {
     let values = (0..secrets).map(|at| (format!("k{at}"), secret(at).into_bytes())).collect();
     let inputs = EngineInputs {
         plan: compile(vec![policy], Vec::new(), None).unwrap().plan(SystemTime::now()).unwrap(),
-        secrets: SecretValues { named: BTreeMap::from([("app".into(), values)]), pod: BTreeMap::new() },
+        secrets: SecretValues { named: BTreeMap::from([("app".into(), values)]), ..SecretValues::default() },
         custom_guards: BTreeMap::new(),
         limits: Limits::default(),
         placeholder_key: [1; 32],
@@ -171,8 +171,7 @@ fn chat_events(text: &str, piece: usize) -> Vec<Bytes> {
 }
 
 /// Streams a model's reply, an event at a time, and gives all that the agent gets.
-fn stream(engine: &Arc<Engine>, events: &[Bytes]) -> Vec<Bytes> {
-    let mut exchange = send(engine, &http::Uri::from_static(MODEL), &Bytes::from_static(b"{}")).0;
+fn stream(mut exchange: Exchange, events: &[Bytes]) -> Vec<Bytes> {
     let mut head =
         http::Response::builder().header("content-type", "text/event-stream").body(()).unwrap().into_parts().0;
     assert_eq!(exchange.response_head(&mut head).unwrap(), BodyMode::Stream);
@@ -190,9 +189,9 @@ fn events(criterion: &mut Criterion) {
     let (events, mut group) = (chat_events(&prose(6000, 4)[..5000], 5), criterion.benchmark_group("1000 events"));
     for (name, spec) in [("default guards", json!({})), ("restoring", tokenizing()), ("masking", all_guards())] {
         let engine = engine(&spec, 100);
-        send(&engine, &http::Uri::from_static(MODEL), &prompt(&secret(0)));
-        assert_eq!(stream(&engine, &events).concat(), events.concat());
-        group.bench_function(name, |b| b.iter(|| stream(&engine, &events)));
+        let ask = || send(&engine, &http::Uri::from_static(MODEL), &prompt(&secret(0))).0;
+        assert_eq!(stream(ask(), &events).concat(), events.concat());
+        group.bench_function(name, |b| b.iter_batched(ask, |asked| stream(asked, &events), BatchSize::SmallInput));
     }
 }
 
@@ -206,10 +205,13 @@ fn secrets(criterion: &mut Criterion) {
         let text = sent["input"]["text"].as_str().unwrap();
         assert_eq!(text.matches("OTR_SECRET_").count(), 5);
         let events = chat_events(text, 16 * 1024);
-        assert!(String::from_utf8(stream(&engine, &events).concat()).unwrap().contains(&secret(4)));
+        let ask = || send(&engine, &uri, &body).0;
+        assert!(String::from_utf8(stream(ask(), &events).concat()).unwrap().contains(&secret(4)));
         let mut group = criterion.benchmark_group("secrets");
         group.bench_function(BenchmarkId::new("redact and gate", &case), |b| b.iter(|| send(&engine, &uri, &body).1));
-        group.bench_function(BenchmarkId::new("restore", &case), |b| b.iter(|| stream(&engine, &events)));
+        group.bench_function(BenchmarkId::new("restore", &case), |b| {
+            b.iter_batched(ask, |asked| stream(asked, &events), BatchSize::PerIteration)
+        });
     }
 }
 

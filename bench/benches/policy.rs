@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::SystemTime;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use outrider_policy::{Destination, Host, Meters, Plan, Policy, RequestLine, Scope, Target, ToolCall, compile};
+use outrider_policy::{Destination, Host, Meters, Plan, Policy, RequestLine, Scope, Target, ToolCall, compile, load};
 use serde_json::{Value, json};
 
 fn plan(spec: &Value) -> Plan {
@@ -30,9 +30,30 @@ fn tool_rules(criterion: &mut Criterion) {
     let call = ToolCall { server: Some("files"), method: "tools/call", name: "read_file", arguments: &arguments };
     for count in [1, 4, 50] {
         let plan = plan(&json!({"tools": rules(count, other, last.clone())}));
-        assert!(plan.tools.decide(&call, None).rulings.is_empty());
-        criterion
-            .bench_function(&format!("tool rules/{count}"), |b| b.iter(|| plan.tools.decide(black_box(&call), None)));
+        assert!(plan.tools.decide(&call.read(), None).rulings.is_empty());
+        criterion.bench_function(&format!("tool rules/{count}"), |b| {
+            b.iter(|| plan.tools.decide(&black_box(call).read(), None))
+        });
+    }
+}
+
+/// From a call's arguments to the verdict, under the shipped example.
+fn coding_agent(criterion: &mut Criterion) {
+    let example = load("example", include_bytes!("../../examples/coding-agent.yaml"), Target::Cluster).unwrap();
+    let plan =
+        compile(example.policies, Vec::new(), Some(Default::default())).unwrap().plan(SystemTime::now()).unwrap();
+    let shell = |line: &str| ("Bash", json!({"command": line, "description": "Look around"}));
+    let script = r#"text(await tools.exec_command({"cmd": "git status --short | head -5"}));"#;
+    for (label, (name, arguments)) in [
+        ("one command", shell("npm test")),
+        ("pipeline", shell("git status --short | head -5")),
+        ("four commands", shell("cd src && grep -rn 'fn main' --include='*.rs' . 2>/dev/null | sort | head -20")),
+        ("script", ("exec", json!({"input": script}))),
+    ] {
+        let call = ToolCall { server: None, method: "tools/call", name, arguments: &arguments };
+        assert!(plan.tools.decide(&call.read(), None).rulings.is_empty());
+        let judge = || plan.tools.decide(&black_box(call).read(), None);
+        criterion.bench_function(&format!("coding agent/{label}"), |b| b.iter(judge));
     }
 }
 
@@ -52,5 +73,5 @@ fn egress_rules(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, tool_rules, egress_rules);
+criterion_group!(benches, tool_rules, coding_agent, egress_rules);
 criterion_main!(benches);

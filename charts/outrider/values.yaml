@@ -41,17 +41,38 @@ sidecar:
     large:
       requests: {cpu: 250m, memory: 64Mi}
       limits: {cpu: "2", memory: 256Mi}
-  # More roots to trust for upstreams, as PEM text.
+  # More roots to trust for upstreams, as PEM text: --set-file sidecar.upstreamCA=FILE. A whole bundle fits.
   upstreamCA: ""
   # The sidecar's settings: limits, an upstream proxy, audit sinks. `outrider sidecar --help` lists them.
-  # Pods get them when they are created. For example:
+  # Pods get them when they are created. Those that can hold a credential stay out of pods' specs. For example:
   #   OUTRIDER_UPSTREAM_PROXY: http://proxy.corp.example:3128
   settings: {}
+
+# The node agent: a DaemonSet that captures pods under Pod Security `baseline` or `restricted`. It runs the sidecar's
+# image as root with NET_ADMIN and mounts the kubelet's pods, so the release's namespace must allow `privileged`.
+nodeCapture:
+  enabled: false
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Landlock keeps the node agent from the Secrets of the node's pods. False: on a kernel without it, run and warn.
+  requireLandlock: true
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 64Mi}
+  # It must run on every node where such pods do.
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
 
 cluster:
   domain: cluster.local
   # The Service and pod ranges. Empty: those of the cluster's ServiceCIDR objects and nodes.
   ranges: []
+  # The Pod Security level that the API server enforces in a namespace with no label: privileged, baseline or
+  # restricted. No API shows it; `helm test` says when it needs setting.
+  defaultPodSecurity: privileged
+  # GKE Autopilot, which refuses NET_ADMIN unless the cluster allows it. Admission then says what to do.
+  autopilot: false
 
 admission:
   # Folders of the node that a guarded pod may mount, with what is below them.
@@ -69,6 +90,10 @@ approvals:
   # RBAC subjects who may approve calls and accept tool pins in every namespace, such as
   # {kind: Group, name: sre}. For one namespace, bind the ClusterRole outrider-approver there.
   approvers: []
+
+policies:
+  # The memory that all of a namespace's policies may take, as a sidecar would hold them.
+  maxMebibytesPerNamespace: 32
 
 pins:
   maxPerNamespace: 2000

@@ -12,6 +12,6 @@ fn main() {
         && usual_linker
         && let Ok(folder) = var("CARGO_MANIFEST_DIR")
     {
-        println!("cargo::rustc-link-arg-bins=-T{folder}/hot-code.ld");
+        println!("cargo::rustc-link-arg-bin=outrider=-T{folder}/hot-code.ld");
     }
 }

@@ -36,7 +36,7 @@ pub fn all(size: usize) -> Vec<(&'static str, String)> {
     let digits = fill_template(&"{d4}-{d2}-{d2},{d6},{d2}.{d4},{d3} {d3},{d10}\\n".repeat(size / 40), 1);
     vec![
         ("prose", prose(size)),
-        ("code", shuffled(&[include_str!("../../../guards/native/src/classify.rs")], size)),
+        ("code", shuffled(&[include_str!("../../../guards/native/src/classify/mod.rs")], size)),
         ("accented", words(FRENCH)),
         ("cyrillic", words(RUSSIAN)),
         ("cjk", words(CJK)),

@@ -28,10 +28,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- toJson $strings }}
 {{- end }}
 
+{{/* The user is the image's, so that OpenShift can assign its own. */}}
 {{- define "outrider.podSecurityContext" -}}
 runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
@@ -41,35 +40,52 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* The operator's --sidecar-variables: the settings of each size preset. They can hold credentials. */}}
+{{- define "outrider.sidecarVariables" -}}
+{{- $sidecar := .Values.sidecar }}
+{{- $env := include "outrider.strings" $sidecar.settings | fromJson }}
+{{- with .Values.otlp.endpoint }}{{ $env = merge $env (dict "OTEL_EXPORTER_OTLP_ENDPOINT" .) }}{{ end }}
+{{- $_ := set $env "OUTRIDER_MAX_MODULE_BYTES" (toJson .Values.wasm.maxModuleBytes) }}
+{{- $_ = set $env "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod) }}
+{{- $presets := dict }}
+{{- range $name, $size := $sidecar.sizes }}
+{{- $own := deepCopy $env }}
+{{- range $variable, $value := include "outrider.strings" $size.settings | fromJson }}
+{{- $_ := set $own $variable $value }}
+{{- end }}
+{{- $_ := set $presets $name $own }}
+{{- end }}
+{{- toJson $presets }}
+{{- end }}
+
 {{/* The operator's --settings. */}}
 {{- define "outrider.settings" -}}
 {{- $sidecar := .Values.sidecar }}
 {{- if not (hasKey $sidecar.sizes $sidecar.size) }}
 {{- fail (printf "sidecar.size is %q, but sidecar.sizes has only: %s" $sidecar.size (keys $sidecar.sizes | sortAlpha | join ", ")) }}
 {{- end }}
-{{- $env := include "outrider.strings" $sidecar.settings | fromJson }}
-{{- with .Values.otlp.endpoint }}{{ $env = merge $env (dict "OTEL_EXPORTER_OTLP_ENDPOINT" .) }}{{ end }}
-{{- $_ := set $env "OUTRIDER_MAX_MODULE_BYTES" (toJson .Values.wasm.maxModuleBytes) }}
-{{- $_ = set $env "OUTRIDER_MAX_PENDING_APPROVALS" (toJson .Values.approvals.maxPendingPerPod) }}
 {{- $sizes := dict }}
 {{- range $name, $size := $sidecar.sizes }}
-{{- $own := include "outrider.strings" $size.settings | fromJson }}
-{{- $_ := set $sizes $name (dict "resources" (pick $size "requests" "limits") "env" $own) }}
+{{- $_ := set $sizes $name (dict "resources" (pick $size "requests" "limits")) }}
 {{- end }}
 {{- dict
   "sidecar" (dict
     "image" (include "outrider.image" (list . $sidecar.image))
     "pullPolicy" $sidecar.image.pullPolicy
     "imagePullSecrets" $sidecar.imagePullSecrets
+    "nodeCapture" ((.Values.nodeCapture).enabled | default false)
     "size" $sidecar.size
-    "sizes" $sizes
-    "upstreamCa" $sidecar.upstreamCA
-    "env" $env)
-  "cluster" (dict "domain" (.Values.cluster.domain | lower | trimAll ".") "ranges" .Values.cluster.ranges)
+    "sizes" $sizes)
+  "cluster" (dict
+    "domain" (.Values.cluster.domain | lower | trimAll ".")
+    "ranges" .Values.cluster.ranges
+    "defaultPodSecurity" (.Values.cluster.defaultPodSecurity | default "privileged")
+    "autopilot" (.Values.cluster.autopilot | default false))
   "allowedHostPaths" .Values.admission.allowedHostPaths
   "approvalTtlSeconds" .Values.approvals.ttlSeconds
   "maxPendingApprovals" .Values.approvals.maxPendingPerPod
   "maxPins" .Values.pins.maxPerNamespace
+  "maxPolicyMebibytes" ((.Values.policies).maxMebibytesPerNamespace | default 32)
   "checkpointRetentionHours" .Values.audit.checkpointRetentionHours
   "certificateRotationSeconds" .Values.operator.certificateRotationSeconds
   | toJson }}

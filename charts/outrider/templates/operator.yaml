@@ -1,3 +1,13 @@
+{{- $variables := include "outrider.sidecarVariables" . -}}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: outrider-sidecar-settings
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "outrider.labels" . | nindent 4 }}
+data:
+  variables.json: {{ b64enc $variables }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,9 +23,15 @@ spec:
   template:
     metadata:
       labels: {{- include "outrider.selectorLabels" . | nindent 8 }}
-      {{- with .Values.operator.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        # A change of the Secret or the ConfigMap must restart the operator.
+        checksum/roots: {{ print .Values.wasm.registryCA .Values.sidecar.upstreamCA | sha256sum | quote }}
+        checksum/sidecar-settings: {{ sha256sum $variables | quote }}
+        # AKS then gives the operator the API server's own name, which sidecars must know.
+        kubernetes.azure.com/set-kube-service-host-fqdn: "true"
+        {{- with .Values.operator.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: outrider-operator
       enableServiceLinks: false
@@ -52,6 +68,8 @@ spec:
               value: {{ .Values.operator.logLevel }}
             - name: OUTRIDER_SETTINGS
               value: {{ include "outrider.settings" . | quote }}
+            - name: OUTRIDER_SIDECAR_VARIABLES
+              valueFrom: {secretKeyRef: {name: outrider-sidecar-settings, key: variables.json}}
             - name: OUTRIDER_MAX_MODULE_BYTES
               value: {{ toJson .Values.wasm.maxModuleBytes | quote }}
             {{- with .Values.wasm.allowedRegistries }}
@@ -65,6 +83,10 @@ spec:
             {{- if .Values.wasm.registryCA }}
             - name: OUTRIDER_REGISTRY_CA
               value: /etc/outrider/registry-ca.pem
+            {{- end }}
+            {{- if .Values.sidecar.upstreamCA }}
+            - name: OUTRIDER_SIDECAR_UPSTREAM_CA
+              value: /etc/outrider/upstream-ca.pem
             {{- end }}
             {{- with .Values.approvals.webhook }}
             {{- if .secretName }}
@@ -94,22 +116,21 @@ spec:
             failureThreshold: 6
           resources: {{- toYaml .Values.operator.resources | nindent 12 }}
           securityContext: {{- include "outrider.securityContext" . | nindent 12 }}
-      {{- with .Values.wasm.registryCA }}
           volumeMounts:
-            - {name: registry-ca, mountPath: /etc/outrider, readOnly: true}
+            - {name: roots, mountPath: /etc/outrider, readOnly: true}
       volumes:
-        - name: registry-ca
-          configMap: {name: outrider-registry-ca}
+        - name: roots
+          configMap: {name: outrider-roots}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: outrider-registry-ca
-  namespace: {{ $.Release.Namespace }}
-  labels: {{- include "outrider.labels" $ | nindent 4 }}
+  name: outrider-roots
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "outrider.labels" . | nindent 4 }}
 data:
-  registry-ca.pem: {{ . | quote }}
-      {{- end }}
+  registry-ca.pem: {{ .Values.wasm.registryCA | quote }}
+  upstream-ca.pem: {{ .Values.sidecar.upstreamCA | quote }}
 ---
 apiVersion: v1
 kind: Service

@@ -38,18 +38,29 @@ rules:
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [get, list, watch]
+  # To fit the sidecar to a namespace's limits, and to recognise gVisor.
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
   # For configmap:// modules.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get]
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- if not .Values.cluster.ranges }}
-  # For the cluster's address ranges.
+  # For the pods' ranges, and to see where GKE's metadata server runs.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  {{- if not .Values.cluster.ranges }}
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
@@ -86,6 +97,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create]
+  # Its copies of pulled modules.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [outrider-operator]

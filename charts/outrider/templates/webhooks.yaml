@@ -51,6 +51,11 @@ rest of the cluster works as before. The operator fills in caBundle, which keeps
 {{- end }}
 {{- end }}
 
+{{/* AKS would add to each namespaceSelector: upgrades would conflict, and a namespace's label could exempt its pods. */}}
+{{- define "outrider.webhookAnnotations" -}}
+admissions.enforcer/disabled: "true"
+{{- end }}
+
 {{- define "outrider.notTheOperator" -}}
 - name: not-the-operator
   expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:outrider-operator'
@@ -68,6 +73,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: outrider
+  annotations: {{- include "outrider.webhookAnnotations" . | nindent 4 }}
   labels: {{- include "outrider.labels" . | nindent 4 }}
 webhooks:
 {{- include "outrider.podWebhooks" (list . "mutate") }}
@@ -81,6 +87,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: outrider
+  annotations: {{- include "outrider.webhookAnnotations" . | nindent 4 }}
   labels: {{- include "outrider.labels" . | nindent 4 }}
 webhooks:
 {{- include "outrider.podWebhooks" (list . "validate") }}
@@ -102,14 +109,14 @@ webhooks:
       apiVersions: [v1alpha1]
       operations: [CREATE, UPDATE]
       resources: [{{ $written }}, toolapprovals/status, toolpins/status, guardreports, auditcheckpoints]
-  matchConditions: {{- include "outrider.notTheOperator" . | nindent 4 }}
-{{ include "outrider.webhook" (list . "workloads" "/validate/resources") }}
-  rules:
-    - {apiGroups: [outrider.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: ["*"]}
     - apiGroups: [outrider.dev]
       apiVersions: [v1alpha1]
       operations: [UPDATE]
       resources: [guardpolicies/status, clusterguardpolicies/status]
+  matchConditions: {{- include "outrider.notTheOperator" . | nindent 4 }}
+{{ include "outrider.webhook" (list . "workloads" "/validate/resources") }}
+  rules:
+    - {apiGroups: [outrider.dev], apiVersions: [v1alpha1], operations: [DELETE], resources: ["*"]}
   matchConditions:
     {{- include "outrider.notTheOperator" . | nindent 4 }}
     {{- include "outrider.aWorkload" . | nindent 4 }}

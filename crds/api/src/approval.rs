@@ -28,11 +28,14 @@ pub struct ToolApprovalSpec {
     pub server: String,
     /// The tool. Empty when an egress rule asks.
     pub tool: String,
-    /// The call's arguments, with secrets masked.
+    /// The call's arguments as JSON: every key, with secrets masked and invisible characters spelt out.
     pub arguments: String,
-    /// Whether `arguments` shows only the start of them.
+    /// Whether a long text or list in `arguments` is cut. Each cut is marked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// What the call does, such as `run git push` or `write /workspace/a`, masked and spelt out likewise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<String>,
     /// The policy that asks.
     pub policy: String,
     /// The rule that asks.

@@ -16,6 +16,8 @@ pub enum GuardState {
     Guarded,
     /// Its sidecar runs the current policy, but only proxy variables lead there.
     Bypassable,
+    /// Its sidecar denies all traffic.
+    Locked,
     /// Its sidecar runs an older policy, or the operator cannot confirm which.
     Stale,
     /// Its sidecar has no policy yet, so its containers wait.
@@ -67,18 +69,21 @@ fn pod_state(pod: &Pod, reported: Option<&Reported>, now: Timestamp) -> PodState
     let capture = pod.labels().get(GUARDED_LABEL);
     let bypassable = capture.is_some_and(|mode| mode == Capture::Proxy.as_str());
     let running = pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running");
+    let confirmed = reported.filter(|reported| now.duration_since(reported.updated_at) <= REPORT_LIFE);
+    let locked_by = confirmed.and_then(|reported| reported.entry.locked.as_ref());
     let (state, why) = match reported {
         _ if capture.is_none() => (GuardState::Unguarded, Some("it has no sidecar: create it again".to_owned())),
         None if running => (GuardState::Stale, Some("its sidecar has not reported to the operator".to_owned())),
         None => (GuardState::Starting, None),
         Some(reported) => match lag(reported, now) {
             why if reported.entry.running.is_none() => (GuardState::Starting, why),
+            why if locked_by.is_some() => (GuardState::Locked, why),
             Some(why) => (GuardState::Stale, Some(why)),
             None if bypassable => (GuardState::Bypassable, None),
             None => (GuardState::Guarded, None),
         },
     };
-    let mut notes = Vec::from_iter(why);
+    let mut notes = Vec::from_iter(locked_by.map(|cause| format!("locked by {cause}")).into_iter().chain(why));
     if bypassable {
         notes.push("a program that ignores HTTPS_PROXY bypasses the sidecar".to_owned());
     }
@@ -147,6 +152,9 @@ mod tests {
             ("transparent", NOW, json!({"uid": "u", "running": "new", "needsRestart": "Secret x"}), Stale),
             ("transparent", NOW, json!({"uid": "another", "running": "new"}), Stale),
             ("transparent", NOW, json!({"uid": "u"}), Starting),
+            ("transparent", NOW, json!({"uid": "u", "running": "new", "locked": "a drill"}), Locked),
+            ("transparent", NOW, json!({"uid": "u", "running": "old", "locked": "a drill"}), Locked),
+            ("transparent", "2030-01-01T00:00:00Z", json!({"uid": "u", "running": "new", "locked": "a drill"}), Stale),
         ] {
             assert_eq!(
                 state(json!({GUARDED_LABEL: mode}), "Running", &[(at, entry.clone())]),

@@ -60,6 +60,9 @@ pub struct PodEntry {
     /// Why the sidecar refused a newer bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
+    /// What has locked the pod down, while all of its traffic is denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locked: Option<String>,
     /// What a policy now needs that only a new pod can be given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_restart: Option<String>,

@@ -4,8 +4,21 @@ use serde::{Deserialize, Serialize};
 
 /// The longest that the operator holds one [`ApprovalRequest`].
 pub const MAX_WAIT_SECONDS: u32 = 600;
-/// [`ApprovalRequest::arguments`] beyond this many bytes are cut, and the approver is told so.
-pub const MAX_ARGUMENTS_BYTES: usize = 32 * 1024;
+/// The most that [`ApprovalRequest::arguments`] may take to show every key.
+pub const MAX_ARGUMENTS_BYTES: usize = 64 * 1024;
+
+/// The most actions that are shown of a call. One more says how many are left out.
+pub const MAX_ACTIONS: usize = 32;
+
+/// One thing that a call does, for people.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Action {
+    /// `run`, `fetch`, `unreadable`, or what is done to a path, such as `write`.
+    pub kind: String,
+    /// The command, URL or path, with secrets masked.
+    pub target: String,
+}
 
 /// Creates a `ToolApproval`, or joins the one that is open for the same pod and `key`, and waits for its answer.
 ///
@@ -26,6 +39,12 @@ pub struct ApprovalRequest {
     pub tool: String,
     /// What the approver sees, with secrets masked.
     pub arguments: String,
+    /// Some value in `arguments` is cut.
+    pub truncated: bool,
+    /// What the call does.
+    pub actions: Vec<Action>,
+    /// The keys of all the pod's calls that wait now. The approvals of others may give way to this one.
+    pub waiting: Vec<String>,
     /// How long to hold the request before answering [`Outcome::Pending`].
     pub wait_seconds: u32,
 }

@@ -4,6 +4,9 @@
 //! a default, and a change that an older sidecar must not ignore gets a new route prefix.
 
 mod approval;
+pub mod display;
+pub mod memory;
+pub mod node;
 pub mod pod;
 mod records;
 mod watch;
@@ -15,7 +18,8 @@ pub use watch::*;
 /// The operator's routes, over HTTP/2 or HTTP/1.1.
 ///
 /// Each needs `Authorization: Bearer` with the token at [`pod::path::TOKEN`], which alone says which pod is calling.
-/// A failure has a 4xx or 5xx status and a sentence of plain text; 429 and 5xx are worth retrying.
+/// A failure has a 4xx or 5xx status and a sentence of plain text; 429 and 5xx are worth retrying. A sidecar
+/// whose watch gets 401 or 403 locks itself down.
 pub mod route {
     /// `GET`: an endless stream of [`WatchEvent`](crate::WatchEvent)s, one per line. When it ends, reconnect.
     pub const WATCH: &str = "/v1/watch";
@@ -29,6 +33,8 @@ pub mod route {
     pub const CHECKPOINTS: &str = "/v1/checkpoints";
     /// `POST` [`Denials`](crate::Denials): 204.
     pub const DENIALS: &str = "/v1/denials";
+    /// `GET`: more roots to trust for upstreams, as PEM text.
+    pub const UPSTREAM_CA: &str = "/v1/upstream-ca";
     /// The prefix of [`module`].
     pub const MODULES: &str = "/v1/modules";
 

@@ -8,7 +8,7 @@ pub const MAX_BATCH: usize = 512;
 pub const MAX_DEFINITION_BYTES: usize = 8 * 1024;
 
 /// The accepted definition of a tool, for all pods of a namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pin {
     pub server: String,

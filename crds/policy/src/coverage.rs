@@ -45,6 +45,10 @@ impl Coverage {
         !self.hosts.is_empty()
     }
 
+    pub fn excepts(&self, host: &Host) -> bool {
+        self.except.matches(host)
+    }
+
     pub fn covers(&self, host: &Host) -> bool {
         let full_name = self.sure.as_ref().and_then(|sure| sure.full_name(host));
         let is_in = |list: &HostSet| list.matches(host) || full_name.iter().any(|name| list.matches(name));

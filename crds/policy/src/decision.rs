@@ -27,22 +27,44 @@ impl Origin {
     /// The policy name of built-in checks and default guards.
     pub const DEFAULT_POLICY: &str = "default";
 
+    /// The rule name of `defaultAction: Deny`.
+    pub const DEFAULT_DENY: &str = "default-deny";
+
     pub(crate) fn built_in(rule: &str, field: &str, enforced: bool) -> Self {
         Self { policy: Self::DEFAULT_POLICY.into(), rule: rule.into(), field: field.into(), enforced }
     }
 
     pub(crate) fn rules(&self, effect: Effect, reason: &'static str) -> Ruling {
-        Ruling { origin: self.clone(), effect, reason }
+        Ruling { origin: self.clone(), kind: RulingKind::Egress, effect, reason }
     }
+}
+
+/// What made a ruling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RulingKind {
+    Lockdown,
+    /// An egress rule that denies by name, as opposed to a default or a built-in check.
+    EgressRule,
+    Egress,
+    Tools,
+    /// A `rateLimit` or a `dataBudget`.
+    Allowance,
 }
 
 /// One policy's objection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ruling {
     pub origin: Origin,
+    pub kind: RulingKind,
     pub effect: Effect,
     /// Fixed text for the caller, which never quotes the traffic.
     pub reason: &'static str,
+}
+
+impl Ruling {
+    pub(crate) fn of(self, kind: RulingKind) -> Self {
+        Self { kind, ..self }
+    }
 }
 
 /// Every objection to one thing, enforced or not. None means that it is allowed.

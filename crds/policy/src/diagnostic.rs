@@ -37,15 +37,36 @@ impl From<Diagnostic> for Diagnostics {
 
 /// A long list of one mistake would otherwise give a message many times the policy's size.
 const MOST_PROBLEMS: usize = 100;
+const MAX_AUTOMATA: usize = 64 << 20;
 
 /// Gathers the problems of a policy, so that its author sees them all at once.
 #[derive(Default)]
-pub(crate) struct Problems(Vec<Diagnostic>);
+pub(crate) struct Problems {
+    found: Vec<Diagnostic>,
+    /// The memory of the automata that were built on the way.
+    pub automata: usize,
+}
 
 impl Problems {
+    /// Builds an automaton for the field `name` of `parent`, unless the policy's earlier ones have taken all that it may.
+    pub fn automaton<T>(
+        &mut self,
+        parent: &str,
+        name: &str,
+        build: impl FnOnce() -> Result<(T, usize), String>,
+    ) -> Option<T> {
+        let built = match self.automata < MAX_AUTOMATA {
+            true => build(),
+            false => Err(format!("the policy's earlier patterns take over {} MiB already", MAX_AUTOMATA >> 20)),
+        };
+        let (automaton, bytes) = self.take(parent, name, built)?;
+        self.automata += bytes;
+        Some(automaton)
+    }
+
     pub fn add(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        if self.0.len() < MOST_PROBLEMS {
-            self.0.push(Diagnostic::new(field, message));
+        if self.found.len() < MOST_PROBLEMS {
+            self.found.push(Diagnostic::new(field, message));
         }
     }
 
@@ -88,7 +109,7 @@ impl Problems {
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Diagnostics> {
-        if self.0.is_empty() { Ok(value) } else { Err(Diagnostics(self.0)) }
+        if self.found.is_empty() { Ok(value) } else { Err(Diagnostics(self.found)) }
     }
 }
 

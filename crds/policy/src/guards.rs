@@ -1,15 +1,16 @@
 //! Guards with their defaults filled in and their patterns checked.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use outrider_native::check_pattern;
-use regex::bytes::{Regex, RegexBuilder};
 use sha2::{Digest, Sha256};
 
 use crate::coverage::{Coverage, SureServices, Watched};
 use crate::decision::{Effect, Origin};
 use crate::diagnostic::Problems;
+use crate::expression::Expression;
 use crate::host::{Host, HostSet};
 use crate::plan::Context;
 use crate::policy::{Policy, Scope};
@@ -18,7 +19,7 @@ use crate::spec::{
     ToolPinSpec, WasmSpec,
 };
 use crate::tools::ToolNames;
-use crate::units::{Quantity, parse_duration};
+use crate::units::parse_duration;
 
 const KINDS: &str = "credentials, pii, promptInjection, secrets, toolIntegrity and wasm";
 const FINGERPRINT_DIGITS: usize = 24;
@@ -41,6 +42,10 @@ impl Phases {
         self.intersects(Self::of(&[phase]))
     }
 
+    fn covers(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
@@ -56,9 +61,20 @@ pub struct PlannedGuard {
     pub phases: Phases,
     /// Whether the policy gave the phases, which is how it asks for a model's own reply to be judged.
     pub explicit_phases: bool,
+    /// It rewrites only what a model reads. A store, a file or a mail server can't work with a stand-in.
+    pub for_models_only: bool,
+    /// An Audit override is in force, which this guard outlasts in part: see [`Self::outlasts_override`].
+    pub overridden: bool,
     pub priority: i32,
     pub failure_mode: FailureMode,
     pub restore_in_tools: ToolNames,
+    pub restore_in_files: bool,
+    pub on_unscanned: crate::spec::OnUnscanned,
+    /// For a default guard: the places in the plan of the guards that stand in for it wherever they apply.
+    pub displaced_by: Vec<usize>,
+    /// It is of a policy that enforces, be that suspended by an override.
+    pub displaces_defaults: bool,
+    scope: Scope,
     coverage: Coverage,
     exceptions: Vec<PlannedException>,
 }
@@ -114,7 +130,7 @@ struct PlannedException {
     rules: Vec<String>,
     hosts: HostSet,
     fingerprint: Option<String>,
-    regex: Option<Regex>,
+    regex: Option<Expression>,
 }
 
 /// Names a found text in audit records and exceptions without showing it. A short text has none, since it could be
@@ -129,6 +145,26 @@ impl PlannedGuard {
         host.is_none_or(|host| self.coverage.covers(host))
     }
 
+    /// Whether its `exceptHosts` list this host.
+    pub fn leaves_out(&self, host: Option<&Host>) -> bool {
+        host.is_some_and(|host| self.coverage.excepts(host))
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self.origin.policy == *Origin::DEFAULT_POLICY
+    }
+
+    /// Its policy, if that is the platform's: then no team's Allow counts for it.
+    pub fn cluster_policy(&self) -> Option<&str> {
+        (self.scope == Scope::Cluster).then_some(&self.origin.policy)
+    }
+
+    /// A guard that names its Secrets stands in for the default one only for those.
+    fn stands_in_for(&self, default: &Self) -> bool {
+        let same_kind = discriminant(&self.kind) == discriminant(&default.kind);
+        self.displaces_defaults && same_kind && !matches!(self.kind, GuardKind::Secrets { from_pod: false, .. })
+    }
+
     /// Getting around a guard that only warns is only warned of.
     pub(crate) fn watch(&mut self, sure: &Arc<SureServices>) -> Option<Watched> {
         let effect = if self.action == GuardAction::Warn { Effect::Warn } else { Effect::Deny };
@@ -141,13 +177,23 @@ impl PlannedGuard {
             (exception.rules.is_empty() || exception.rules.iter().any(|name| name == rule))
                 && (exception.hosts.is_empty() || host.is_some_and(|host| exception.hosts.matches(host)))
                 && (exception.fingerprint.is_none() || exception.fingerprint == fingerprint(text))
-                && exception.regex.as_ref().is_none_or(|regex| regex.is_match(text))
+                && exception
+                    .regex
+                    .as_ref()
+                    .is_none_or(|regex| regex.for_texts([text].into_iter()).is_some_and(|regex| regex.is_match(text)))
         })
     }
 
-    /// An Audit override must not release secrets, nor strand the placeholders that a conversation already holds.
-    pub(crate) fn outlasts_override(&self) -> bool {
-        self.action == GuardAction::Tokenize
+    /// An Audit override must not release known secrets or providers' keys, nor strand the placeholders that a
+    /// conversation already holds. All else that such a guard finds is only recorded.
+    fn outlasts_override(&self) -> bool {
+        let guards_secrets = matches!(self.kind, GuardKind::Credentials { .. } | GuardKind::Secrets { .. });
+        self.action == GuardAction::Tokenize || (guards_secrets && self.action != GuardAction::Warn)
+    }
+
+    /// Puts a guard of an enforcing policy, or a default one, under an Audit override.
+    pub(crate) fn suspend(&mut self) {
+        (self.origin.enforced, self.overridden) = (self.outlasts_override(), true);
     }
 
     pub(crate) fn all_of(policy: &Policy, context: &mut Context) -> Vec<Self> {
@@ -162,7 +208,12 @@ impl PlannedGuard {
 
     fn new(spec: &GuardSpec, field: &str, scope: Scope, digest: Option<String>, context: &mut Context) -> Option<Self> {
         let kind = kind(spec, field, scope, digest, context)?;
+        let finds_values =
+            matches!(kind, GuardKind::Credentials { .. } | GuardKind::Pii { .. } | GuardKind::Secrets { .. });
+        let rewrites = matches!(spec.action, GuardAction::Mask | GuardAction::Tokenize);
+        let for_models_only = finds_values && rewrites && spec.phases.is_none() && spec.hosts.is_empty();
         let usual: &[Phase] = match kind {
+            _ if for_models_only => &[Phase::Request, Phase::ToolResult],
             GuardKind::Credentials { .. } | GuardKind::Secrets { .. } => &[Phase::Request],
             GuardKind::Pii { .. } => &[Phase::Request, Phase::ToolResult],
             GuardKind::PromptInjection { .. } => &[Phase::Response, Phase::ToolList, Phase::ToolResult],
@@ -181,9 +232,16 @@ impl PlannedGuard {
             action: spec.action,
             phases,
             explicit_phases: spec.phases.is_some(),
+            for_models_only,
+            overridden: false,
             priority: spec.priority.unwrap_or(100),
             failure_mode: spec.failure_mode,
             restore_in_tools: ToolNames::new(&spec.restore_in_tools),
+            restore_in_files: spec.restore_in_files,
+            on_unscanned: spec.on_unscanned,
+            displaced_by: Vec::new(),
+            displaces_defaults: false,
+            scope,
             coverage: Coverage::new(
                 context.restricted_hosts(field, "hosts", &spec.hosts),
                 context.hosts(field, "exceptHosts", &spec.except_hosts),
@@ -192,22 +250,38 @@ impl PlannedGuard {
     }
 }
 
-/// The guards that run where no enforcing policy has a `guards` section.
-pub fn default_guard_specs() -> [GuardSpec; 3] {
-    let named = |name: &str, action| GuardSpec { name: name.into(), action, ..GuardSpec::default() };
+/// The guards that run wherever no enforcing policy's guard of their kind does.
+pub fn default_guard_specs() -> [GuardSpec; 4] {
+    let warning = |name: &str| GuardSpec { name: name.into(), action: GuardAction::Warn, ..GuardSpec::default() };
+    let tokenizing = |name| GuardSpec { action: GuardAction::Tokenize, restore_in_files: true, ..warning(name) };
     [
-        GuardSpec { credentials: Some(Default::default()), ..named("credentials", GuardAction::Block) },
-        GuardSpec { prompt_injection: Some(Default::default()), ..named("prompt-injection", GuardAction::Warn) },
-        GuardSpec { tool_integrity: Some(Default::default()), ..named("tool-integrity", GuardAction::Warn) },
+        GuardSpec { credentials: Some(Default::default()), ..tokenizing("credentials") },
+        GuardSpec { secrets: Some(SecretsSpec { from_pod: true, ..Default::default() }), ..tokenizing("secrets") },
+        GuardSpec { prompt_injection: Some(Default::default()), ..warning("prompt-injection") },
+        GuardSpec { tool_integrity: Some(Default::default()), ..warning("tool-integrity") },
     ]
 }
 
-pub(crate) fn default_guards(enforced: bool) -> Vec<PlannedGuard> {
+/// The default guards that `guards` leave anything to do.
+pub(crate) fn default_guards(guards: &[PlannedGuard]) -> Vec<PlannedGuard> {
     let specs = default_guard_specs();
     let mut context = Context::new(None, SystemTime::UNIX_EPOCH);
+    let is_needed = |default: &PlannedGuard| {
+        let covers_all = |guard: &PlannedGuard| !guard.coverage.is_narrowed() && guard.phases.covers(default.phases);
+        !guards.iter().any(|guard| guard.stands_in_for(default) && covers_all(guard))
+    };
     let built =
-        specs.iter().filter_map(|spec| PlannedGuard::new(spec, "spec.guards", Scope::Cluster, None, &mut context));
-    built.map(|guard| PlannedGuard { origin: Origin { enforced, ..guard.origin.clone() }, ..guard }).collect()
+        specs.iter().filter_map(|spec| PlannedGuard::new(spec, "spec.guards", Scope::Namespaced, None, &mut context));
+    built.filter(is_needed).collect()
+}
+
+/// Tells each default guard, now that all are in their order, which others stand in for it.
+pub(crate) fn link_defaults(guards: &mut [PlannedGuard]) {
+    for at in 0..guards.len() {
+        let others =
+            (0..guards.len()).filter(|&other| guards[at].is_default() && guards[other].stands_in_for(&guards[at]));
+        guards[at].displaced_by = others.collect();
+    }
 }
 
 fn check_action(spec: &GuardSpec, kind: &GuardKind, phases: Phases, field: &str, problems: &mut Problems) {
@@ -215,6 +289,12 @@ fn check_action(spec: &GuardSpec, kind: &GuardKind, phases: Phases, field: &str,
     problems.refuse(phases == Phases::default(), field, "phases", "is empty; name a phase, or omit the field");
     let restores = !spec.restore_in_tools.is_empty();
     problems.refuse(restores && !tokenizes, field, "restoreInTools", "only action: Tokenize restores anything");
+    problems.refuse(
+        spec.restore_in_files && !tokenizes,
+        field,
+        "restoreInFiles",
+        "only action: Tokenize restores anything",
+    );
     let inbound = phases.contains(Phase::Response);
     problems.refuse(tokenizes && inbound, field, "phases", "Tokenize is for outbound data; for Response use Mask");
     match kind {
@@ -246,9 +326,8 @@ fn kind(
         kinds.push(GuardKind::Credentials { patterns, token_hosts });
     }
     if let Some(pii) = &spec.pii {
-        use PiiType::{CaSin, CreditCard, Email, Iban, Phone, Ssn};
         let (field, problems) = (format!("{field}.pii"), &mut context.problems);
-        let types = pii.types.clone().unwrap_or_else(|| vec![Email, Phone, Ssn, CreditCard, CaSin, Iban]);
+        let types = pii.types.clone().unwrap_or_else(|| PiiType::DEFAULT.into());
         let min_score = pii.min_score.unwrap_or(PiiType::DEFAULT_MIN_SCORE);
         problems.refuse(!(0.0..=1.0).contains(&min_score), &field, "minScore", "must be between 0 and 1");
         let nothing = types.is_empty() && pii.patterns.is_empty();
@@ -290,8 +369,8 @@ fn is_hex(text: &str, digits: usize) -> bool {
 fn patterns(patterns: &[CustomPattern], parent: &str, problems: &mut Problems) -> Vec<CustomPattern> {
     problems.check_names(&format!("{parent}.patterns"), patterns.iter().map(|pattern| &pattern.name));
     for (at, pattern) in patterns.iter().enumerate() {
-        let checked = check_pattern(&pattern.regex).map_err(|error| error.to_string());
-        problems.take(parent, &format!("patterns[{at}].regex"), checked);
+        let check = || check_pattern(&pattern.regex).map(|bytes| ((), bytes)).map_err(|error| error.to_string());
+        problems.automaton(parent, &format!("patterns[{at}].regex"), check);
     }
     patterns.to_vec()
 }
@@ -339,7 +418,7 @@ fn wasm(spec: &WasmSpec, field: &str, digest: Option<String>, context: &mut Cont
     problems.refuse(unused, field, "pullSecret", "only an oci:// module is pulled with a Secret");
     problems.take(field, "pullSecret", spec.pull_secret.as_deref().map_or(Ok(()), check_secret_name));
     let timeout = problems.take(field, "timeout", parse_duration(spec.timeout.as_deref().unwrap_or("100ms")));
-    let memory = problems.take(field, "memory", spec.memory.as_ref().map_or(Ok(16 << 20), Quantity::bytes));
+    let memory = problems.take(field, "memory", spec.memory_bytes());
     problems.refuse(timeout.is_some_and(|timeout| timeout.as_millis() > 10_000), field, "timeout", "is over 10s");
     let out_of_range = memory.is_some_and(|memory| !(64 << 10..=256 << 20).contains(&memory));
     problems.refuse(out_of_range, field, "memory", "must be between 64Ki and 256Mi");
@@ -352,14 +431,6 @@ fn wasm(spec: &WasmSpec, field: &str, digest: Option<String>, context: &mut Cont
     }
 }
 
-/// Compiles a user's expression for short texts, within a size that keeps it quick.
-pub(crate) fn small_regex(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(pattern).size_limit(1 << 20).build().map_err(|error| {
-        let error = error.to_string();
-        format!("is not a usable regular expression: {}", error.lines().last().unwrap_or_default())
-    })
-}
-
 fn exception(spec: &Exception, field: &str, context: &mut Context) -> Option<PlannedException> {
     let names_text = spec.fingerprint.is_some() || spec.regex.is_some();
     if spec.rules.is_empty() && !names_text {
@@ -368,12 +439,12 @@ fn exception(spec: &Exception, field: &str, context: &mut Context) -> Option<Pla
     }
     let wrong = spec.fingerprint.as_ref().is_some_and(|hex| !is_hex(hex, FINGERPRINT_DIGITS));
     context.problems.refuse(wrong, field, "fingerprint", "copy the 24 hexadecimal digits from the audit record");
-    let whole = |pattern: &String| small_regex(pattern).and_then(|_| small_regex(&format!("^(?:{pattern})$")));
+    let whole = |pattern: &String| Expression::new(pattern).and_then(|_| Expression::new(&format!("^(?:{pattern})$")));
     let exception = PlannedException {
         rules: spec.rules.clone(),
         hosts: context.hosts(field, "hosts", &spec.hosts),
         fingerprint: spec.fingerprint.clone(),
-        regex: spec.regex.as_ref().and_then(|pattern| context.problems.take(field, "regex", whole(pattern))),
+        regex: spec.regex.as_ref().and_then(|pattern| context.problems.automaton(field, "regex", || whole(pattern))),
     };
     context.is_live(field, spec.expires_at.as_deref()).then_some(exception)
 }

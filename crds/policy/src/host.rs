@@ -51,6 +51,17 @@ impl Host {
         }
     }
 
+    /// The host that a name such as `_ldap._tcp.HOST` or `_grpc_config.HOST` asks about.
+    pub(crate) fn service_owner(&self) -> Option<Self> {
+        // The longest that a service's name may be, so there is little room for data.
+        const MAX_SERVICE: usize = 15;
+        let (service, rest) = self.name()?.strip_prefix('_')?.split_once('.')?;
+        let by_protocol = ["_tcp.", "_udp.", "_tls.", "_sctp."].iter().find_map(|protocol| rest.strip_prefix(protocol));
+        let owner =
+            if service == "grpc_config" { rest } else { by_protocol.filter(|_| service.len() <= MAX_SERVICE)? };
+        Some(Self::Name(owner.to_owned()))
+    }
+
     pub fn address(&self) -> Option<IpAddr> {
         match self {
             Self::Name(_) => None,

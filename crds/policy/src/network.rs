@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::egress::WorkloadIdentity;
 use crate::host::{Host, HostPattern, HostSet};
 
 /// The cluster that a pod runs in. The operator fills it in.
@@ -19,10 +20,24 @@ pub struct Cluster {
     pub ranges: Vec<IpNet>,
     /// The addresses of the `kubernetes` Service.
     pub api_addresses: Vec<IpAddr>,
+    /// Set where the platform tells pods the API server's own name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<ApiServer>,
+    /// The platforms that give this pod an identity of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workload_identities: Vec<WorkloadIdentity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiServer {
+    pub name: String,
+    pub port: u16,
+    /// As the operator resolves the name. A pod can bend its own resolver.
+    pub addresses: Vec<IpAddr>,
 }
 
 impl Cluster {
-    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+    pub fn contains(&self, address: IpAddr) -> bool {
         match self.ranges.is_empty() {
             true => classify(address) == AddressKind::Private,
             false => self.ranges.iter().any(|range| range.contains(&address)),
@@ -30,7 +45,7 @@ impl Cluster {
     }
 
     /// The part of a full cluster name before `.svc.DOMAIN`.
-    fn local_part<'a>(&self, name: &'a str) -> Option<&'a str> {
+    pub fn local_part<'a>(&self, name: &'a str) -> Option<&'a str> {
         name.strip_suffix(self.domain.as_str())?.strip_suffix(".svc.")
     }
 
@@ -112,7 +127,13 @@ impl Cluster {
         self.local_part(suffix).or_else(|| suffix.strip_suffix(".svc")).or(whole_domain.then_some(""))
     }
 
-    pub(crate) fn api_name(&self) -> String {
+    /// The API server, if this is its own name and port. A DNS query has no port.
+    pub(crate) fn api_server_at(&self, name: &str, port: Option<u16>) -> Option<&ApiServer> {
+        self.api_server.as_ref().filter(|server| server.name == name && port.is_none_or(|port| port == server.port))
+    }
+
+    /// The full name of the `kubernetes` Service.
+    pub fn api_name(&self) -> String {
         format!("kubernetes.default.svc.{}", self.domain)
     }
 }
@@ -125,6 +146,15 @@ pub enum AddressKind {
     Loopback,
     /// Link-local addresses, and the clouds' metadata services.
     Metadata,
+}
+
+/// How far from the pod an address is, from the nearest to the furthest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Locality {
+    /// A Service's or a pod's, whose ranges need not be private.
+    Cluster,
+    Private,
+    Public,
 }
 
 /// Judges an address by where its packets end up, so an IPv4 address inside an IPv6 one counts as itself.

@@ -6,16 +6,19 @@ use std::time::SystemTime;
 
 use crate::bundle::{Bundle, BundleError};
 use crate::coverage::SureServices;
-use crate::decision::{Effect, Origin, Ruling};
+use crate::decision::{Effect, Origin, Ruling, RulingKind};
 use crate::diagnostic::{Diagnostics, Problems};
 use crate::egress::{Egress, EgressSection};
-use crate::guards::{PlannedGuard, check_secret_name, default_guards};
+use crate::guards::{PlannedGuard, check_secret_name, default_guards, link_defaults};
 use crate::host::{HostPattern, HostSet};
 use crate::network::Cluster;
 use crate::policy::{Override, Policy, Scope, check_selectors};
 use crate::spec::{FailureMode, Mode, OverrideMode, PolicySpec, SecretKeyRef};
 use crate::tools::{ToolRules, ToolsSection};
 use crate::units::parse_time;
+
+/// The most memory that a byte of a spec's JSON takes once it is decoded and built, automata aside.
+const BUILT_PER_BYTE: usize = 16;
 
 /// Everything that is in force for one pod at one time.
 #[derive(Debug)]
@@ -27,7 +30,7 @@ pub struct Plan {
     /// The overrides in force, each as its id, mode and reason, for the audit trail.
     pub overrides: Vec<String>,
     pub egress: Egress,
-    /// The guards of all policies, or the default ones, in the order in which they run.
+    /// The guards of all policies and the default ones, in the order in which they run.
     pub guards: Vec<PlannedGuard>,
     pub tools: ToolRules,
     pub brokered: Vec<Brokered>,
@@ -35,6 +38,8 @@ pub struct Plan {
     pub audit_failure_mode: FailureMode,
     /// When an override, rule or exception expires. Plan again then.
     pub valid_until: Option<SystemTime>,
+    /// The sum of its policies' [`Policy::footprint`].
+    pub footprint: usize,
 }
 
 /// A credential that the sidecar puts into requests.
@@ -109,6 +114,7 @@ pub(crate) struct Sections {
     guards: Vec<PlannedGuard>,
     tools: Option<ToolsSection>,
     brokered: Vec<Brokered>,
+    pub footprint: usize,
 }
 
 impl Sections {
@@ -124,6 +130,8 @@ impl Sections {
             guards: PlannedGuard::all_of(policy, context),
             tools: spec.tools.as_ref().map(|tools| ToolsSection::new(tools, context)),
             brokered: brokered(policy, context),
+            footprint: context.problems.automata
+                + BUILT_PER_BYTE * serde_json::to_vec(spec).map_or(0, |json| json.len()),
         };
         std::mem::take(&mut context.problems).finish(sections)
     }
@@ -158,7 +166,7 @@ fn brokered(policy: &Policy, context: &mut Context) -> Vec<Brokered> {
 
 fn lockdown(object: String) -> Ruling {
     let origin = Origin { policy: object.into(), rule: "lockdown".into(), field: "spec.mode".into(), enforced: true };
-    origin.rules(Effect::Deny, "the pod is in Lockdown")
+    origin.rules(Effect::Deny, "the pod is in Lockdown").of(RulingKind::Lockdown)
 }
 
 /// What the overrides in force come to.
@@ -204,12 +212,33 @@ fn scanning(enforcing: &[&Policy]) -> Vec<Arc<str>> {
 }
 
 impl Plan {
+    /// This plan with everything denied by `ruling`. It compiles nothing. `cause` is for the audit trail.
+    pub fn locked(&self, ruling: Ruling, cause: String) -> Self {
+        let mut overrides = self.overrides.clone();
+        if !overrides.contains(&cause) {
+            overrides.push(cause);
+        }
+        Self {
+            digest: self.digest.clone(),
+            egress: Egress::new(Vec::new(), Vec::new(), Vec::new(), None, Some(ruling.clone()), true),
+            tools: ToolRules::new(Vec::new(), Some(ruling.clone())),
+            lockdown: Some(ruling),
+            overrides,
+            guards: self.guards.clone(),
+            brokered: self.brokered.clone(),
+            audit_failure_mode: self.audit_failure_mode,
+            valid_until: None,
+            footprint: self.footprint,
+        }
+    }
+
     pub(crate) fn new(bundle: &Bundle, now: SystemTime) -> Result<Self, BundleError> {
         let mut context = Context::new(bundle.cluster.as_ref(), now);
         let Overridden { descriptions, lockdown: mut locked, relaxed } =
             Overridden::new(&bundle.overrides, &mut context)?;
 
         let (mut egress, mut guards, mut tools, mut brokered) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut footprint = 0;
         for policy in &bundle.policies {
             let mode = policy.spec.mode;
             let suspended = relaxed.is_some_and(|scope| scope <= policy.scope);
@@ -218,9 +247,13 @@ impl Plan {
             if mode == Mode::Lockdown {
                 locked = locked.or_else(|| Some(lockdown(policy.id())));
             }
-            for guard in &mut sections.guards {
-                guard.origin.enforced |= mode != Mode::Audit && guard.outlasts_override();
+            for guard in sections.guards.iter_mut().filter(|_| mode != Mode::Audit) {
+                guard.displaces_defaults = true;
+                if suspended {
+                    guard.suspend();
+                }
             }
+            footprint += sections.footprint;
             egress.extend(sections.egress);
             guards.extend(sections.guards);
             tools.extend(sections.tools);
@@ -228,10 +261,15 @@ impl Plan {
         }
 
         let enforcing: Vec<_> = bundle.policies.iter().filter(|policy| policy.spec.mode != Mode::Audit).collect();
-        if enforcing.iter().all(|policy| policy.spec.guards.is_none()) {
-            guards.extend(default_guards(relaxed.is_none()));
+        if !enforcing.iter().any(|policy| policy.spec.guards.as_ref().is_some_and(Vec::is_empty)) {
+            let mut defaults = default_guards(&guards);
+            if relaxed.is_some() {
+                defaults.iter_mut().for_each(PlannedGuard::suspend);
+            }
+            guards.append(&mut defaults);
         }
         guards.sort_by_key(|guard| guard.priority);
+        link_defaults(&mut guards);
 
         let mut watched = Vec::new();
         if let Some(cluster) = bundle.cluster.clone() {
@@ -251,6 +289,7 @@ impl Plan {
             brokered,
             audit_failure_mode: audit_failure_mode(&enforcing),
             valid_until: context.valid_until,
+            footprint,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Policies and overrides as named objects, and the check that admission and `outrider check` share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ pub struct Policy {
     pub scope: Scope,
     pub namespace: Option<String>,
     pub name: String,
-    pub spec: PolicySpec,
+    pub spec: Arc<PolicySpec>,
     /// The digest of each WASM guard's module, by the guard's name. The operator fills it in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub modules: BTreeMap<String, String>,
@@ -74,12 +75,24 @@ impl Policy {
                 format!("has {size} bytes, over the limit of {MAX_POLICY_BYTES}; split it into several policies");
             return Err(Diagnostic::new("spec", message).into());
         }
-        let spec = if spec.is_null() { PolicySpec::default() } else { decode_spec(spec)? };
+        let spec = Arc::new(if spec.is_null() { PolicySpec::default() } else { decode_spec(spec)? });
         let namespace = namespace.filter(|_| scope == Scope::Namespaced).map(str::to_owned);
         let policy = Self { scope, namespace, name: name.to_owned(), spec, modules: BTreeMap::new() };
         let cluster = (target == Target::Cluster).then(Cluster::default);
         Sections::new(&policy, &mut Context::new(cluster.as_ref(), SystemTime::UNIX_EPOCH), true)?;
         Ok(policy)
+    }
+
+    /// About how many bytes it takes in a sidecar, WASM modules aside.
+    pub fn footprint(&self) -> usize {
+        let cluster = Cluster::default();
+        let built = Sections::new(self, &mut Context::new(Some(&cluster), SystemTime::UNIX_EPOCH), true);
+        built.map_or(0, |sections| sections.footprint)
+    }
+
+    /// What is valid, but lets more through than its author will have meant.
+    pub fn warnings(&self) -> Vec<Diagnostic> {
+        self.spec.tools.iter().flat_map(crate::tools::warnings).collect()
     }
 
     /// Such as `GuardPolicy/agents/support` or `ClusterGuardPolicy/baseline`.

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use outrider_inspect::Engine;
 use serde_json::{Value, json};
 
-use crate::sidecar::{CHAT, SECRET, engine, receive, send};
+use crate::sidecar::{CHAT, SECRET, answer, engine, receive, send};
 
 fn secrets(action: &str, phase: &str) -> Value {
     json!({"name": "s", "secrets": {"secretRefs": [{"name": "vault"}]}, "action": action, "phases": [phase]})
@@ -82,7 +82,7 @@ pub fn restore(data: &[u8]) {
     let sent: Value = serde_json::from_slice(&sent).unwrap();
     let (text, placeholder) = (String::from_utf8_lossy(text), sent["messages"][0]["content"].as_str().unwrap());
     // A placeholder is known by its last part, whatever kind it claims, and a fuzzer soon learns to spell that.
-    if text.contains(placeholder.rsplit('_').next().unwrap()) {
+    if text.to_lowercase().contains(placeholder.rsplit('_').next().unwrap()) {
         return;
     }
     let said = text.replace('@', placeholder);
@@ -100,7 +100,12 @@ pub fn restore(data: &[u8]) {
     let chunks = received.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
     let chunks: Vec<Value> = chunks.map(|data| serde_json::from_str(data).unwrap()).collect();
     let heard: String = chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()).collect();
-    assert!(!cut && !heard.contains(placeholder));
+    assert!(!cut);
+    // Nothing is restored in what may be a URL.
+    if said.contains(['/', '?']) {
+        return;
+    }
+    assert!(!heard.contains(placeholder));
     // In structured output the secret is escaped, so that JSON stays JSON.
     let structured = said.trim_start_matches([' ', '\n', '\r', '\t', '{', '[']).starts_with('"')
         && said.trim_start().starts_with(['{', '[']);
@@ -109,4 +114,41 @@ pub fn restore(data: &[u8]) {
     } else if serde_json::from_str::<Value>(&said).is_ok() {
         serde_json::from_str::<Value>(&heard).expect("the text is still JSON");
     }
+}
+
+/// A file that a model reads and writes back is the same file, or the call is refused. The same text as a script of
+/// calls gets the secret only if it holds a patch.
+pub fn files(data: &[u8]) {
+    static ENGINE: LazyLock<Arc<Engine>> = LazyLock::new(|| {
+        let mut guard = secrets("Tokenize", "Request");
+        guard["restoreInFiles"] = true.into();
+        engine(&json!({"guards": [guard, {"name": "i", "promptInjection": {}, "action": "Block"}]}))
+    });
+    let file = String::from_utf8_lossy(&plant(data)).into_owned();
+    let request = json!({"model": "m", "messages": [{"role": "tool", "content": file}]}).to_string();
+    let reply_to = |call: &dyn Fn(&str) -> Value| {
+        let (exchange, sent) = send(&ENGINE, request.as_bytes())?;
+        let seen = serde_json::from_slice::<Value>(&sent).unwrap()["messages"][0]["content"].as_str()?.to_owned();
+        let reply = json!({"choices": [{"message": {"tool_calls": [call(&seen)]}}]});
+        let reply: Value = serde_json::from_slice(&answer(exchange, reply.to_string())?).unwrap();
+        (!seen.contains("Blocked by Outrider")).then(|| reply["choices"][0]["message"]["tool_calls"][0].clone())
+    };
+    let write = |seen: &str| json!({"function": {"name": "write", "arguments": {"path": "f", "content": seen}}});
+    if let Some(written) = reply_to(&write).as_ref().and_then(|call| call["function"]["arguments"]["content"].as_str())
+    {
+        // Two spellings of one value have one placeholder, and come back as the first.
+        let has_one_spelling = !data.contains(&b'^') && !data.contains(&b'\\');
+        assert!(written == file || !has_one_spelling, "{written:?} was {file:?}");
+    }
+    let run = |seen: &str| json!({"custom": {"name": "exec", "input": seen}});
+    if let Some(script) = reply_to(&run).as_ref().and_then(|call| call["custom"]["input"].as_str()) {
+        assert!(
+            !script.contains("carpenter")
+                || file.contains("carpenter") && (!data.contains(&b'@') || is_for_files(&file))
+        );
+    }
+}
+
+fn is_for_files(call: &str) -> bool {
+    call.contains("Begin Patch") || serde_json::from_str::<Value>(call).is_ok()
 }

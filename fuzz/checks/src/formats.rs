@@ -1,13 +1,62 @@
-//! Folding and decoding, policy files, and audit logs.
+//! Folding and decoding, and what users and pods hand in: policy files, Secrets, modules, settings, audit logs.
 
 use std::sync::LazyLock;
 
 use outrider_audit::{Checkpoint, Options, Record, Verifier};
+use outrider_component::Module;
+use outrider_control::node::{MAX_REQUEST_BYTES, Request};
+use outrider_inspect::SecretValues;
 use outrider_native::known::KnownSecrets;
-use outrider_native::{Context, Path, Scanner, Scratch, Wanted};
+use outrider_native::{Context, Path, Scanner, Scratch, Wanted, content_spans};
 use outrider_policy::{Bundle, Target, compile, load};
 
-use crate::sidecar::SECRET;
+use crate::sidecar::{SECRET, engine_with, send};
+
+/// Whatever else a pod's Secret holds, the password beside it reaches no model, nor does any text around it matter.
+pub fn secrets(data: &[u8]) {
+    const PASSWORD: &str = "tr0ub4dor-and-3-horses";
+    let keys = [("file".into(), data.into()), ("password".into(), PASSWORD.into())];
+    let pod = [("app".into(), keys.into())].into();
+    let engine = engine_with(&serde_json::json!({}), SecretValues { pod, ..SecretValues::default() });
+    let content = format!("{} {PASSWORD}", String::from_utf8_lossy(data));
+    let result = serde_json::json!({"role": "tool", "tool_call_id": "1", "content": content});
+    let request = serde_json::json!({"model": "m", "messages": [result]}).to_string();
+    let Some((_, sent)) = send(&engine, request.as_bytes()) else { return };
+    assert!(!String::from_utf8_lossy(&sent).contains(PASSWORD));
+}
+
+/// A module is accepted under its own digest, or refused in one line.
+pub fn module(data: &[u8]) {
+    match Module::new(data, 1 << 20) {
+        Ok(module) => assert_eq!(module.digest(), outrider_component::digest(data)),
+        Err(error) => assert!(!error.to_string().contains('\n')),
+    }
+}
+
+/// Only `*` or its own name exempts a host from the upstream proxy.
+pub fn no_proxy(data: &[u8]) {
+    let text = String::from_utf8_lossy(data).to_lowercase();
+    let covers = crate::no_proxy_lists::NoProxy::parse(&text).is_ok_and(|list| list.covers("qz", 443, &[]));
+    assert!(!covers || text.contains('*') || text.contains("qz") || !text.is_ascii());
+}
+
+/// A request has one spelling, is short, and names no multicast group but a solicited-node one.
+pub fn node(data: &[u8]) {
+    let Some(request) = Request::parse(data) else { return };
+    assert!(data.len() <= MAX_REQUEST_BYTES && request.to_bytes() == data);
+    assert!(request.groups.iter().all(|group| group.group().to_string().starts_with("ff02::1:ff")));
+}
+
+/// An amount that is read from a Kubernetes quantity is written as one that means the same.
+pub fn quantity(data: &[u8]) {
+    use crate::quantities::{CPU, MEMORY, amount, quantity};
+    for resource in [CPU, MEMORY] {
+        let read = |value: serde_json::Value| amount(&serde_json::json!({resource: value}), resource);
+        if let Some(exact) = read(String::from_utf8_lossy(data).into()).filter(|amount| *amount <= 1 << 53) {
+            assert_eq!(read(quantity(exact, resource)), Some(exact));
+        }
+    }
+}
 
 /// The SIMD and portable scans agree, and every span lies within the text.
 pub fn text(data: &[u8]) {
@@ -22,6 +71,26 @@ pub fn text(data: &[u8]) {
     let mut spans = findings.iter().map(|found| found.start..found.end).chain(known.iter().map(|it| it.start..it.end));
     assert!(spans.all(|span| !span.is_empty() && span.end <= data.len()));
     assert!(KNOWN.hold_back(data) <= data.len());
+}
+
+/// Prefixes, escape sequences, tables and fields: a stream's tail lies within the text, the pieces of any span lie
+/// within it in order, and no numbering of the lines hides a line of a known secret.
+pub fn printed(data: &[u8]) {
+    static KNOWN: LazyLock<KnownSecrets> = LazyLock::new(|| KnownSecrets::new([format!("first line 1\n{SECRET}")]));
+    let (scanner, mut scratch) = (Scanner::default(), Scratch::default());
+    assert!(scanner.hold_back(data, Wanted::ALL) <= data.len());
+    let findings = scanner.scan(data, Wanted::ALL, Context::key(b"name"), &mut scratch);
+    for span in findings.iter().map(|found| found.span()).chain((data.len() > 1).then_some(data.len() / 2..data.len()))
+    {
+        let pieces = content_spans(data, span.clone());
+        assert!(pieces.iter().all(|piece| !piece.is_empty() && span.start <= piece.start && piece.end <= span.end));
+        assert!(pieces.windows(2).all(|pair| pair[0].end <= pair[1].start));
+    }
+    let mut known = Vec::new();
+    KNOWN.find(&[data, b"first line 1"].concat(), &mut known);
+    assert!(known.iter().any(|found| found.end == data.len() + "first line 1".len()));
+    // The input as a secret's value, which is split into lines and settings.
+    KnownSecrets::new([data]).find(data, &mut known);
 }
 
 /// A file that loads also compiles, and its bundle reaches a sidecar unchanged.

@@ -1,16 +1,25 @@
 //! What must hold for any input, one function for each fuzz target. The tests replay `fuzz/cases`: the seeds, and
 //! every input that ever broke a check.
 
+mod actions;
 mod bodies;
 mod calls;
 mod formats;
+#[path = "../../../sidecar/proxy/src/upstream/no_proxy.rs"]
+pub mod no_proxy_lists;
+/// The operator is a program, with no library to link.
+#[path = "../../../operator/server/src/pod/quantity.rs"]
+pub mod quantities;
 mod rules;
 mod sidecar;
+mod uploads;
 
-pub use bodies::{json, mcp, restore, sse};
+pub use actions::{patch, push, script, shell};
+pub use bodies::{files, json, mcp, restore, sse};
 pub use calls::calls;
-pub use formats::{audit, policy, text};
+pub use formats::{audit, module, no_proxy, node, policy, printed, quantity, secrets, text};
 pub use rules::{dns, paths, urls};
+pub use uploads::{frames, uploads};
 
 #[cfg(test)]
 mod tests {
@@ -29,5 +38,8 @@ mod tests {
         )*};
     }
 
-    replay!(audit, calls, dns, json, mcp, paths, policy, restore, sse, text, urls);
+    replay!(
+        audit, calls, dns, files, frames, json, mcp, module, no_proxy, node, patch, paths, policy, printed, push,
+        quantity, restore, script, secrets, shell, sse, text, uploads, urls
+    );
 }

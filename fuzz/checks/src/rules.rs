@@ -21,7 +21,7 @@ pub fn paths(data: &[u8]) {
     let path = String::from_utf8_lossy(data);
     let call =
         ToolCall { server: Some("files"), method: "tools/call", name: "read", arguments: &json!({"path": path}) };
-    if PLAN.tools.decide(&call, None).denial().is_none() {
+    if PLAN.tools.decide(&call.read(), None).denial().is_none() {
         let mut opened = PathBuf::new();
         for part in Path::new("/w").join(&*path).components() {
             match part {

@@ -42,9 +42,13 @@ pub fn plan(spec: &Value) -> Plan {
 
 pub fn engine(spec: &Value) -> Arc<Engine> {
     let named = BTreeMap::from([("vault".into(), BTreeMap::from([("key".into(), SECRET.into())]))]);
+    engine_with(spec, SecretValues { named, ..SecretValues::default() })
+}
+
+pub fn engine_with(spec: &Value, secrets: SecretValues) -> Arc<Engine> {
     let inputs = EngineInputs {
         plan: plan(spec),
-        secrets: SecretValues { named, pod: BTreeMap::new() },
+        secrets,
         custom_guards: BTreeMap::new(),
         limits: Limits::default(),
         placeholder_key: [7; 32],
@@ -60,12 +64,24 @@ fn ready<T>(future: impl Future<Output = T>) -> T {
 
 /// Posts JSON, and gives the exchange and the body that would leave; None if it is denied.
 pub fn send(engine: &Arc<Engine>, body: &[u8]) -> Option<(Exchange, Bytes)> {
-    let request = http::Request::post("https://api.example.com/v1").header("content-type", "application/json");
+    send_as(engine, "/v1", ("content-type", "application/json"), body)
+}
+
+pub fn send_as(engine: &Arc<Engine>, path: &str, header: (&str, &str), body: &[u8]) -> Option<(Exchange, Bytes)> {
+    let request = http::Request::post(format!("https://api.example.com{path}")).header(header.0, header.1);
     let (mut head, ()) = request.body(()).unwrap().into_parts();
     let mut exchange = engine.exchange(Destination::new("api.example.com", 443, true));
     ready(exchange.request_head(&mut head)).ok()?;
     let body = ready(exchange.request_body(&mut head, Bytes::copy_from_slice(body))).ok()?;
     Some((exchange, body))
+}
+
+/// Gives a whole JSON reply as it reaches the agent; None if it is denied.
+pub fn answer(mut exchange: Exchange, reply: String) -> Option<Bytes> {
+    let response = http::Response::builder().header("content-type", "application/json");
+    let (mut head, ()) = response.body(()).unwrap().into_parts();
+    exchange.response_head(&mut head).ok()?;
+    ready(exchange.response_body(&mut head, reply.into())).ok()
 }
 
 /// Feeds an event stream in pieces. Gives all that reached the agent, and whether the stream was cut.

@@ -1,10 +1,11 @@
 //! Validates a component and compares its imports and exports with the world in `guards/wit`.
 
+use outrider_control::display::one_line;
 use wasmparser::component_types::{ComponentDefinedType, ComponentEntityType, ComponentValType};
 use wasmparser::types::Types;
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 
-use crate::{MAX_CAUSE_BYTES, ModuleError, one_line};
+use crate::{MAX_CAUSE_BYTES, ModuleError};
 
 pub const JUDGE: &str = "outrider:guard/judge@1.0.0";
 pub const LOG: &str = "outrider:guard/log@1.0.0";
@@ -64,7 +65,7 @@ fn wrong(cause: &str) -> ModuleError {
     ModuleError::WrongInterface(one_line(cause, MAX_CAUSE_BYTES))
 }
 
-fn corrupt(error: wasmparser::BinaryReaderError) -> ModuleError {
+pub(crate) fn corrupt(error: wasmparser::BinaryReaderError) -> ModuleError {
     ModuleError::Corrupt(one_line(&error.to_string(), MAX_CAUSE_BYTES))
 }
 

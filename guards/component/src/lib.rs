@@ -1,6 +1,7 @@
-//! Checks a WASM guard without running or compiling it: size, digest, interface and config.
+//! Checks a WASM guard without running or compiling it: size, digest, interface, footprint and config.
 //! The operator, the sidecar and the command line share it, so that they refuse the same modules in the same words.
 
+mod footprint;
 mod interface;
 mod local;
 mod schema;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
 
+use footprint::Footprint;
+pub use footprint::{MAX_CORE_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES};
 pub use interface::{JUDGE, LOG};
 pub use schema::{ConfigError, ConfigSchema};
 
@@ -31,6 +34,10 @@ pub enum ModuleError {
     Corrupt(String),
     #[error("wrong interface: {0}")]
     WrongInterface(String),
+    #[error("the module has {count} {what}, and a guard may have {limit}")]
+    TooMany { what: &'static str, count: u64, limit: u64 },
+    #[error("the module starts with {} KiB of memory, more than its {} KiB (wasm.memory)", .needs >> 10, .limit >> 10)]
+    TooLittleMemory { needs: u64, limit: u64 },
     #[error("the module's config schema is not valid: {0}")]
     BadSchema(String),
     #[error("cannot read {path}: {cause}")]
@@ -45,6 +52,7 @@ pub struct Module {
     bytes: Arc<[u8]>,
     digest: String,
     schema: ConfigSchema,
+    footprint: Footprint,
 }
 
 impl Module {
@@ -54,7 +62,9 @@ impl Module {
             return Err(ModuleError::TooLarge { limit: max_bytes });
         }
         let schema = ConfigSchema::parse(interface::check(bytes)?)?;
-        Ok(Self { bytes: bytes.into(), digest: digest(bytes), schema })
+        let footprint = Footprint::read(bytes).map_err(interface::corrupt)?;
+        footprint.check()?;
+        Ok(Self { bytes: bytes.into(), digest: digest(bytes), schema, footprint })
     }
 
     /// As `new`, for bytes that were asked for by their digest.
@@ -81,6 +91,12 @@ impl Module {
         &self.schema
     }
 
+    /// Checks that it can start within a policy's `wasm.memory`.
+    pub fn check_memory(&self, limit: u64) -> Result<(), ModuleError> {
+        let needs = self.footprint.initial_memory;
+        if needs > limit { Err(ModuleError::TooLittleMemory { needs, limit }) } else { Ok(()) }
+    }
+
     /// Checks a policy's `wasm.config` against the schema that the module declares. `null` counts as `{}`.
     pub fn check_config(&self, config: &serde_json::Value) -> Result<(), ConfigError> {
         self.schema.check(config)
@@ -99,14 +115,4 @@ pub fn digest(bytes: &[u8]) -> String {
         let _ = write!(text, "{byte:02x}");
         text
     })
-}
-
-/// Makes text that a module or a registry chose fit for a status, a log line or a header.
-pub fn one_line(text: &str, max_bytes: usize) -> String {
-    let kept = &text[..text.floor_char_boundary(max_bytes)];
-    let mut line: String = kept.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-    if kept.len() < text.len() {
-        line.push_str("...");
-    }
-    line
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use outrider_control::display::one_line;
 use serde_json::Value;
 
-use crate::{MAX_CAUSE_BYTES, ModuleError, one_line};
+use crate::{MAX_CAUSE_BYTES, ModuleError};
 
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 const MAX_PROBLEMS: usize = 5;

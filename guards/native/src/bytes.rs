@@ -47,6 +47,16 @@ pub(crate) fn is_any(text: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
 }
 
+/// A table that tells whether a byte is among `members`.
+pub(crate) const fn byte_set(mut members: &[u8]) -> [bool; 256] {
+    let mut table = [false; 256];
+    while let [byte, rest @ ..] = members {
+        table[*byte as usize] = true;
+        members = rest;
+    }
+    table
+}
+
 /// The lines of a data file, without blank ones and comments.
 pub(crate) fn data_lines(file: &'static str) -> impl Iterator<Item = &'static str> {
     file.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#'))

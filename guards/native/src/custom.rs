@@ -1,5 +1,8 @@
 //! Users' own patterns: which are refused, and how the accepted ones are searched in linear time.
 
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use foldhash::HashMap;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson;
 use regex_automata::util::primitives::StateID;
@@ -13,6 +16,7 @@ const MAX_LENGTH: usize = 1024;
 const MAX_AUTOMATON: usize = 512 * 1024;
 /// How far past a match the search goes for a longer one. Without a limit, `a+b|a` takes quadratic time.
 const MAX_LOOKAHEAD: usize = 256;
+const MAX_CHECKED: usize = 4096;
 
 type Dfa = dense::DFA<Vec<u32>>;
 
@@ -27,9 +31,22 @@ pub enum PatternError {
     Slow(String),
 }
 
-/// Refuses a pattern that is invalid or would be slow.
-pub fn check_pattern(pattern: &str) -> Result<(), PatternError> {
-    Pattern::new(&parse(pattern)?).map(drop)
+/// Refuses a pattern that is invalid or would be slow, and gives the memory that it takes in a scanner. Building its
+/// automata can take a tenth of a second and a policy is checked many times, so the answers are kept.
+pub fn check_pattern(pattern: &str) -> Result<usize, PatternError> {
+    static CHECKED: LazyLock<Mutex<HashMap<String, Result<usize, PatternError>>>> = LazyLock::new(Mutex::default);
+    let checked = || CHECKED.lock().unwrap_or_else(PoisonError::into_inner);
+    let hir = parse(pattern)?;
+    if let Some(known) = checked().get(pattern) {
+        return known.clone();
+    }
+    let footprint = Pattern::new(&hir).map(|built| built.forward.memory_usage() + built.backward.memory_usage());
+    let mut checked = checked();
+    if checked.len() == MAX_CHECKED {
+        checked.clear();
+    }
+    checked.insert(pattern.to_owned(), footprint.clone());
+    footprint
 }
 
 /// `\w`, `\d` and `\b` are ASCII, unless the pattern needs Unicode, as `\p{Greek}` and `[äö]` do.

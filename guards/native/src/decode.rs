@@ -6,7 +6,7 @@ use crate::bytes::at;
 use crate::fold::first_char;
 
 /// The shortest decoded text that is worth a scan: shorter ones hold no key and no sentence.
-const MIN_TEXT: usize = 15;
+pub(crate) const MIN_TEXT: usize = 15;
 /// A probe decodes six bytes. At this stride, one falls wholly inside any text of `MIN_TEXT` bytes.
 const STRIDE: usize = MIN_TEXT - 5;
 const INVALID: u8 = 0x80;

@@ -16,11 +16,25 @@ pub enum PiiType {
     Iban,
     IpAddress,
     Url,
+    PersonName,
+    StreetAddress,
+    BirthDate,
 }
 
 impl PiiType {
-    pub const ALL: [Self; 8] =
-        [Self::Email, Self::Phone, Self::Ssn, Self::CreditCard, Self::CaSin, Self::Iban, Self::IpAddress, Self::Url];
+    pub const ALL: [Self; 11] = [
+        Self::Email,
+        Self::Phone,
+        Self::Ssn,
+        Self::CreditCard,
+        Self::CaSin,
+        Self::Iban,
+        Self::IpAddress,
+        Self::Url,
+        Self::PersonName,
+        Self::StreetAddress,
+        Self::BirthDate,
+    ];
 
     /// The types that a guard looks for when it lists none.
     pub const DEFAULT: [Self; 6] = [Self::Email, Self::Phone, Self::Ssn, Self::CreditCard, Self::CaSin, Self::Iban];
@@ -39,6 +53,9 @@ impl PiiType {
             Self::Iban => "Iban",
             Self::IpAddress => "IpAddress",
             Self::Url => "Url",
+            Self::PersonName => "PersonName",
+            Self::StreetAddress => "StreetAddress",
+            Self::BirthDate => "BirthDate",
         }
     }
 
@@ -53,6 +70,9 @@ impl PiiType {
             Self::Iban => "<IBAN_CODE>",
             Self::IpAddress => "<IP_ADDRESS>",
             Self::Url => "<URL>",
+            Self::PersonName => "<PERSON>",
+            Self::StreetAddress => "<STREET_ADDRESS>",
+            Self::BirthDate => "<BIRTH_DATE>",
         }
     }
 }
@@ -83,12 +103,12 @@ pub struct Wanted(u16);
 
 impl Wanted {
     pub const NONE: Self = Self(0);
-    pub const ALL_PII: Self = Self(0xff);
-    pub const CREDENTIALS: Self = Self(1 << 8);
-    pub const INJECTION: Self = Self(1 << 9);
+    pub const ALL_PII: Self = Self(0x7ff);
+    pub const CREDENTIALS: Self = Self(1 << 11);
+    pub const INJECTION: Self = Self(1 << 12);
     /// Every custom pattern of the scanner.
-    pub const CUSTOM: Self = Self(1 << 10);
-    pub const ALL: Self = Self(0x7ff);
+    pub const CUSTOM: Self = Self(1 << 13);
+    pub const ALL: Self = Self(0x3fff);
 
     pub const fn pii(kind: PiiType) -> Self {
         Self(1 << kind as u16)
@@ -110,6 +130,10 @@ impl Wanted {
     /// Whether any of `other` is wanted.
     pub const fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    pub(crate) const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub const fn without(self, other: Self) -> Self {
@@ -143,6 +167,8 @@ pub enum Source {
     Data,
     /// A tool's description or schema, or a server's instructions.
     ToolDefinition,
+    /// The user's own turn in a conversation. Its orders are its purpose: only an attack on the model's rules counts.
+    UserMessage,
 }
 
 /// What the caller knows about the text beyond its bytes.

@@ -16,9 +16,15 @@ pub(crate) struct Job<'a> {
     pub context: Context<'a>,
     pub custom: &'a Patterns,
     pub path: Path,
+    /// How many layers of prefixes and escape sequences may still be taken away.
+    pub strips: u8,
     pub folds: u8,
     pub decodings: u8,
     pub respell: bool,
+    /// The text is a copy of a table with its rows set on lines.
+    pub relaid: bool,
     /// The text came out of base64, base32 or hex.
     pub decoded: bool,
+    /// Another window of the same text follows.
+    pub windowed: bool,
 }

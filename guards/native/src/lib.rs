@@ -1,8 +1,8 @@
 //! Finds credentials, personal data and injected instructions in bytes. It knows no policy and does no I/O.
 //!
-//! Escapes and Unicode are folded away (`fold`), and one pass sorts the bytes into classes (`classify`).
-//! Each detector then confirms its own candidates, and `layers` repeats all this on whatever
-//! decoding uncovers.
+//! What tools print around content is taken away (`printed`), escapes and Unicode are folded (`fold`), and one pass
+//! sorts the bytes into classes (`classify`). Each detector then confirms its own candidates, and `layers` repeats all
+//! this on whatever decoding uncovers.
 
 mod bytes;
 mod classify;
@@ -15,17 +15,25 @@ mod injection;
 mod job;
 pub mod known;
 mod layers;
+mod mask;
+mod noise;
 mod pii;
+mod printed;
 mod rewrite;
+mod runs;
 mod scanner;
+mod spaced_hex;
+mod stand_ins;
 mod stream;
 
 #[doc(hidden)]
 pub use classify::Path;
 pub use credentials::credential_rule_names;
 pub use credentials::examples::{Example, credential_examples, fill_template};
+pub use credentials::logins::{is_providers_domain, unfinished_key};
 pub use custom::{PatternError, check_pattern};
 pub use finding::{Context, Finding, Kind, PiiType, Sensitivity, Source, Wanted};
 #[doc(hidden)]
 pub use injection::Passage;
+pub use printed::content_spans;
 pub use scanner::{STREAM_CONTEXT, Scanner, Scratch};

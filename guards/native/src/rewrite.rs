@@ -49,6 +49,15 @@ impl Rewrite {
         changed
     }
 
+    /// What `span` of the original became.
+    pub fn new_span(&self, span: Range<usize>) -> Range<usize> {
+        let moved = |old: u32| match self.edits[..self.edits.partition_point(|edit| edit.old.start < old)].last() {
+            Some(edit) => edit.new.end + old.saturating_sub(edit.old.end),
+            None => old,
+        };
+        moved(span.start as u32) as usize..moved(span.end as u32) as usize
+    }
+
     /// The part of the original that became `span`.
     pub fn original(&self, span: Range<usize>) -> Range<usize> {
         let (start, end) = (span.start as u32, span.end as u32);

@@ -9,7 +9,9 @@ use crate::custom::{PatternError, Patterns};
 use crate::injection::{Injection, Passage};
 use crate::job::{Job, MAX_DECODINGS, MAX_FOLDS};
 use crate::layers::Layers;
-use crate::{Context, Finding, Kind, PiiType, Wanted, stream};
+use crate::printed::MAX_STRIPS;
+use crate::stand_ins::is_stand_in;
+use crate::{Context, Finding, Kind, PiiType, Wanted, pii, stream};
 
 /// How much text before a finding can bear on it.
 pub const STREAM_CONTEXT: usize = 512;
@@ -93,18 +95,22 @@ impl Scanner {
             context,
             custom: &self.custom,
             path: self.path,
+            strips: MAX_STRIPS,
             folds: MAX_FOLDS,
             decodings: MAX_DECODINGS,
             respell: true,
+            relaid: false,
             decoded: false,
+            windowed: false,
         };
         let complete = if text.len() <= WINDOW + AFTER {
-            layers.scan(text, &job);
+            layers.scan_window(text, &job);
             true
         } else {
             scan_windows(text, &job, layers, most)
         };
         if !layers.findings.is_empty() {
+            layers.findings.retain(|finding| !is_stand_in(text, finding));
             tidy(text, &mut layers.findings);
         }
         (&layers.findings, complete)
@@ -128,17 +134,36 @@ fn is_trivial(text: &[u8], wanted: Wanted, context: Context) -> bool {
         && text.iter().all(|&byte| in_name(byte))
         && text.iter().filter(|byte| byte.is_ascii_digit()).count() < 6
         && !may_have_role(context.key, context.key.len())
+        && !(wanted.intersects(pii::FIELDS) && pii::names_field(context.key))
 }
 
 fn scan_windows(text: &[u8], job: &Job, layers: &mut Layers, most: usize) -> bool {
-    let job = Job { context: Context { key: b"", ..job.context }, ..*job };
+    let job = Job { context: Context { key: b"", ..job.context }, windowed: true, ..*job };
+    // The headings of the last table so far. They are put before the next window, in which the table may go on.
+    let (mut headings, mut headed) = (0..0, Vec::new());
     for own in (0..text.len()).step_by(WINDOW) {
         let (from, first) = (own.saturating_sub(BEFORE), layers.findings.len());
-        layers.scan(&text[from..text.len().min(own + WINDOW + AFTER)], &job);
-        let mut kept = first;
+        let mut window = &text[from..text.len().min(own + WINDOW + AFTER)];
+        let lead = if headings.is_empty() { 0 } else { headings.len() + 1 };
+        if lead > 0 {
+            headed.clear();
+            [&text[headings.clone()], b"\n", window].into_iter().for_each(|part| headed.extend_from_slice(part));
+            window = &headed;
+        }
+        layers.scan_window(window, &job);
+        let (mut kept, carried) = (first, std::mem::take(&mut headings));
         for index in first..layers.findings.len() {
             let finding = layers.findings[index];
-            let finding = Finding { start: from + finding.start, end: from + finding.end, ..finding };
+            let moved = |offset: usize| from + offset.saturating_sub(lead);
+            if finding.rule == pii::OPEN_TABLE {
+                if finding.start < lead {
+                    headings = carried.clone();
+                } else if moved(finding.start) < own + WINDOW {
+                    headings = moved(finding.start)..moved(finding.end);
+                }
+                continue;
+            }
+            let finding = Finding { start: moved(finding.start), end: moved(finding.end), ..finding };
             // A long injection can begin in one window and go on past it; `tidy` joins its parts.
             if finding.start < own + WINDOW
                 && (finding.start >= own || finding.kind == Kind::Injection && finding.end > own)
@@ -161,6 +186,10 @@ fn tidy(text: &[u8], findings: &mut Vec<Finding>) {
     for finding in findings.iter_mut() {
         finding.start -= (0..finding.start.min(3)).take_while(|back| inside_character(finding.start - back)).count();
         finding.end += (0..3).take_while(|on| inside_character(finding.end + on)).count();
+        // The accent on a name's last letter may be a character of its own.
+        if finding.kind == Kind::Pii(PiiType::PersonName) && matches!(text[finding.end..], [0xcc, 0x80..=0xbf, ..]) {
+            finding.end += 2;
+        }
     }
     // Readings of personal data compete with each other, so they form one group. A URL may hold any of them.
     let group = |finding: &Finding| match finding.kind {

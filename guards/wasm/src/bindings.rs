@@ -1,6 +1,6 @@
 //! The host's side of `guards/wit`, and the translation between its types and the engine's.
 
-use outrider_component::one_line;
+use outrider_control::display::one_line;
 use outrider_inspect::{Destination, GuardInput, GuardOutput, Phase, TextEdit};
 
 wasmtime::component::bindgen!({
@@ -20,7 +20,7 @@ pub(crate) fn destination(destination: &Destination) -> judge::Destination<'_> {
 
 pub(crate) fn message<'a>(input: &GuardInput<'a>) -> judge::Message<'a> {
     let phase = match input.phase {
-        Phase::Request => judge::Phase::Request,
+        Phase::Request | Phase::Prompt | Phase::UserMessage => judge::Phase::Request,
         Phase::Response => judge::Phase::Response,
         Phase::ToolList => judge::Phase::ToolList,
         Phase::ToolCall => judge::Phase::ToolCall,

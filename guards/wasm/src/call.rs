@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use outrider_component::one_line;
+use outrider_control::display::one_line;
 use outrider_inspect::{Destination, GuardInput, GuardOutput};
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use crate::bindings::{self, log};
-use crate::describe;
 use crate::engine::Linked;
+use crate::{MAX_CAUSE_BYTES, describe};
 
 const MAX_LOG_LINES: usize = 16;
 const MAX_LOG_LINE_BYTES: usize = 1024;
@@ -35,7 +35,8 @@ pub(crate) struct Budget {
 pub(crate) enum Fault {
     Time,
     Memory,
-    Answer,
+    /// What the guard handed over could not be copied out, for this cause.
+    Answer(String),
     Trap(String),
 }
 
@@ -65,29 +66,35 @@ pub(crate) fn run(linked: &Linked, config: &str, question: Question, budget: Bud
     }
 
     let ticking = linked.runtime.ticker.enter();
-    let result = linked.pre.instantiate(&mut store).and_then(|instance| {
-        let judge = instance.outrider_guard_judge();
-        let verdict = match question {
-            Question::Start => return Ok(GuardOutput::Allow),
-            Question::Connection(destination) => {
-                judge.call_connect(&mut store, config, bindings::destination(destination))
-            }
-            Question::Message(input) => judge.call_inspect(&mut store, config, bindings::message(&input)),
-        };
-        verdict.map(bindings::output)
-    });
+    let result = ask(linked, &mut store, config, question);
     drop(ticking);
 
     let state = store.data_mut();
-    let result = result.map_err(|error| match error.downcast_ref::<Trap>() {
-        _ if state.out_of_memory => Fault::Memory,
-        Some(Trap::Interrupt) => Fault::Time,
-        Some(trap) => Fault::Trap(trap.to_string()),
-        // wasmtime keeps this error's type to itself.
-        None if error.root_cause().to_string().contains("fuel") => Fault::Answer,
-        None => Fault::Trap(describe(&error)),
-    });
+    let result = result.map_err(|fault| if state.out_of_memory { Fault::Memory } else { fault });
     Outcome { result, log: std::mem::take(&mut state.log) }
+}
+
+fn ask(linked: &Linked, store: &mut Store<State>, config: &str, question: Question) -> Result<GuardOutput, Fault> {
+    let instance = linked.pre.instantiate(&mut *store);
+    let instance = instance.map_err(|error| trapped(&error).unwrap_or_else(|| Fault::Trap(describe(&error))))?;
+    let guard = instance.outrider_guard_judge();
+    let verdict = match question {
+        Question::Start => return Ok(GuardOutput::Allow),
+        Question::Connection(destination) => guard.call_connect(store, config, bindings::destination(destination)),
+        Question::Message(input) => guard.call_inspect(store, config, bindings::message(&input)),
+    };
+    // A call fails with no trap when a value cannot cross between guard and host. wasmtime has no public type that
+    // tells a value that is too large from one that is malformed, so one fault stands for both.
+    let unreadable =
+        |error: &wasmtime::Error| Fault::Answer(one_line(&error.root_cause().to_string(), MAX_CAUSE_BYTES));
+    verdict.map(bindings::output).map_err(|error| trapped(&error).unwrap_or_else(|| unreadable(&error)))
+}
+
+fn trapped(error: &wasmtime::Error) -> Option<Fault> {
+    Some(match error.downcast_ref::<Trap>()? {
+        Trap::Interrupt => Fault::Time,
+        trap => Fault::Trap(trap.to_string()),
+    })
 }
 
 fn thread_cpu_time() -> Duration {

@@ -5,7 +5,9 @@ use std::io::{Read as _, Write as _};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use outrider_component::{Module, one_line};
+use outrider_component::Module;
+use outrider_control::display::one_line;
+use outrider_control::memory::{anonymous_memory, memory_limit};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use wasmtime::Engine;
 use wasmtime::component::Component;
@@ -72,14 +74,9 @@ fn run_child(wasm: &[u8]) -> Result<Vec<u8>, String> {
 
 /// Kubernetes kills a whole container that passes its limit, so the child must fail before that.
 fn spare_memory() -> u64 {
-    let read = |path: &str| std::fs::read_to_string(path).ok();
-    let limit = read("/sys/fs/cgroup/memory.max").or_else(|| read("/sys/fs/cgroup/memory/memory.limit_in_bytes"));
-    let limit = limit.and_then(|text| text.trim().parse().ok()).unwrap_or(u64::MAX);
-    let used_kib = read("/proc/self/status").and_then(|status| {
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-        line.trim().trim_end_matches(" kB").parse::<u64>().ok()
-    });
-    limit.saturating_sub((used_kib.unwrap_or(0) << 10) + HEADROOM_BYTES).clamp(HEADROOM_BYTES, MAX_MEMORY_BYTES)
+    let limit = memory_limit().map_or(u64::MAX, |limit| limit as u64);
+    let used = anonymous_memory().unwrap_or(0) as u64;
+    limit.saturating_sub(used + HEADROOM_BYTES).clamp(HEADROOM_BYTES, MAX_MEMORY_BYTES)
 }
 
 /// The child's work: a component comes in, and native code for this machine goes out.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use outrider_component::ConfigSchema;
+use outrider_component::{ConfigSchema, MAX_CORE_INSTANCES, MAX_MEMORIES, MAX_TABLE_ELEMENTS, MAX_TABLES};
+use tokio::sync::Semaphore;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig};
 
@@ -11,10 +12,9 @@ use crate::call::State;
 use crate::ticker::Ticker;
 use crate::{LoadError, describe};
 
-/// Calls that may run at once, besides one on each core. A slot is only address space until it is used.
-const SPARE_SLOTS: u32 = 128;
-const TABLES_PER_GUARD: u32 = 4;
-const CORE_INSTANCES_PER_GUARD: u32 = 16;
+/// Calls of all guards on blocking threads. A slot of the pool takes 4 GiB of address space, and an arm64 kernel with
+/// 39-bit addresses has 512 in all.
+const LONG_CALLS: u32 = 16;
 /// A finished call's memory is wiped in place up to this size, which spares the next call its page faults.
 const KEEP_RESIDENT: usize = 512 << 10;
 
@@ -31,17 +31,20 @@ pub(crate) fn compiler_config() -> Config {
 
 /// The runtime's settings. Public so that a benchmark can time bare wasmtime under the same ones.
 pub fn config() -> Config {
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(1024) as u32);
-    let slots = SPARE_SLOTS + cores;
+    let workers = tokio::runtime::Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get()).max(workers).min(1024) as u32;
+    // One more for the trial start of a guard that is being loaded.
+    let slots = LONG_CALLS + threads + 1;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_memories(slots)
-        .total_tables(slots * TABLES_PER_GUARD)
-        .total_core_instances(slots * CORE_INSTANCES_PER_GUARD)
-        .max_memories_per_component(1)
-        .max_tables_per_component(TABLES_PER_GUARD)
-        .max_core_instances_per_component(CORE_INSTANCES_PER_GUARD)
-        .max_unused_warm_slots(8 + cores)
+        .total_tables(slots * MAX_TABLES)
+        .total_core_instances(slots * MAX_CORE_INSTANCES)
+        .max_memories_per_component(MAX_MEMORIES)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_tables_per_component(MAX_TABLES)
+        .max_core_instances_per_component(MAX_CORE_INSTANCES)
+        .max_unused_warm_slots(8 + threads)
         .linear_memory_keep_resident(KEEP_RESIDENT)
         .table_keep_resident(64 << 10)
         .pagemap_scan(Enabled::Auto);
@@ -53,6 +56,7 @@ pub fn config() -> Config {
 pub(crate) struct Runtime {
     pub engine: Engine,
     pub ticker: Ticker,
+    pub long_calls: Arc<Semaphore>,
     linker: Linker<State>,
 }
 
@@ -63,7 +67,7 @@ impl Runtime {
         let mut linker = Linker::new(&engine);
         Guard::add_to_linker::<_, HasSelf<State>>(&mut linker, |state| state).map_err(failed)?;
         let ticker = Ticker::start(engine.clone()).map_err(|error| LoadError::Runtime(error.to_string()))?;
-        Ok(Self { engine, ticker, linker })
+        Ok(Self { engine, ticker, long_calls: Arc::new(Semaphore::new(LONG_CALLS as usize)), linker })
     }
 }
 

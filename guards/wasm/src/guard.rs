@@ -52,9 +52,10 @@ impl WasmGuard {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return self.inner.run_in_full(question) };
         let stopped = || GuardFailure("the guard was stopped".to_owned());
         let permit = Arc::clone(&self.long_calls).acquire_owned().await.map_err(|_| stopped())?;
+        let slot = Arc::clone(&self.inner.linked.runtime.long_calls).acquire_owned().await.map_err(|_| stopped())?;
         let (inner, question) = (Arc::clone(&self.inner), owned(question));
         let call = runtime.spawn_blocking(move || {
-            let _permit = permit;
+            let _permits = (permit, slot);
             question(&inner)
         });
         call.await.map_err(|_| stopped())?
@@ -112,9 +113,10 @@ impl Inner {
                 Fault::Memory => {
                     format!("the guard needs more than its {} KiB of memory (wasm.memory)", self.memory >> 10)
                 }
-                Fault::Answer => {
-                    format!("the guard's answer is larger than {} bytes (OUTRIDER_MAX_ANSWER_BYTES)", self.max_answer)
-                }
+                Fault::Answer(cause) => format!(
+                    "the guard's answer is malformed or larger than {} bytes (OUTRIDER_MAX_ANSWER_BYTES): {cause}",
+                    self.max_answer
+                ),
                 Fault::Trap(cause) => format!("the guard crashed: {cause}"),
             })
         })

@@ -20,7 +20,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use outrider_component::{ConfigError, Module, ModuleError};
-use outrider_component::{DEFAULT_BUILTIN_DIR, DEFAULT_MAX_MODULE_BYTES, one_line};
+use outrider_component::{DEFAULT_BUILTIN_DIR, DEFAULT_MAX_MODULE_BYTES};
+use outrider_control::display::one_line;
 use parking_lot::Mutex;
 
 pub use compile::{Compiler, compile_stdin_to_stdout};
@@ -127,6 +128,7 @@ impl WasmHost {
     /// Checks the config, compiles the module unless a live guard has it, and starts it once. Blocks.
     pub fn load(&self, module: &Module, spec: &GuardSpec) -> Result<Arc<WasmGuard>, LoadError> {
         module.check_config(spec.config)?;
+        module.check_memory(spec.memory as u64)?;
         WasmGuard::start(self.link(module)?, spec, self.settings.max_answer_bytes)
     }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use outrider_api::{Answer, ApprovalPhase, ToolApproval, Verdict};
+use outrider_api::{Answer, ApprovalPhase, ToolApproval, ToolApprovalSpec, Verdict};
+use outrider_control::display::spell_out;
 
 use crate::cluster::{ApiError, Cluster, ClusterError};
-use crate::output::{Format, OutputError, printable, table};
+use crate::output::{Format, OutputError, table};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApprovalError {
@@ -60,6 +61,10 @@ pub async fn fetch(cluster: &Cluster, all: bool) -> Result<Vec<ToolApproval>, Cl
     Ok(approvals)
 }
 
+fn arguments(spec: &ToolApprovalSpec) -> String {
+    spec.arguments.clone() + if spec.truncated { " (long values are cut)" } else { "" }
+}
+
 pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(), ApprovalError> {
     let approvals = fetch(cluster, args.all).await?;
     format.show(&approvals, || {
@@ -73,11 +78,12 @@ pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(
                 spec.server.clone(),
                 spec.tool.clone(),
                 spec.rule.clone(),
-                spec.arguments.clone() + if spec.truncated { " (cut short)" } else { "" },
+                spec.actions.join("; "),
+                arguments(spec),
             ]
         });
         let empty = format!("No call in {} waits for approval.", cluster.place());
-        table(["NAMESPACE", "NAME", "PHASE", "POD", "SERVER", "TOOL", "RULE", "ARGUMENTS"], rows, &empty)
+        table(["NAMESPACE", "NAME", "PHASE", "POD", "SERVER", "TOOL", "RULE", "ACTIONS", "ARGUMENTS"], rows, &empty)
     })?;
     Ok(())
 }
@@ -109,7 +115,7 @@ pub async fn give(cluster: &Cluster, args: AnswerArgs, given: Answer, format: Fo
     let approval = answer(cluster, &cluster.namespace, &args.name, &given).await?;
     format.show(&approval, || {
         let (spec, done) = (&approval.spec, if given.verdict == Verdict::Approve { "approved" } else { "denied" });
-        printable(&format!("{} {done}: {} {} for pod {}", args.name, spec.tool, spec.arguments, spec.pod.name)) + "\n"
+        spell_out(&format!("{} {done}: {} {} for pod {}", args.name, spec.tool, arguments(spec), spec.pod.name)) + "\n"
     })?;
     Ok(())
 }

@@ -1,14 +1,15 @@
 //! `explain`: why a decision was made, and the least that would change it.
 
 use jiff::{SignedDuration, Timestamp};
-use outrider_audit::{Finding, Record, Verdict};
+use outrider_audit::{Action, Finding, Record, Verdict};
+use outrider_control::display::spell_out;
 use outrider_policy::Origin;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::Connection;
 use crate::decisions::{ReadError, Source};
-use crate::output::{Format, OutputError, printable};
+use crate::output::{Format, OutputError};
 use crate::spelling::{literal_glob, rule_name};
 
 /// How long a suggested exception lasts.
@@ -57,20 +58,21 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
     Ok(format.show(&explanation, || describe(&explanation))?)
 }
 
-/// A stream has several records under one id, and its denial may be in any. Says whether to read on.
+/// An exchange may have several records under one id, each with findings of its own. Says whether to read on.
 fn consider(found: &mut Option<Record>, record: Record, id: &str) -> bool {
-    let weight = |record: &Record| (record.verdict, record.findings.len());
-    if record.id == id && found.as_ref().is_none_or(|earlier| weight(&record) >= weight(earlier)) {
-        *found = Some(record);
+    match found {
+        _ if record.id != id => {}
+        Some(earlier) => earlier.absorb(record),
+        None => *found = Some(record),
     }
-    found.as_ref().is_none_or(|record| record.verdict != Verdict::Block)
+    found.as_ref().is_none_or(|record| record.open || record.verdict != Verdict::Block)
 }
 
 fn describe(Explanation { record, remedies }: &Explanation) -> String {
     let mut text = String::new();
     let mut row = |label: &str, value: Option<&str>| {
         if let Some(value) = value.filter(|value| !value.is_empty()) {
-            text += &format!("{:<14}{}\n", format!("{label}:"), printable(value));
+            text += &format!("{:<14}{}\n", format!("{label}:"), spell_out(value));
         }
     };
     let destination =
@@ -83,12 +85,16 @@ fn describe(Explanation { record, remedies }: &Explanation) -> String {
     row("Destination", destination.as_deref());
     row("Request", Some(&request));
     row("Tool", record.tool.as_deref());
+    for Action { kind, target } in record.tools.iter().flat_map(|call| &call.actions) {
+        row("Action", Some(format!("{kind} {target}").trim_end()));
+    }
     row("Approver", record.approver.as_deref());
     row("Policy digest", Some(&record.policy_digest));
     row("Trace", record.trace_id.as_deref());
     row("Unscanned", Some(&record.unscanned.join(", ")));
     row("Message", record.message.as_deref());
-    if record.findings.is_empty() {
+    row("State", record.open.then_some("no record says how it ended: it is still open, or the sidecar was killed"));
+    if record.findings.is_empty() && record.verdict != Verdict::Block {
         text += "\nNo rule or guard objected.\n";
     }
     for (finding, remedy) in record.findings.iter().zip(remedies) {
@@ -99,7 +105,7 @@ fn describe(Explanation { record, remedies }: &Explanation) -> String {
         lines.extend((!location.is_empty()).then(|| format!("  Found in: {location}")));
         lines.push(format!("  {}", remedy.advice));
         lines.extend(remedy.yaml.iter().flat_map(|yaml| yaml.lines()).map(|line| format!("    {line}")));
-        text.extend(lines.iter().map(|line| printable(line) + "\n"));
+        text.extend(lines.iter().map(|line| spell_out(line) + "\n"));
     }
     text
 }
@@ -112,6 +118,12 @@ fn without_blanks(mut value: Value) -> Value {
     value
 }
 
+/// The words of a command up to the first that a rule would read otherwise, or that is masked.
+fn plain_start(command: &str) -> String {
+    let is_plain = |word: &&str| word.chars().all(|letter| letter.is_alphanumeric() || "_-./:=@+,".contains(letter));
+    command.split(' ').take_while(is_plain).collect::<Vec<_>>().join(" ")
+}
+
 fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
     let Finding { policy, field, rule, .. } = finding;
     let advise = |advice: String| Remedy { advice, yaml: None };
@@ -120,6 +132,9 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
     let built_in = policy == Origin::DEFAULT_POLICY;
     let owner = if built_in { "a GuardPolicy that selects the pod" } else { policy };
     match (finding.check.as_str(), rule.as_str()) {
+        ("lockdown", "identity-rejected") => {
+            advise("The operator rejects the pod's token. Restore its service account, and create it again.".into())
+        }
         ("lockdown", _) => advise(format!("Lockdown has no exceptions; change or delete {policy}.")),
         ("egress", "default-deny" | "private-address" | "metadata-address") => {
             let host = record.host.as_deref().unwrap_or_default();
@@ -144,13 +159,16 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
             let method = call.map(|call| &call.method).or(record.mcp_method.as_ref());
             let method = method.filter(|method| !["tools/call", "tools/list"].contains(&method.as_str()));
             let paths = call.iter().flat_map(|call| &call.paths).filter(|path| path.starts_with('/'));
+            let commands: Vec<_> = call.iter().flat_map(|call| &call.actions).filter_map(Action::command).collect();
             let allow = without_blanks(json!({
+                "commands": commands.iter().map(|command| plain_start(command)).collect::<Vec<_>>(),
                 "name": rule_name(name.or(method).map_or("call", String::as_str)), "action": "Allow",
-                "tools": [name.filter(|_| method.is_none())], "methods": [method],
+                "tools": [name.filter(|_| method.is_none() && commands.is_empty())], "methods": [method],
                 "paths": paths.map(|path| literal_glob(path)).collect::<Vec<_>>(), "expiresAt": expires_at,
             }));
             paste(format!("To allow just this, add to spec.tools.rules of {policy}:"), json!([allow]))
         }
+        ("tools", "unreadable") => advise(format!("Set {field} of {policy}, or have the agent spell the call out.")),
         ("egress", "url-length" | "url-entropy") => advise(format!("Set {field} of {owner}.")),
         ("egress" | "tools", _) if !built_in && field.contains("rules[") => {
             advise(format!("No Allow beats this rule; narrow {field} of {policy}."))
@@ -167,8 +185,8 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
             };
             match built_in {
                 true => paste(
-                    format!("To let just this pass{pin}, spell out the default guards in the spec of {owner}:"),
-                    default_guards_with(&finding.check, &exceptions),
+                    format!("To let just this pass{pin}, spell out this default guard in the spec of {owner}:"),
+                    default_guard_with(&finding.check, &exceptions),
                 ),
                 false => paste(
                     format!("To let just this pass{pin}, add to {field} of {policy}:"),
@@ -181,15 +199,11 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
     }
 }
 
-/// A `guards` section displaces all of the defaults, so the others must be written out too.
-fn default_guards_with(kind: &str, exceptions: &Value) -> Value {
-    let guards = outrider_policy::default_guard_specs().map(|spec| {
-        let mut guard = json!(spec);
-        if guard.get(kind).is_some() {
-            guard["exceptions"] = exceptions.clone();
-        }
-        guard
-    });
+/// The default guard of this kind as a policy's own, which then takes its place.
+fn default_guard_with(kind: &str, exceptions: &Value) -> Value {
+    let mut guards = outrider_policy::default_guard_specs().map(|spec| json!(spec)).to_vec();
+    guards.retain(|guard| guard.get(kind).is_some());
+    guards.iter_mut().for_each(|guard| guard["exceptions"] = exceptions.clone());
     json!({ "guards": guards })
 }
 
@@ -209,6 +223,17 @@ mod tests {
     fn request() -> Record {
         let (host, method, path) = (Some("a.example.com".into()), Some("GET".into()), Some("/x/[1]*".into()));
         Record { host, port: Some(443), method, path, ..Record::default() }
+    }
+
+    #[test]
+    fn the_findings_of_an_exchanges_records_are_explained_together_and_once() {
+        let finding = |rule: &str| vec![Finding { rule: rule.into(), ..Finding::default() }];
+        let sent = Record { id: "a".into(), verdict: Verdict::Block, open: true, findings: finding("x"), ..request() };
+        let last = Record { open: false, continues: true, status: Some(200), findings: finding("y"), ..sent.clone() };
+        let mut found = None;
+        assert_eq!([sent.clone(), sent, last].map(|record| consider(&mut found, record, "a")), [true, true, false]);
+        let found = found.unwrap();
+        assert_eq!((found.findings, found.status), ([finding("x"), finding("y")].concat(), Some(200)));
     }
 
     #[test]
@@ -242,7 +267,7 @@ mod tests {
             |spec| spec,
         );
         let host = Host::parse("a.example.com").unwrap();
-        assert_eq!(plan.guards.len(), 3);
+        assert_eq!(plan.guards.len(), 4);
         assert!(plan.guards[0].excepts("jwt", Some(&host), text));
         assert!(!plan.guards[0].excepts("jwt", Some(&host), b"some other twenty bytes"));
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use outrider_audit::{Kind, Record, Verdict};
+use outrider_control::display::spell_out;
 use outrider_policy::{
     API_VERSION, Access, DefaultAccess, EgressRule, EgressSpec, Host, Inspect, LabelSelector, PolicySpec, ToolRule,
     ToolsSpec, bare_tool_name, is_discovery,
@@ -13,7 +14,7 @@ use serde_json::json;
 
 use crate::cluster::Connection;
 use crate::decisions::{ReadError, Source};
-use crate::output::{Format, OutputError, printable};
+use crate::output::{Format, OutputError};
 use crate::spelling::{LabelsError, literal_glob, parse_labels, rule_name};
 
 /// More globs than this in one rule are folded into their parent folders.
@@ -77,7 +78,7 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
     if learner.destinations.is_empty() && learner.calls.is_empty() {
         return Err(LearnError::NoTraffic);
     }
-    learner.left_out.iter().for_each(|note| eprintln!("left out: {}", printable(note)));
+    learner.left_out.iter().for_each(|note| eprintln!("left out: {}", spell_out(note)));
 
     let mut metadata = json!({"name": args.name});
     if let Some(namespace) = namespaces.first().or(connection.namespace.as_ref()) {
@@ -100,9 +101,11 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
 fn shared_labels(pods: &[Pod]) -> Option<LabelSelector> {
     let mut match_labels = pods.first()?.labels().clone();
     match_labels.retain(|key, value| {
-        let passing =
+        let is_transient =
             ["hash", "uid", "job-name", "pod-name", "pod-index", "version"].iter().any(|end| key.ends_with(end));
-        !passing && !key.starts_with("outrider.dev/") && pods.iter().all(|pod| pod.labels().get(key) == Some(value))
+        !is_transient
+            && !key.starts_with("outrider.dev/")
+            && pods.iter().all(|pod| pod.labels().get(key) == Some(value))
     });
     (!match_labels.is_empty()).then(|| LabelSelector { match_labels, ..LabelSelector::default() })
 }
@@ -148,14 +151,13 @@ impl Learner {
             self.left_out.insert(format!("{host}:{port}, denied by {}", finding.rule));
             return;
         }
-        let host_only =
-            record.unscanned.iter().any(|what| what.to_lowercase().replace(['-', ' '], "").contains("hostonly"));
+        let host_only = record.unscanned.iter().any(|what| what == "hostOnly");
         // A tunnel's record says nothing of the requests inside it, which have records of their own.
         let opaque = record.kind == Kind::Connection && !record.unscanned.is_empty();
         let seen = self.destinations.entry((host.clone(), port)).or_default();
         seen.host_only |= host_only;
-        seen.unbounded |=
-            opaque || record.kind == Kind::Http && record.path.as_ref().is_none_or(|path| path.contains('%'));
+        let path_is_unknown = record.path.as_ref().is_none_or(|path| path.contains('%'));
+        seen.unbounded |= opaque || (record.kind == Kind::Http && path_is_unknown);
         if record.kind == Kind::Http {
             seen.methods.extend(record.method.clone());
             seen.paths.extend(record.path.clone());
@@ -235,7 +237,7 @@ mod tests {
         assert_eq!(requests.map(fetches), [true, false, false, false]);
         let calls = |(name, path): (&str, &str)| {
             let call = ToolCall { server: None, method: "tools/call", name, arguments: &json!({ "path": path }) };
-            plan.tools.decide(&call, None).denial().is_none()
+            plan.tools.decide(&call.read(), None).denial().is_none()
         };
         assert_eq!(
             [("read_file", "/work/src/b.rs"), ("read_file", "/etc/a"), ("bash", "/work/src/a.rs")].map(calls),

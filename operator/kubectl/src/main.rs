@@ -67,7 +67,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     run(Cli::parse()).await.unwrap_or_else(|error| {
-        eprintln!("error: {}", output::printable(&error.to_string()));
+        eprintln!("error: {}", outrider_control::display::spell_out(&error.to_string()));
         ExitCode::FAILURE
     })
 }

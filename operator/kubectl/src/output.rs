@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use outrider_control::display::spell_out;
 use serde::Serialize;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,23 +38,9 @@ pub fn print(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
 }
 
-/// Shows what could move the cursor, reorder the line or hide in it as an escape.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        // Zero-width characters, line separators, marks of direction, the byte-order mark and tags.
-        let hides = matches!(
-            u32::from(letter),
-            0x200b..=0x200f | 0x2028..=0x202e | 0x2060..=0x2069 | 0xfeff | 0xe0000..=0xe007f
-        );
-        if letter.is_control() || hides { shown.extend(letter.escape_default()) } else { shown.push(letter) }
-    }
-    shown
-}
-
 /// Columns as kubectl lays them out, or `empty` if there are no rows.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, empty: &str) -> String {
-    let cell = |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text) };
+    let cell = |text: String| if text.is_empty() { "-".to_owned() } else { spell_out(&text) };
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
     if rows.len() == 1 {
         return format!("{empty}\n");
@@ -75,7 +62,7 @@ mod tests {
         let rows = [["a\x1b[2K\nb\u{202e}".to_owned(), String::new()]];
         assert_eq!(
             super::table(["X", "Y"], rows.into_iter(), ""),
-            "X                       Y\na\\u{1b}[2K\\nb\\u{202e}   -\n"
+            "X                         Y\na\\u001b[2K\\u000ab\\u202e   -\n"
         );
     }
 }

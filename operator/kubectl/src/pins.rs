@@ -3,9 +3,10 @@
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use outrider_api::ToolPin;
+use outrider_control::display::spell_out;
 
 use crate::cluster::{ApiError, Cluster, ClusterError};
-use crate::output::{Format, OutputError, printable, table};
+use crate::output::{Format, OutputError, table};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PinError {
@@ -58,7 +59,7 @@ fn describe(pin: &ToolPin) -> String {
             None => lines.push("The change is in a part that is masked or cut off; read it at the server.".into()),
         }
     }
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    lines.iter().map(|line| spell_out(line) + "\n").collect()
 }
 
 pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(), PinError> {

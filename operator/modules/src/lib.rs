@@ -1,16 +1,20 @@
 //! Where WASM guards come from: OCI registries, bytes of a ConfigMap, and the built-in folder.
 //! Whatever it returns has had its size, digest and interface checked. It knows nothing of Kubernetes.
 
+mod addresses;
 mod credentials;
 mod oci;
 mod reader;
 mod reference;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use credentials::{Credentials, CredentialsError};
-pub use outrider_component::{ConfigError, Module, ModuleError};
+pub use outrider_component::{ConfigError, Module, ModuleError, digest};
 use outrider_component::{DEFAULT_BUILTIN_DIR, DEFAULT_MAX_MODULE_BYTES};
+
+use crate::addresses::AddressRule;
 
 /// Flatten it into a program's arguments.
 #[derive(Clone, Debug, clap::Args)]
@@ -78,11 +82,18 @@ pub struct Pulled {
 #[derive(Clone, Debug)]
 pub struct Fetcher {
     settings: Settings,
+    addresses: AddressRule,
 }
 
 impl Fetcher {
+    /// It pulls from no loopback, link-local or metadata address. A push goes where its user says.
     pub fn new(settings: Settings) -> Self {
-        Self { settings }
+        Self { settings, addresses: AddressRule::default() }
+    }
+
+    /// Pulls from just the addresses that are `allowed`, as a test with a registry on loopback must.
+    pub fn pulling_from(self, allowed: fn(IpAddr) -> bool) -> Self {
+        Self { addresses: AddressRule(allowed), ..self }
     }
 
     /// `builtin://NAME`, by its name.
@@ -95,9 +106,14 @@ impl Fetcher {
         Ok(Module::new(bytes, self.settings.max_module_bytes)?)
     }
 
+    /// Whether `oci://...` is well formed, and of an allowed registry.
+    pub fn check_allowed(&self, reference: &str) -> Result<(), FetchError> {
+        reference::parse(reference, &self.settings.allowed_registries).map(drop)
+    }
+
     /// Pulls `oci://...`. Each of its two requests gives up after a minute.
     pub async fn pull(&self, reference: &str, credentials: &Credentials) -> Result<Pulled, FetchError> {
-        oci::Repository::open(&self.settings, reference, credentials)?.pull().await
+        oci::Repository::open(&self.settings, reference, credentials)?.pull(self.addresses).await
     }
 
     /// Pushes to `oci://REGISTRY/NAME:TAG`, and returns the pinned reference.

@@ -9,8 +9,10 @@ use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest, OciManifest, WASM_LAYER_MEDIA_TYPE};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
-use outrider_component::{JUDGE, LOG, Module, ModuleError, digest, one_line};
+use outrider_component::{JUDGE, LOG, Module, ModuleError, digest};
+use outrider_control::display::one_line;
 
+use crate::addresses::AddressRule;
 use crate::reader::Reader;
 use crate::{Credentials, FetchError, Pulled, Settings, reference};
 
@@ -43,9 +45,9 @@ impl Repository {
         Ok(Self { config, reference, auth, max_bytes: settings.max_module_bytes })
     }
 
-    pub(crate) async fn pull(&self) -> Result<Pulled, FetchError> {
+    pub(crate) async fn pull(&self, addresses: AddressRule) -> Result<Pulled, FetchError> {
         let explain = |error| explain(&self.reference, error);
-        let mut reader = Reader::new(&self.config, &self.reference, &self.auth).map_err(explain)?;
+        let mut reader = Reader::new(&self.config, &self.reference, &self.auth, addresses).map_err(explain)?;
         let body = ask(&self.reference, reader.manifest(MAX_MANIFEST_BYTES)).await?;
         if body.len() > MAX_MANIFEST_BYTES {
             return Err(FetchError::NotWasm(format!("its manifest is larger than {MAX_MANIFEST_BYTES} bytes")));
@@ -120,11 +122,12 @@ async fn ask<T>(
 fn roots(settings: &Settings) -> Result<Vec<Certificate>, FetchError> {
     let Some(path) = &settings.registry_ca else { return Ok(Vec::new()) };
     let bad = |cause: &str| FetchError::BadCa(format!("{}: {cause}", path.display()));
-    let pem = std::fs::read_to_string(path).map_err(|error| bad(&error.to_string()))?;
-    let roots: Vec<_> = pem
-        .split_inclusive("-----END CERTIFICATE-----")
-        .filter(|block| block.contains("-----BEGIN CERTIFICATE-----"))
-        .map(|block| Certificate { encoding: CertificateEncoding::Pem, data: block.into() })
+    let file = std::fs::read(path).map_err(|error| bad(&error.to_string()))?;
+    let blocks = pem::parse_many(file).map_err(|error| bad(&error.to_string()))?;
+    let roots: Vec<_> = blocks
+        .into_iter()
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(|block| Certificate { encoding: CertificateEncoding::Der, data: block.into_contents() })
         .collect();
     if roots.is_empty() {
         return Err(bad("it holds no PEM certificate"));
@@ -150,21 +153,31 @@ fn explain(reference: &Reference, error: OciDistributionError) -> FetchError {
             Some(code) => format!("it answered {code:?}"),
         },
         E::ServerError { code, .. } => format!("it answered with status {code}"),
+        E::RequestError(error) if got_no_tls(&error) => {
+            "it does not speak TLS; if that is meant, list it in OUTRIDER_PLAIN_HTTP_REGISTRIES (to push, pass \
+             --plain-http)"
+                .to_owned()
+        }
         E::RequestError(error) => {
             let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let cause = root.map_or_else(|| error.to_string(), ToString::to_string);
-            if cause.contains("corrupt message") {
-                "it does not speak TLS; if that is meant, list it in OUTRIDER_PLAIN_HTTP_REGISTRIES (to push, \
-                 pass --plain-http)"
-                    .to_owned()
-            } else {
-                cause
-            }
+            root.map_or_else(|| error.to_string(), ToString::to_string)
         }
         E::IoError(error) => error.to_string(),
         _ => "its answer is not that of an OCI registry".to_owned(),
     };
     FetchError::Registry { registry, cause: one_line(&cause, 300) }
+}
+
+/// Whether the server answered the handshake with something other than TLS.
+fn got_no_tls(error: &(dyn std::error::Error + 'static)) -> bool {
+    if let Some(error) = error.downcast_ref::<rustls::Error>() {
+        return matches!(error, rustls::Error::InvalidMessage(_));
+    }
+    // The `source` of an I/O error skips the error that it wraps.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => got_no_tls(wrapped),
+        None => error.source().is_some_and(got_no_tls),
+    }
 }
 
 fn not_found(reference: &Reference) -> FetchError {

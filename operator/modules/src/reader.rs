@@ -11,6 +11,8 @@ use oci_client::manifest::{
 use oci_client::secrets::RegistryAuth;
 use reqwest::{Certificate, Client, RequestBuilder, Response};
 
+use crate::addresses::AddressRule;
+
 type Result<T> = std::result::Result<T, OciDistributionError>;
 
 const MAX_TOKEN_BYTES: usize = 64 << 10;
@@ -21,6 +23,7 @@ const MANIFEST_TYPES: [&str; 4] =
 /// Each read stops just past its limit, so a result longer than the limit means that there was too much.
 pub(crate) struct Reader<'a> {
     client: Client,
+    addresses: AddressRule,
     reference: &'a Reference,
     base: String,
     login: &'a RegistryAuth,
@@ -29,16 +32,21 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(config: &ClientConfig, reference: &'a Reference, login: &'a RegistryAuth) -> Result<Self> {
+    pub fn new(
+        config: &ClientConfig,
+        reference: &'a Reference,
+        login: &'a RegistryAuth,
+        addresses: AddressRule,
+    ) -> Result<Self> {
         let roots = config.extra_root_certificates.iter().map(Certificate::try_from).collect::<Result<Vec<_>>>()?;
-        let mut builder = Client::builder().tls_certs_merge(roots).user_agent(config.user_agent);
+        let mut builder = addresses.enforce(Client::builder()).tls_certs_merge(roots).user_agent(config.user_agent);
         if let Some(timeout) = config.connect_timeout {
             builder = builder.connect_timeout(timeout);
         }
         let host = reference.resolve_registry();
         let plain = matches!(&config.protocol, ClientProtocol::HttpsExcept(hosts) if hosts.iter().any(|it| it == host));
         let base = format!("{}://{host}/v2/{}", if plain { "http" } else { "https" }, reference.repository());
-        Ok(Self { client: builder.build()?, reference, base, login, sent: RegistryAuth::Anonymous })
+        Ok(Self { client: builder.build()?, addresses, reference, base, login, sent: RegistryAuth::Anonymous })
     }
 
     pub async fn manifest(&mut self, limit: usize) -> Result<Vec<u8>> {
@@ -53,14 +61,20 @@ impl<'a> Reader<'a> {
 
     async fn get(&mut self, url: &str, accept: &str, limit: usize) -> Result<Vec<u8>> {
         let request = || self.client.get(url).header(header::ACCEPT, accept);
-        let mut response = authorized(request(), &self.sent).send().await?;
+        let mut response = self.send(authorized(request(), &self.sent)).await?;
         // A host that the registry redirects to may not ask for the registry's login.
         let from_registry = reqwest::Url::parse(url).is_ok_and(|asked| asked.origin() == response.url().origin());
         if response.status() == StatusCode::UNAUTHORIZED && from_registry {
             self.sent = self.answer(&response).await?;
-            response = authorized(request(), &self.sent).send().await?;
+            response = self.send(authorized(request(), &self.sent)).await?;
         }
         read(response, limit).await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let request = request.build()?;
+        self.addresses.check(request.url()).map_err(std::io::Error::other)?;
+        Ok(self.client.execute(request).await?)
     }
 
     /// A token from the service that the challenge names, or else the login itself.
@@ -75,7 +89,7 @@ impl<'a> Reader<'a> {
         let Some(realm) = parameter("realm") else { return Ok(self.login.clone()) };
         let mut query = vec![("scope", format!("repository:{}:pull", self.reference.repository()))];
         query.extend(parameter("service").map(|service| ("service", service)));
-        let response = authorized(self.client.get(realm).query(&query), self.login).send().await?;
+        let response = self.send(authorized(self.client.get(realm).query(&query), self.login)).await?;
         let granted: serde_json::Value = serde_json::from_slice(&read(response, MAX_TOKEN_BYTES).await?)?;
         let token = granted["token"].as_str().or(granted["access_token"].as_str());
         let token = token.ok_or_else(|| OciDistributionError::AuthenticationFailure(String::new()))?;

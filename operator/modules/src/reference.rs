@@ -1,7 +1,7 @@
 //! Parses `oci://` references and holds them against the list of allowed registries.
 
 use oci_client::Reference;
-use outrider_component::one_line;
+use outrider_control::display::one_line;
 
 use crate::FetchError;
 

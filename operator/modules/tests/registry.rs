@@ -60,7 +60,8 @@ impl Registry {
 
     async fn pull(&self, name: &str, settings: Settings) -> Result<Pulled, String> {
         let reference = format!("oci://{}/{name}", self.host);
-        Fetcher::new(settings).pull(&reference, &Credentials::default()).await.map_err(|error| error.to_string())
+        let fetcher = Fetcher::new(settings).pulling_from(|address| address.is_loopback());
+        fetcher.pull(&reference, &Credentials::default()).await.map_err(|error| error.to_string())
     }
 
     fn blob(&self, digest: &str) -> PathBuf {

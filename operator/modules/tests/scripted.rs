@@ -1,7 +1,7 @@
-//! What a stock registry on loopback won't do: hand out tokens, and send replies with no end.
+//! What a stock registry on loopback won't do: hand out tokens, point elsewhere, and send replies with no end.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 
 use outrider_modules::{Credentials, Fetcher, Settings};
 
@@ -9,10 +9,12 @@ enum Reply {
     Challenge,
     Json(&'static str),
     Endless(u16),
+    /// A status and one header.
+    Pointing(u16, String),
 }
 
 /// Why a pull fails from a registry that answers each request's head, in lower case, as `script` says.
-async fn refusal(script: fn(&str) -> Reply) -> String {
+async fn refusal(script: impl Fn(&str) -> Reply + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = listener.local_addr().unwrap().to_string();
     let challenge = format!("www-authenticate: Bearer realm=\"http://{host}/token\",service=\"test\"\r\n");
@@ -20,10 +22,11 @@ async fn refusal(script: fn(&str) -> Reply) -> String {
         for mut stream in listener.incoming().map(Result::unwrap) {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
             let reply = script(&lines.collect::<Vec<_>>().join("\n").to_lowercase());
-            let (status, headers, body) = match reply {
+            let (status, headers, body) = match &reply {
                 Reply::Challenge => (401, challenge.as_str(), ""),
-                Reply::Json(body) => (200, "", body),
-                Reply::Endless(status) => (status, "", ""),
+                Reply::Json(body) => (200, "", *body),
+                Reply::Endless(status) => (*status, "", ""),
+                Reply::Pointing(status, header) => (*status, header.as_str(), ""),
             };
             let _ = write!(stream, "HTTP/1.1 {status} Scripted\r\nconnection: close\r\n{headers}\r\n{body}");
             if matches!(reply, Reply::Endless(_)) {
@@ -34,6 +37,7 @@ async fn refusal(script: fn(&str) -> Reply) -> String {
     let mut credentials = Credentials::default();
     credentials.add(&host, "a", "b");
     let fetcher = Fetcher::new(Settings { plain_http_registries: vec![host.clone()], ..Settings::default() });
+    let fetcher = fetcher.pulling_from(|address| address == Ipv4Addr::LOCALHOST);
     fetcher.pull(&format!("oci://{host}/guard:1"), &credentials).await.unwrap_err().to_string()
 }
 
@@ -61,4 +65,48 @@ async fn an_endless_manifest_error_or_token_is_cut_short() {
     let token =
         refusal(|head| if head.starts_with("get /token") { Reply::Endless(200) } else { Reply::Challenge }).await;
     assert!(token.contains("not that of an OCI registry"), "{token}");
+}
+
+/// A port that nothing should dial, and the check that nothing did.
+fn bystander(address: &str) -> (u16, impl Fn()) {
+    let listener = TcpListener::bind((address, 0)).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    (listener.local_addr().unwrap().port(), move || assert!(listener.accept().is_err(), "it was dialled"))
+}
+
+#[tokio::test]
+async fn a_registry_on_loopback_is_not_dialled_by_address_or_by_name() {
+    let (port, assert_undialled) = bystander("127.0.0.1");
+    for host in ["127.0.0.1", "2130706433", "[::ffff:127.0.0.1]", "localhost"].map(|host| format!("{host}:{port}")) {
+        for plain_http_registries in [Vec::new(), vec![host.clone()]] {
+            let fetcher = Fetcher::new(Settings { plain_http_registries, ..Settings::default() });
+            let refusal = fetcher.pull(&format!("oci://{host}/guard:1"), &Credentials::default()).await.unwrap_err();
+            assert!(refusal.to_string().contains("from which no module is pulled"), "{refusal}");
+        }
+    }
+    assert_undialled();
+}
+
+#[tokio::test]
+async fn neither_a_redirect_nor_a_token_service_leads_to_a_forbidden_address() {
+    let (port, assert_undialled) = bystander("127.0.0.2");
+    let redirect = move || Reply::Pointing(307, format!("location: http://127.0.0.2:{port}/\r\n"));
+    let realm = format!("www-authenticate: Bearer realm=\"http://0x7f.2:{port}/token\"\r\n");
+    for refusal in [
+        refusal(move |_| redirect()).await,
+        refusal(move |_| Reply::Pointing(401, realm.clone())).await,
+        refusal(move |head| if head.starts_with("get /token") { redirect() } else { Reply::Challenge }).await,
+    ] {
+        assert!(refusal.contains("127.0.0.2 is a loopback"), "{refusal}");
+    }
+    assert_undialled();
+}
+
+#[tokio::test]
+async fn a_redirect_to_an_allowed_address_is_followed_but_not_for_ever() {
+    let moved = || Reply::Pointing(307, "location: /moved\r\n".into());
+    let index = r#"{"schemaVersion": 2, "manifests": []}"#;
+    let followed = refusal(move |head| if head.starts_with("get /moved") { Reply::Json(index) } else { moved() }).await;
+    assert!(followed.contains("an index of images"), "{followed}");
+    assert!(refusal(move |_| moved()).await.contains("too many redirects"));
 }

@@ -42,6 +42,10 @@ pub struct Authority {
     key_pem: String,
     /// Shared by all replicas, for seals and the digests of calls.
     pub seal_key: hmac::Key,
+    /// Signs the tokens with which sidecars report that they are locked.
+    pub report_key: hmac::Key,
+    /// The keys of the service accounts' placeholders come from it.
+    placeholder_root: hmac::Key,
     leaf: Arc<Leaf>,
 }
 
@@ -74,8 +78,21 @@ impl Authority {
     }
 
     fn new(root_pem: String, key_pem: String) -> Self {
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key_pem.as_bytes()), b"seal");
-        Self { root_pem, key_pem, seal_key: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()), leaf: Arc::default() }
+        let root = hmac::Key::new(hmac::HMAC_SHA256, key_pem.as_bytes());
+        let derive = |purpose: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&root, purpose).as_ref());
+        Self {
+            seal_key: derive(b"seal"),
+            report_key: derive(b"reports"),
+            placeholder_root: derive(b"placeholders"),
+            root_pem,
+            key_pem,
+            leaf: Arc::default(),
+        }
+    }
+
+    /// The key of the placeholders of this user's pods, in hexadecimal.
+    pub fn placeholder_key(&self, service_account: &str) -> String {
+        data_encoding::HEXLOWER.encode(hmac::sign(&self.placeholder_root, service_account.as_bytes()).as_ref())
     }
 
     /// The authority in the Secret, which is this one if there was none.

@@ -2,29 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{Api, ObjectMeta};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use outrider_control::display::one_line;
 use tokio::sync::{Mutex, mpsc};
 
 use crate::Operator;
 use crate::settings::OPERATOR;
-use crate::text::{one_line, slug};
+use crate::text::clip;
 
 const QUEUE: usize = 256;
 /// Each replica writes at most twenty a second.
 const PAUSE: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy, Debug)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
+/// `Recorder` names an Event after its object and adds 17 characters, and a name has at most 253.
+const MAX_OBJECT_NAME: usize = 253 - 17;
 
 pub struct Events {
-    sender: mpsc::Sender<Event>,
-    receiver: Mutex<mpsc::Receiver<Event>>,
+    sender: mpsc::Sender<(ObjectReference, Event)>,
+    receiver: Mutex<mpsc::Receiver<(ObjectReference, Event)>>,
 }
 
 impl Default for Events {
@@ -37,41 +32,37 @@ impl Default for Events {
 impl Events {
     /// Runs for ever.
     pub async fn send(&self, operator: &Operator) {
-        let mut receiver = self.receiver.lock().await;
-        while let Some(event) = receiver.recv().await {
-            let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
-            let api = Api::<Event>::namespaced(operator.client.clone(), namespace);
-            let _ = operator.metrics.wrote("Event", api.create(&Default::default(), &event).await);
+        let (mut receiver, reporter) = (self.receiver.lock().await, Reporter::from(OPERATOR));
+        while let Some((about, event)) = receiver.recv().await {
+            // A recorder folds Events with the same object and reason into the first, and drops their messages. Each
+            // denial has a message of its own, so each Event gets a new recorder.
+            let recorder = Recorder::new(operator.client.clone(), reporter.clone());
+            let _ = operator.metrics.wrote("Event", recorder.publish(&event, &about).await);
             tokio::time::sleep(PAUSE).await;
         }
     }
 }
 
 impl Operator {
-    pub fn event(&self, about: ObjectReference, severity: Severity, reason: &str, message: &str) {
-        // What pods cause gets half of the queue, so that it cannot crowd out the record of an override.
-        let crowded = about.kind.as_deref() == Some("Pod") && self.events.sender.capacity() < QUEUE / 2;
-        let name = format!("{}-", slug(about.name.as_deref().unwrap_or_default()));
-        let now = Some(Time(Timestamp::now()));
+    pub fn event(&self, mut about: ObjectReference, severity: EventType, reason: &str, message: &str) {
+        // Warnings about pods get half of the queue, so that there is always room for an approval or an override.
+        let is_noisy = about.kind.as_deref() == Some("Pod") && severity == EventType::Warning;
+        let over_share = is_noisy && self.events.sender.capacity() < QUEUE / 2;
+        about.name = about.name.map(|name| clip(&name, MAX_OBJECT_NAME).trim_end_matches(['.', '-']).to_owned());
         let event = Event {
-            metadata: ObjectMeta { generate_name: Some(name), ..Default::default() },
-            involved_object: about,
-            type_: Some(format!("{severity:?}")),
-            reason: Some(reason.into()),
-            message: Some(one_line(message, 1000)),
-            source: Some(EventSource { component: Some(OPERATOR.into()), host: None }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            count: Some(1),
-            ..Default::default()
+            type_: severity,
+            reason: reason.into(),
+            note: Some(one_line(message, 1000)),
+            action: "Enforce".into(),
+            secondary: None,
         };
-        if crowded || self.events.sender.try_send(event).is_err() {
+        if over_share || self.events.sender.try_send((about, event)).is_err() {
             self.metrics.events_dropped.inc();
         }
     }
 }
 
-/// One pod's share of Events: ten at once, then one every thirty seconds.
+/// One pod's share of the Events with one reason: ten at once, then one every thirty seconds.
 #[derive(Debug, Default)]
 pub struct Allowance {
     /// When all that was taken will have been earned back.

@@ -35,6 +35,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     let command = Command::parse();
     outrider_telemetry::init_logging();
+    let _log = outrider_telemetry::log_in_background()?;
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // The work is light, and a thread for each core of a large node would only cost memory.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));

@@ -70,7 +70,8 @@ impl Metrics {
     /// Counts a write, and logs it if it failed for a reason that is not routine.
     pub fn wrote<T>(&self, kind: &'static str, result: kube::Result<T>) -> kube::Result<T> {
         let routine = |status: &kube::core::Status| {
-            matches!(status.code, 404 | 409) || status.message.contains("because it is being terminated")
+            let mut causes = status.details.iter().flat_map(|details| &details.causes);
+            matches!(status.code, 404 | 409) || causes.any(|cause| cause.reason == "NamespaceTerminating")
         };
         let failure = result.as_ref().err().filter(|e| !matches!(e, kube::Error::Api(status) if routine(status)));
         if let Some(error) = failure {

@@ -1,21 +1,22 @@
-//! What the operator's tasks share, how they start and stop, and the loop that keeps the desired state current.
+//! What the operator's tasks share, how they start and stop, and the loops that keep the desired state current.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube_lease_manager::LeaseManagerBuilder;
 use outrider_policy::Cluster;
 use outrider_telemetry::{Span, SpanKind, Tracer};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::certificates::{self, Authority, CertificateError};
-use crate::desired::{Desired, Observed, reconcile};
+use crate::desired::{Desired, Observed, lockdown, reconcile};
 use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::observe::modules::Modules;
@@ -26,6 +27,7 @@ use crate::{admission, metrics, publish, serve};
 
 /// How long a stopping replica goes on serving, while the Service's endpoints learn that it is gone.
 const LAME_DUCK: Duration = Duration::from_secs(5);
+const LEASE_POLL: Duration = Duration::from_secs(10);
 /// The least time between two runs of the reconciler, which batches a burst of changes.
 const RECONCILE_PAUSE: Duration = Duration::from_millis(25);
 
@@ -67,7 +69,7 @@ pub struct Operator {
 
 /// Serves until `stop` completes.
 pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-    let client = kube::Client::try_default().await?;
+    let client = observe::contact::client().await?;
     let resource = [("k8s.pod.name", args.name.as_str()), ("k8s.namespace.name", args.namespace.as_str())];
     let operator = Arc::new(Operator {
         authority: Authority::load(&client, &args.namespace).await?,
@@ -123,14 +125,17 @@ async fn start(
             tasks.spawn(async move { $task.await });
         }};
     }
-    let server = serve::Server { stopping: operator.stopping.clone(), connections: connections.clone() };
+    let (stopping, (_, never)) = (operator.stopping.clone(), watch::channel(false));
+    let server = serve::Server { stopping, connections: connections.clone(), shedding: never };
     tasks.spawn(server.listen(METRICS_PORT, None, metrics::routes(operator.clone())).await?);
     spawn!(o => o.stores.follow(o.client.clone()));
-    spawn!(o => observe::ranges::follow(&o));
+    spawn!(o => o.stores.follow_policies(o.client.clone()));
+    spawn!(o => observe::cluster::follow(&o));
     spawn!(o => observe::modules::follow(o));
     spawn!(o => o.events.send(&o));
     operator.stores.synced().await;
     let _ = operator.cluster.subscribe().wait_for(Option::is_some).await;
+    spawn!(o => keep_lockdowns(&o));
     let mut desired = operator.desired.subscribe();
     spawn!(o => keep_desired(o));
     let _ = desired.changed().await;
@@ -138,10 +143,15 @@ async fn start(
     let tls = operator.authority.acceptor(&operator.args)?;
     let webhooks = serve::closing_when(operator.leaving.clone(), admission::routes(operator.clone()));
     tasks.spawn(server.listen(WEBHOOK_PORT, Some(tls.clone()), webhooks).await?);
+    // A replica that can't hear of a Lockdown must not keep sidecars from one that can.
+    let (cut_off, shedding) = watch::channel(false);
+    spawn!(o => observe::contact::probe(&o.client, cut_off));
+    let server = serve::Server { shedding, ..server };
     tasks.spawn(server.listen(SIDECAR_PORT, Some(tls), sidecars::routes(operator.clone())).await?);
     spawn!(o => certificates::maintain(&o));
     spawn!(o => publish::run(&o));
 
+    spawn!(o => keep_lease(&o));
     let election = LeaseManagerBuilder::new(operator.client.clone(), OPERATOR)
         .with_namespace(&operator.args.namespace)
         .with_identity(&operator.args.name)
@@ -159,6 +169,38 @@ async fn start(
     Ok(released)
 }
 
+/// Makes the Lease again if it is deleted. The election's library makes it only at the start.
+async fn keep_lease(operator: &Operator) {
+    let api = kube::Api::<Lease>::namespaced(operator.client.clone(), &operator.args.namespace);
+    let metadata = kube::api::ObjectMeta { name: Some(OPERATOR.into()), ..Default::default() };
+    let lease = Lease { metadata, spec: Some(Default::default()) };
+    loop {
+        tokio::time::sleep(LEASE_POLL).await;
+        if let Ok(None) = api.get_metadata_opt(OPERATOR).await {
+            let _ = operator.metrics.wrote("Lease", api.create(&Default::default(), &lease).await);
+        }
+    }
+}
+
+/// Apart from the reconciler, which can spend seconds compiling any team's policy.
+async fn keep_lockdowns(operator: &Operator) {
+    let stores = &operator.stores;
+    loop {
+        let (mut locks, now) = (Vec::new(), Timestamp::now());
+        stores.locks.iter().for_each(|store| locks.extend(store.snapshot().values().cloned()));
+        operator.sidecars.order(lockdown::orders(&locks, &stores.namespaces.snapshot(), &stores.pods.snapshot(), now));
+
+        tokio::time::sleep(RECONCILE_PAUSE).await;
+        let first_end = locks.iter().filter_map(|lock| lock.until).filter(|end| *end > now).min();
+        changed_or_due(&stores.relock, first_end).await;
+    }
+}
+
+async fn changed_or_due(change: &Notify, due: Option<Timestamp>) {
+    let left = due.map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or_default());
+    let _ = tokio::time::timeout(left.unwrap_or(Duration::MAX), change.notified()).await;
+}
+
 async fn keep_desired(operator: Arc<Operator>) {
     let stores = &operator.stores;
     loop {
@@ -166,6 +208,8 @@ async fn keep_desired(operator: Arc<Operator>) {
         let observed = Observed {
             cluster: operator.cluster.borrow().clone().unwrap_or_default(),
             namespaces: stores.namespaces.snapshot(),
+            nodes: stores.nodes.snapshot(),
+            nmi_nodes: both(&stores.nmi[0], &stores.nmi[1]).into_iter().map(Arc::unwrap_or_clone).collect(),
             pods: stores.pods.snapshot(),
             policies: both(&stores.policies, &stores.cluster_policies),
             overrides: both(&stores.overrides, &stores.cluster_overrides),
@@ -186,8 +230,7 @@ async fn keep_desired(operator: Arc<Operator>) {
         }
 
         tokio::time::sleep(RECONCILE_PAUSE).await;
-        let left = desired.valid_until.map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default());
-        let _ = tokio::time::timeout(left.unwrap_or(Duration::MAX), stores.reconcile.notified()).await;
+        changed_or_due(&stores.reconcile, desired.valid_until).await;
     }
 }
 

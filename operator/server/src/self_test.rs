@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ApiResource, DynamicObject, PostParams};
 use outrider_api::GuardPolicy;
-use outrider_control::pod::{CONTAINER, INJECT_LABEL};
+use outrider_control::pod::{CAPTURE_LABEL, CONTAINER, INJECT_LABEL};
 use serde_json::{Value, json};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,11 +28,26 @@ pub async fn self_test() -> Result<(), SelfTestError> {
     });
     let limits = json!({"limits": {"cpu": "10m", "memory": "16Mi"}});
     let container = json!({"name": "agent", "image": "agent", "securityContext": restricted, "resources": limits});
-    let pod = dry_run(ApiResource::erase::<Pod>(&()), json!({"containers": [container]})).await?;
-    if pod.data["spec"]["initContainers"][0]["name"] != CONTAINER {
-        return Err(SelfTestError::Wrong("a labelled pod did not get the sidecar"));
+    match dry_run(ApiResource::erase::<Pod>(&()), json!({"containers": [container]})).await {
+        Ok(pod) if pod.data["spec"]["initContainers"][0]["name"] == CONTAINER => {
+            println!("ok: a labelled pod gets the sidecar");
+        }
+        Ok(_) => return Err(SelfTestError::Wrong("a labelled pod did not get the sidecar")),
+        // The operator's own namespace may well enforce Pod Security.
+        Err(kube::Error::Api(status)) if status.message.contains(&format!("{CAPTURE_LABEL}=proxy")) => {
+            println!("ok: a labelled pod that cannot be captured is refused");
+        }
+        Err(kube::Error::Api(status)) if status.message.contains("violates PodSecurity") => {
+            return Err(SelfTestError::Wrong(
+                "the API server's default Pod Security level refuses the sidecar; give that level in the chart's \
+                 cluster.defaultPodSecurity",
+            ));
+        }
+        Err(kube::Error::Api(status)) if status.message.contains("autogke-") => {
+            return Err(SelfTestError::Wrong("GKE Autopilot refuses the sidecar; set the chart's cluster.autopilot"));
+        }
+        Err(error) => return Err(error.into()),
     }
-    println!("ok: a labelled pod gets the sidecar");
 
     let policy = || ApiResource::erase::<GuardPolicy>(&());
     dry_run(policy(), json!({"egress": {"defaultAction": "Deny"}})).await?;

@@ -13,7 +13,7 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -28,6 +28,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 pub struct Server {
     pub stopping: CancellationToken,
     pub connections: TaskTracker,
+    /// While true, every connection is closed, so that its client dials the Service again.
+    pub shedding: watch::Receiver<bool>,
 }
 
 impl Server {
@@ -59,11 +61,19 @@ impl Server {
             let _ = stream.set_nodelay(true);
             let (tls, router, stopping) = (tls.clone(), router.clone(), self.stopping.clone());
             // Each stage is boxed, so that a connection pays only for the one that it is in.
-            self.connections.spawn(async move {
+            let connection = async move {
                 let _slot = slot;
                 let Some(tls) = tls else { return Box::pin(serve(stream, router, stopping)).await };
                 if let Ok(Ok(stream)) = Box::pin(tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream))).await {
                     Box::pin(serve(Box::new(stream), router, stopping)).await;
+                }
+            };
+            let (mut shedding, connection) = (self.shedding.clone(), Box::pin(connection));
+            self.connections.spawn(async move {
+                tokio::select! {
+                    biased;
+                    true = async { shedding.wait_for(|shedding| *shedding).await.is_ok() } => {}
+                    () = connection => {}
                 }
             });
         }

@@ -41,7 +41,7 @@ impl Checkpoint {
 
     /// Whether the signature holds, and is by the key that the chain is named after.
     pub fn is_authentic(&self) -> bool {
-        signing::holds(&self.chain, &self.key, &self.message(), &self.signature)
+        signing::is_valid(&self.chain, &self.key, &self.message(), &self.signature)
     }
 
     /// Reads JSON lines, or one JSON array. A last line cut short by a crash is ignored.

@@ -9,7 +9,7 @@ use crate::store::Rotation;
 
 /// Is told of what the log writes, on the log's thread; must not block.
 pub trait Observer: Send {
-    /// A line whose verdict is not Allow, without its newline.
+    /// A line whose verdict is not Allow, without its newline. One that only closes an exchange is left out.
     fn finding(&self, line: &[u8]);
     fn checkpoint(&self, checkpoint: &Checkpoint);
 }

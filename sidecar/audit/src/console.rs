@@ -73,8 +73,8 @@ impl Console {
         self.changed.notify_all();
     }
 
-    pub fn close(&self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    pub fn close(&self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         let mut state = self.state.lock();
         state.closed = true;
         self.changed.notify_all();

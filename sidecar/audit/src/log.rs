@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::queue::{BACKLOG_LIMIT, BATCH, Shared};
-use crate::record::{Record, Verdict};
+use crate::queue::{BACKLOG_LIMIT, BATCH, COPIED, OBSERVED, Shared};
+use crate::record::{Kind, Record, Verdict};
 use crate::store::OpenError;
 use crate::writer::Writer;
 
@@ -36,7 +37,7 @@ impl Log {
             self.shared.lost.fetch_add(1, Relaxed);
             return;
         }
-        queue.records.push(u8::from(record.verdict != Verdict::Allow));
+        queue.records.push(routing(record));
         if serde_json::to_writer(&mut queue.records, record).is_err() {
             queue.records.truncate(start);
             self.shared.lost.fetch_add(1, Relaxed);
@@ -50,6 +51,39 @@ impl Log {
             queue.urgent = true;
             drop(queue);
             self.shared.wake.notify_one();
+        }
+    }
+
+    /// Has the records so far written at once, and returns when a kill could no longer lose them, or when the log is
+    /// not [healthy](Self::healthy).
+    pub async fn flush(&self) {
+        let batch = {
+            let mut queue = self.shared.queue.lock();
+            let is_queued = !queue.records.is_empty();
+            queue.urgent |= is_queued;
+            queue.taken + u64::from(is_queued)
+        };
+        if self.healthy() {
+            self.shared.wake.notify_one();
+        }
+        std::future::poll_fn(|context| {
+            let mut queue = self.shared.queue.lock();
+            if queue.finished >= batch || !self.healthy() {
+                return Poll::Ready(());
+            }
+            if !queue.waiting.last().is_some_and(|waker| waker.will_wake(context.waker())) {
+                queue.waiting.push(context.waker().clone());
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// For a caller whose [`flush`](Self::flush) took too long: the log is unhealthy until its thread moves again.
+    pub fn note_stall(&self) {
+        let queue = self.shared.queue.lock();
+        if queue.finished < queue.taken || !queue.records.is_empty() {
+            self.shared.congested.store(true, Relaxed);
         }
     }
 
@@ -71,6 +105,15 @@ impl Log {
             let _ = thread.join();
         }
     }
+}
+
+fn routing<S>(record: &Record<S>) -> u8 {
+    let only_repeats = record.continues && record.findings.is_empty();
+    let observed = record.verdict != Verdict::Allow && !only_repeats;
+    let was_approved = record.approver.is_some() && (!record.continues || !record.tools.is_empty());
+    let was_blocked = record.verdict == Verdict::Block && !only_repeats;
+    let copied = !record.findings.is_empty() || was_blocked || was_approved || record.kind == Kind::Policy;
+    (u8::from(observed) * OBSERVED) | (u8::from(copied) * COPIED)
 }
 
 impl Drop for Log {

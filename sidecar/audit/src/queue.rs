@@ -1,6 +1,7 @@
 //! What requests and the log's thread share: the records that wait, and whether they can be written.
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -8,6 +9,11 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) const BACKLOG_LIMIT: usize = 1 << 20;
 /// A queue of this size is written without waiting for more.
 pub(crate) const BATCH: usize = 128 << 10;
+
+/// Bits of the byte before each queued record: the observer is told of it,
+pub(crate) const OBSERVED: u8 = 1;
+/// and the findings log gets a copy.
+pub(crate) const COPIED: u8 = 2;
 
 #[derive(Default)]
 pub(crate) struct Shared {
@@ -22,12 +28,17 @@ pub(crate) struct Shared {
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    /// One record a line, each after a byte that says whether it is a finding.
+    /// One record a line, each after a byte of [`OBSERVED`] and [`COPIED`].
     pub records: Vec<u8>,
     /// The writer sleeps until it is woken, instead of coming back by itself shortly.
     pub idle: bool,
     pub urgent: bool,
     pub closed: bool,
+    /// How many batches the writer has taken, and how many of those it has written or failed to write.
+    pub taken: u64,
+    pub finished: u64,
+    /// The tasks to wake when the next batch is finished.
+    pub waiting: Vec<Waker>,
 }
 
 /// Empties a buffer, and gives back what a burst made it take.

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// One decision. No field ever holds matched text, a query string or a secret.
+/// One decision, or one stage of an exchange that has several records.
+/// No field ever holds matched text, a query string or a secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, bound(deserialize = "S: Deserialize<'de> + Default"))]
 pub struct Record<S = String> {
@@ -12,6 +13,12 @@ pub struct Record<S = String> {
     pub time: Timestamp,
     pub kind: Kind,
     pub verdict: Verdict,
+    /// The exchange was still going on. Its last record has the verdict on the whole of it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub open: bool,
+    /// An earlier record has the same id, and the findings and calls up to then.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
     /// `namespace/name`; absent with no cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<S>,
@@ -32,6 +39,9 @@ pub struct Record<S = String> {
     /// The HTTP status that the agent got.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// Names an agent's conversation with a model. It is the same on every turn, and in every replica.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<S>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_method: Option<S>,
     /// The tool that the verdict is about, or else the first one called.
@@ -51,6 +61,9 @@ pub struct Record<S = String> {
     pub trace_id: Option<S>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding<S>>,
+    /// How many findings in the resent history are left out, since an earlier record of the conversation has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeated_findings: Option<u32>,
     /// What passed without being scanned, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unscanned: Vec<S>,
@@ -130,9 +143,29 @@ pub struct ToolCall<S = String> {
     /// The paths among its arguments, with findings masked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<S>,
+    /// What it does, masked likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action<S>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<S>,
     pub allowed: bool,
+}
+
+/// One thing that a call does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, bound(deserialize = "S: Deserialize<'de> + Default"))]
+pub struct Action<S = String> {
+    /// `run`, `fetch`, `unreadable`, or what is done to a path, such as `write`.
+    pub kind: S,
+    /// The command, URL or path.
+    pub target: S,
+}
+
+impl Action {
+    /// The command line, if it runs one.
+    pub fn command(&self) -> Option<&str> {
+        (self.kind == "run").then_some(&self.target)
+    }
 }
 
 impl Record {
@@ -140,6 +173,42 @@ impl Record {
     pub fn from_line(line: &str) -> Option<Self> {
         serde_json::from_slice(crate::chain::find(line.as_bytes())?).ok()
     }
+
+    /// Adds a later record with the same id, so that this one tells of the whole exchange. A record that is read twice
+    /// adds nothing.
+    pub fn absorb(&mut self, later: Self) {
+        if later.verdict > self.verdict {
+            self.verdict = later.verdict;
+            self.rule = later.rule.clone();
+            self.tool = later.tool.clone().or(self.tool.take());
+        }
+        self.open &= later.open;
+        self.status = later.status.or(self.status);
+        self.protocol = later.protocol.or(self.protocol.take());
+        self.repeated_findings = self.repeated_findings.max(later.repeated_findings);
+        for (known, news) in [
+            (&mut self.rule, later.rule),
+            (&mut self.tool, later.tool),
+            (&mut self.conversation, later.conversation),
+            (&mut self.mcp_method, later.mcp_method),
+            (&mut self.approver, later.approver),
+            (&mut self.trace_id, later.trace_id),
+            (&mut self.message, later.message),
+        ] {
+            *known = known.take().or(news);
+        }
+        add_distinct(&mut self.findings, later.findings);
+        add_distinct(&mut self.tools, later.tools);
+        add_distinct(&mut self.unscanned, later.unscanned);
+    }
+}
+
+/// An endless stream must not make a reader's memory endless.
+fn add_distinct<T: PartialEq>(known: &mut Vec<T>, mut news: Vec<T>) {
+    const MOST: usize = 1024;
+    news.retain(|item| !known.contains(item));
+    known.append(&mut news);
+    known.drain(..known.len().saturating_sub(MOST));
 }
 
 impl Kind {

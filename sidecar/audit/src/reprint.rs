@@ -51,7 +51,7 @@ impl Notice {
     pub fn find(line: &[u8]) -> Option<Self> {
         let start = memchr::memmem::find(line, NOTICE_MARKER)?;
         let notice: Self = serde_json::from_slice(&line[start..]).ok()?;
-        signing::holds(&notice.chain, &notice.key, &notice.message(), &notice.signature).then_some(notice)
+        signing::is_valid(&notice.chain, &notice.key, &notice.message(), &notice.signature).then_some(notice)
     }
 
     pub fn records(&self) -> RangeInclusive<u64> {

@@ -32,7 +32,7 @@ impl Signer {
 }
 
 /// Whether `signature` is that of `message` by `key`, and `chain` is named after that key.
-pub(crate) fn holds(chain: &str, key: &str, message: &str, signature: &str) -> bool {
+pub(crate) fn is_valid(chain: &str, key: &str, message: &str, signature: &str) -> bool {
     let (Ok(key), Ok(signature)) = (HEXLOWER.decode(key.as_bytes()), HEXLOWER.decode(signature.as_bytes())) else {
         return false;
     };

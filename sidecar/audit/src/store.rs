@@ -3,9 +3,11 @@
 //! `NAME.jsonl` is current, `NAME.jsonl.1` the newest rotated file; `NAME.checkpoints` and `NAME.key` lie beside them.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::chain::{Head, Link};
 use crate::checkpoint::Checkpoint;
@@ -87,6 +89,7 @@ impl Store {
 
     /// Appends whole lines that end at `head`: all of them, or none.
     pub fn append(&mut self, lines: &[u8], head: Head) -> io::Result<()> {
+        self.follow_path()?;
         if self.size > 0 && self.size + lines.len() as u64 > self.rotation.max_bytes {
             self.rotate()?;
         }
@@ -105,6 +108,26 @@ impl Store {
         self.file = Some(file);
         self.size += lines.len() as u64;
         self.head = head;
+        Ok(())
+    }
+
+    /// Puts a deleted file back from its open descriptor. After one that was moved away, a new one begins.
+    fn follow_path(&mut self) -> io::Result<()> {
+        let Some(file) = &mut self.file else { return Ok(()) };
+        let open = file.metadata()?;
+        if fs::metadata(&self.path).is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino())) {
+            return Ok(());
+        }
+        let (mut fresh, size) = open_whole_lines(&self.path)?;
+        self.size = size;
+        if open.nlink() == 0 && size == 0 {
+            file.rewind()?;
+            self.size = io::copy(file, &mut fresh).inspect_err(|_| drop(fresh.set_len(0)))?;
+            tracing::warn!(path = %self.path.display(), "the audit log was deleted, and has been put back");
+        } else {
+            tracing::warn!(path = %self.path.display(), "the audit log was moved or replaced; the chain goes on here");
+        }
+        self.file = Some(fresh);
         Ok(())
     }
 
@@ -130,9 +153,11 @@ impl Store {
         if size < CHECKPOINT_FILE_LIMIT {
             return file.write_all(&line);
         }
-        let fresh = path.with_extension("checkpoints.new");
-        fs::write(&fresh, line)?;
-        fs::rename(fresh, path)
+        let mut fresh = NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        fresh.as_file().set_permissions(file.metadata()?.permissions())?;
+        fresh.write_all(&line)?;
+        fresh.persist(path)?;
+        Ok(())
     }
 
     fn rotate(&mut self) -> io::Result<()> {

@@ -79,7 +79,30 @@ pub struct Summary {
     pub torn: u64,
     /// Lines that are no audit records.
     pub other_lines: u64,
-    pub chains: Vec<String>,
+    pub chains: Vec<Part>,
+}
+
+/// The part of one chain that was verified.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub chain: String,
+    /// Empty if the input had no record of the chain.
+    pub records: RangeInclusive<u64>,
+    /// By the checkpoints, rotation has deleted the records up to this one.
+    pub rotated: u64,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (first, last) = (*self.records.start(), *self.records.end());
+        write!(f, "chain {}: ", self.chain.escape_debug())?;
+        if self.records.is_empty() { f.write_str("no records") } else { write!(f, "records {first} to {last}") }?;
+        match first - 1 {
+            0 => f.write_str(", from its start"),
+            before if before <= self.rotated => write!(f, " only; records 1 to {before} were rotated away"),
+            before => write!(f, " only; records 1 to {before} were not given"),
+        }
+    }
 }
 
 /// Takes a log's lines in order, from any number of inputs.
@@ -102,6 +125,8 @@ struct Chain {
     signed: BTreeMap<u64, String>,
     /// The oldest record that rotation kept.
     kept: u64,
+    /// The first record of the input.
+    first: Option<u64>,
     /// The last record known to match a checkpoint.
     matched: u64,
     head: Option<(Head, Place)>,
@@ -174,7 +199,8 @@ impl Verifier {
                 None if !self.options.unsigned => return Err(VerifyError::Unsigned { chain: name }),
                 signed => self.summary.unsigned += last - signed.unwrap_or(0).max(chain.matched),
             }
-            self.summary.chains.push(name);
+            let (records, rotated) = (chain.first.unwrap_or(last + 1)..=last, chain.kept.saturating_sub(1));
+            self.summary.chains.push(Part { chain: name, records, rotated });
         }
         self.summary.unsigned = self.summary.unsigned.min(self.summary.records);
         if self.summary.chains.is_empty() { Err(VerifyError::Empty) } else { Ok(self.summary) }
@@ -245,6 +271,7 @@ impl Verifier {
         {
             return Err(repeat.into());
         }
+        chain.first.get_or_insert(found);
         chain.head = Some((link.head, at));
         self.next = found + 1;
         Ok(())

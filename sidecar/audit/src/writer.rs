@@ -3,27 +3,30 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::chain::Head;
 use crate::config::{Config, Observer};
 use crate::console::{Console, Stream};
-use crate::queue::{BACKLOG_LIMIT, Shared, recycle};
+use crate::findings::Findings;
+use crate::queue::{BACKLOG_LIMIT, COPIED, OBSERVED, Shared, recycle};
 use crate::record::{Kind, Record, Verdict};
 use crate::reprint::Bookmark;
 use crate::signing::random_chain;
 use crate::store::{OpenError, Store};
 
-/// After a write, records gather for this long. It is also the most that a kill can lose.
+/// After a write, records gather for this long. A kill can lose those, unless a flush has cut it short.
 const LINGER: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(250);
 /// How long a log that is closing waits for its last records to be printed.
-const PRINT_PATIENCE: Duration = Duration::from_secs(1);
+const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Writer {
     shared: Arc<Shared>,
     store: Option<Store>,
+    findings: Option<Findings>,
     console: Option<Arc<Console>>,
     print_required: bool,
     observer: Option<Box<dyn Observer>>,
@@ -38,13 +41,20 @@ pub(crate) struct Writer {
     /// When the last checkpoint was begun.
     signed_at: Instant,
     /// On a thread of its own, since the queue would fill while a slow disk syncs.
-    syncing: Option<JoinHandle<Head>>,
+    syncing: Option<JoinHandle<Synced>>,
+}
+
+/// The last records that would survive a power cut.
+struct Synced {
+    log: Head,
+    findings: Option<Head>,
 }
 
 impl Writer {
     pub fn new(config: Config, shared: Arc<Shared>) -> Result<Self, OpenError> {
         let failed = |error| OpenError::Io { path: config.file.clone().unwrap_or_default(), error };
         let store = config.file.as_deref().map(|path| Store::open(path, config.rotation)).transpose()?;
+        let findings = config.file.as_deref().map(|path| Findings::open(path, config.rotation)).transpose()?;
         let (chain, head) = match &store {
             Some(store) => (store.signer.chain.clone(), store.head),
             None => (random_chain().map_err(failed)?, Head::EMPTY),
@@ -53,6 +63,7 @@ impl Writer {
         let mut writer = Self {
             shared,
             store,
+            findings,
             console,
             print_required: config.print_required,
             observer: config.observer,
@@ -65,7 +76,7 @@ impl Writer {
             signed_at: Instant::now(),
             syncing: None,
         };
-        writer.checkpoint(head);
+        writer.checkpoint(&Synced { log: head, findings: None });
         Ok(writer)
     }
 
@@ -81,6 +92,7 @@ impl Writer {
                 outcome = self.write(&[]);
             }
             self.set_health(outcome);
+            self.finish_batch();
             recycle(&mut batch);
             if closed {
                 break;
@@ -91,12 +103,12 @@ impl Writer {
             let _ = syncing.join();
         }
         if self.unsigned()
-            && let Some(sync) = self.store.as_mut().map(Store::syncer)
+            && let Some(sync) = self.syncer()
         {
-            self.checkpoint(sync());
+            self.checkpoint(&sync());
         }
         if let Some(console) = &self.console {
-            console.close(PRINT_PATIENCE);
+            console.close(PRINT_TIMEOUT);
         }
     }
 
@@ -121,8 +133,17 @@ impl Writer {
         queue.idle = false;
         queue.urgent = false;
         std::mem::swap(batch, &mut queue.records);
+        queue.taken += 1;
         self.shared.congested.store(false, Relaxed);
         queue.closed
+    }
+
+    fn finish_batch(&self) {
+        let mut queue = self.shared.queue.lock();
+        queue.finished = queue.taken;
+        let waiting = std::mem::take(&mut queue.waiting);
+        drop(queue);
+        waiting.into_iter().for_each(Waker::wake);
     }
 
     fn write(&mut self, batch: &[u8]) -> io::Result<()> {
@@ -136,7 +157,7 @@ impl Writer {
             self.report_loss();
             let mut from = 0;
             for end in memchr::memchr_iter(b'\n', batch) {
-                self.link(&batch[from + 1..end], batch[from] != 0);
+                self.link(&batch[from + 1..end], batch[from]);
                 from = end + 1;
             }
         }
@@ -150,7 +171,8 @@ impl Writer {
         if stored.is_ok() {
             recycle(&mut self.unwritten);
         }
-        if stuck { Err(io::Error::other("nothing is reading standard output")) } else { stored }
+        let copied = self.findings.as_mut().map_or(Ok(()), Findings::write);
+        if stuck { Err(io::Error::other("nothing is reading standard output")) } else { stored.and(copied) }
     }
 
     fn set_health(&self, outcome: io::Result<()>) {
@@ -161,10 +183,13 @@ impl Writer {
         }
     }
 
-    fn link(&mut self, object: &[u8], finding: bool) {
+    fn link(&mut self, object: &[u8], routing: u8) {
         let start = self.unwritten.len();
         self.head.append(&self.chain, object, &mut self.unwritten);
-        if finding && let Some(observer) = &self.observer {
+        if let Some(findings) = self.findings.as_mut().filter(|_| routing & COPIED != 0) {
+            findings.add(&self.chain, self.head.seq, object);
+        }
+        if let Some(observer) = self.observer.as_ref().filter(|_| routing & OBSERVED != 0) {
             observer.finding(&self.unwritten[start..self.unwritten.len() - 1]);
         }
     }
@@ -184,7 +209,7 @@ impl Writer {
             ..Record::default()
         };
         if let Ok(object) = serde_json::to_vec(&record) {
-            self.link(&object, true);
+            self.link(&object, OBSERVED | COPIED);
         }
     }
 
@@ -194,18 +219,26 @@ impl Writer {
 
     fn advance_checkpoint(&mut self) {
         if let Some(Ok(synced)) = self.syncing.take_if(|syncing| syncing.is_finished()).map(JoinHandle::join) {
-            self.checkpoint(synced);
+            self.checkpoint(&synced);
         }
         let due = self.syncing.is_none() && self.unsigned() && self.signed_at.elapsed() >= self.checkpoint_interval;
-        if let Some(store) = self.store.as_mut().filter(|_| due) {
+        if due && let Some(sync) = self.syncer() {
             self.signed_at = Instant::now();
-            self.syncing = std::thread::Builder::new().name("audit-sync".into()).spawn(store.syncer()).ok();
+            self.syncing = std::thread::Builder::new().name("audit-sync".into()).spawn(sync).ok();
         }
     }
 
-    fn checkpoint(&mut self, synced: Head) {
+    fn syncer(&mut self) -> Option<impl FnOnce() -> Synced + use<>> {
+        let (log, findings) = (self.store.as_mut()?.syncer(), self.findings.as_mut().and_then(Findings::syncer));
+        Some(move || Synced { log: log(), findings: findings.map(|sync| sync()) })
+    }
+
+    fn checkpoint(&mut self, synced: &Synced) {
+        if let Some((findings, head)) = self.findings.as_mut().zip(synced.findings) {
+            findings.checkpoint(head);
+        }
         let Some(store) = &mut self.store else { return };
-        store.synced = synced;
+        store.synced = synced.log;
         let checkpoint = store.sign();
         match store.keep(&checkpoint) {
             Ok(()) => self.signed = checkpoint.seq,

@@ -35,6 +35,11 @@ impl Edit {
         Self { guard: Some(guard), ..self }
     }
 
+    /// The same edit, of a text in which its own begins at `base`.
+    pub fn moved(self, base: usize) -> Self {
+        Self { start: base + self.start, end: base + self.end, ..self }
+    }
+
     pub fn structural(range: Range<usize>, text: &[u8]) -> Self {
         Self::new(range, text, Rank::Structural)
     }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use outrider_native::{PatternError, Scanner};
-use outrider_policy::{GuardAction, GuardKind, Plan};
+use outrider_policy::{GuardKind, Plan, Ruling};
 
-use crate::guard::{CleanTexts, Pattern};
-use crate::secrets::SecretSet;
-use crate::vault::Placeholders;
+use crate::scan::{CleanTexts, Pattern};
+use crate::state::conversation::placeholder::Placeholders;
+use crate::state::secrets::SecretSet;
 use crate::{CustomGuard, Host, Limits, Memory, SecretNotice, SecretValues};
 
 /// All that an [`Engine`] is built from.
@@ -17,7 +17,7 @@ pub struct EngineInputs {
     /// By index into the plan's guards. A `wasm` guard with no entry fails on each call.
     pub custom_guards: BTreeMap<usize, Arc<dyn CustomGuard>>,
     pub limits: Limits,
-    /// Keys the placeholders. Keep it across restarts.
+    /// Keys the placeholders. Keep it across restarts, and share it between replicas.
     pub placeholder_key: [u8; 32],
     pub memory: Arc<Memory>,
     pub host: Arc<dyn Host>,
@@ -30,17 +30,17 @@ pub struct EngineError(#[from] PatternError);
 
 /// One immutable policy, ready to judge traffic. Swap it whole when the policy or a secret changes.
 pub struct Engine {
-    pub(crate) plan: Plan,
+    pub(crate) plan: Arc<Plan>,
     pub(crate) limits: Limits,
-    pub(crate) scanner: Scanner,
-    /// The scanner's custom patterns, in its order.
-    pub(crate) patterns: Vec<Pattern>,
-    pub(crate) secrets: SecretSet,
+    pub(crate) detectors: Arc<Scanner>,
+    /// The detectors' custom patterns, in their order.
+    pub(crate) patterns: Arc<[Pattern]>,
+    pub(crate) secrets: Arc<SecretSet>,
     pub(crate) custom_guards: BTreeMap<usize, Arc<dyn CustomGuard>>,
     pub(crate) placeholders: Placeholders,
     pub(crate) clean: CleanTexts,
-    /// Whether a guard tokenizes now, so that the vault may grow while a reply streams.
-    pub(crate) tokenizes: bool,
+    /// Whether any guard judges logins, for which it must be known who named a site and what it issued.
+    pub(crate) guards_logins: bool,
     pub(crate) memory: Arc<Memory>,
     pub(crate) host: Arc<dyn Host>,
 }
@@ -58,15 +58,18 @@ impl Engine {
                 Scanner::prepare_for_injection();
             }
         }
-        memory.vault.lock().set_budget(limits.max_vault_bytes);
+        memory.conversations.lock().set_budget(limits.max_vault_bytes);
         Ok(Arc::new(Self {
-            scanner: Scanner::new(&expressions)?,
-            secrets: SecretSet::new(&plan, &secrets),
+            detectors: Scanner::new(&expressions)?.into(),
+            secrets: SecretSet::new(&plan, &secrets).into(),
             placeholders: Placeholders::new(&placeholder_key),
             clean: CleanTexts::new(),
-            tokenizes: plan.guards.iter().any(|guard| guard.action == GuardAction::Tokenize),
-            patterns,
-            plan,
+            guards_logins: plan
+                .guards
+                .iter()
+                .any(|guard| matches!(guard.kind, GuardKind::Credentials { .. } | GuardKind::Secrets { .. })),
+            patterns: patterns.into(),
+            plan: plan.into(),
             limits,
             custom_guards,
             memory,
@@ -74,7 +77,33 @@ impl Engine {
         }))
     }
 
-    pub fn plan(&self) -> &Plan {
+    /// The same policy with other values of its Secrets. It compiles no pattern and no module.
+    pub fn with_secrets(&self, secrets: &SecretValues) -> Arc<Self> {
+        self.sharing(self.plan.clone(), SecretSet::new(&self.plan, secrets).into())
+    }
+
+    /// Denies everything by `ruling`. It shares the matchers, so the records of what it denies hold no secret either.
+    pub fn locked(&self, ruling: Ruling, cause: String) -> Arc<Self> {
+        self.sharing(self.plan.locked(ruling, cause).into(), self.secrets.clone())
+    }
+
+    fn sharing(&self, plan: Arc<Plan>, secrets: Arc<SecretSet>) -> Arc<Self> {
+        Arc::new(Self {
+            plan,
+            secrets,
+            limits: self.limits,
+            detectors: self.detectors.clone(),
+            patterns: self.patterns.clone(),
+            custom_guards: self.custom_guards.clone(),
+            placeholders: self.placeholders.clone(),
+            clean: CleanTexts::new(),
+            guards_logins: self.guards_logins,
+            memory: self.memory.clone(),
+            host: self.host.clone(),
+        })
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
 

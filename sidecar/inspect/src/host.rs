@@ -1,8 +1,10 @@
 //! What inspection needs from the world around it: a clock, people who approve, and a place where pins last.
 
-use std::{future::Future, pin::Pin, time::SystemTime};
+use std::{future::Future, pin::Pin, sync::Arc, time::SystemTime};
 
-use crate::DecisionId;
+use outrider_policy::Plan;
+
+use crate::{Action, DecisionId};
 
 /// The future that a [`Host`] or a [`CustomGuard`](crate::CustomGuard) returns.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -12,9 +14,19 @@ pub trait Host: Send + Sync {
     /// The time, for rate limits and for forgetting old calls.
     fn now(&self) -> SystemTime;
 
+    /// Lets other work run. It is called between the windows of a large message.
+    fn yield_now(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// Waits for a person's answer, or for the timeout. The future is dropped when the client gives up; an approval
     /// that comes after that must be kept for one retry with the same [`ApprovalRequest::digest`].
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval>;
+
+    /// The policy that is in force now, if it can have changed. What was approved must still pass it.
+    fn plan(&self) -> Option<Arc<Plan>> {
+        None
+    }
 
     /// Compares each definition with its pin, and pins those that have none. A pin never moves by itself.
     /// Answers in the order asked. Called for each MCP `tools/list` reply, so answer known ones from memory.
@@ -33,8 +45,12 @@ pub struct ApprovalRequest {
     pub method: String,
     /// The tool, prompt or resource; `host:port` for an egress rule.
     pub tool: String,
-    /// The arguments as JSON text for a person to read, with secrets and credentials masked, cut at 16 KiB.
+    /// The arguments as JSON text for a person to read, with every key, and with secrets and credentials masked.
     pub arguments: String,
+    /// Some value in `arguments` is cut.
+    pub truncated: bool,
+    /// What the call does, masked likewise.
+    pub actions: Vec<Action>,
     /// Hex SHA-256 that binds the approval to the server, method, tool and exact arguments.
     pub digest: String,
 }

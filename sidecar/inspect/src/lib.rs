@@ -1,15 +1,14 @@
 //! Judges one exchange or message: JSON, streams, MCP, model APIs, tool rules, edits and the vault.
 //!
-//! The crate is pure: no socket, runtime or clock. An [`Engine`] is one immutable policy, [`Memory`] is what outlives
-//! it, and a [`Host`] supplies time, approvals and pins. HTTP goes through an [`Exchange`]; stdio and WebSocket
-//! messages go through a [`Session`].
+//! An [`Engine`] is one immutable policy, [`Memory`] is what outlives it, and a [`Host`] supplies time, approvals and
+//! pins. HTTP goes through an [`Exchange`]; stdio and WebSocket messages go through a [`Session`].
 //!
-//! Inside, a message is tokenised once (`json`), its parts are named (`model`, `mcp`, `shape`), each text in it
-//! (`content`) is scanned once for all guards (`guard`), calls go before the rules (`tools`), and the edits are spliced
-//! into the original bytes (`edit`).
+//! Below `exchange`, all is synchronous, with no socket, runtime or clock. A `message` is decoded into texts (`body`),
+//! its parts are named (`protocol`), each text is scanned once for all guards (`scan`), calls go before the `rules`, and
+//! the edits are spliced into the original bytes (`edit`). A `stream` does that event by event.
 
 #[doc(hidden)]
-pub mod content;
+pub mod body;
 mod custom;
 mod denial;
 mod destination;
@@ -17,40 +16,36 @@ mod destination;
 pub mod edit;
 mod engine;
 mod exchange;
-mod guard;
+#[doc(hidden)]
+pub mod git;
 mod host;
 #[doc(hidden)]
 pub mod json;
 mod limits;
-mod login;
-mod mcp;
-mod memory;
+mod log;
 mod message;
-mod model;
-mod recent;
+mod protocol;
 mod report;
+mod rules;
+mod scan;
 mod scope;
-mod secrets;
-mod session;
-mod shape;
+mod state;
+mod step;
 mod stream;
-mod text;
-mod tools;
-mod unparsed;
-mod vault;
-mod work;
 
+pub use body::framing::{Frame, Framer, Framing};
 pub use custom::{CustomGuard, GuardFailure, GuardInput, GuardOutput, TextEdit};
 pub use denial::{Cut, DECISION_HEADER, Denial};
 pub use destination::Destination;
 pub use engine::{Engine, EngineError, EngineInputs};
-pub use exchange::{BodyMode, Exchange, Passage};
+pub use exchange::{
+    BodyMode, BodyStream, Exchange, Judged, MessageKind, Passage, Push, Reporter, Session, TextFinding, TextScan,
+};
 pub use host::{Approval, ApprovalRequest, BoxFuture, Host, PinState, ToolDefinition};
 pub use limits::Limits;
-pub use memory::Memory;
+pub use outrider_control::Action;
 pub use outrider_policy::Phase;
 pub use report::{Check, DecisionId, Finding, Protocol, Report, ToolUse, Unscanned, Verdict};
-pub use secrets::{SecretNotice, SecretValues};
-pub use session::{Judged, MessageKind, Session};
-pub use stream::BodyStream;
-pub use text::{TextFinding, TextScan};
+pub use rules::login::is_signed;
+pub use state::memory::Memory;
+pub use state::secrets::{FormerValue, SecretNotice, SecretValues};

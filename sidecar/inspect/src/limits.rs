@@ -19,7 +19,8 @@ pub struct Limits {
     /// `--max-event-bytes`: the largest single event or line of a stream, and the most that is held back for one
     /// streamed tool call.
     pub max_event_bytes: usize,
-    /// `--max-vault-bytes`: memory for tokenized PII and credentials. The least recently used go first.
+    /// `--max-vault-bytes`: memory for the tokenized values that must outlast their request. The least recently used go
+    /// first.
     pub max_vault_bytes: usize,
 }
 

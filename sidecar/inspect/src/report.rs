@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use outrider_policy::Phase;
+use outrider_policy::{Effect, Origin, Phase, Ruling, RulingKind};
 use serde::{Serialize, Serializer};
 
-use crate::Destination;
+use crate::protocol::Api;
+use crate::{Action, Destination};
 
 /// Names one decision in denials, audit records and spans. Prints as 16 hex digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -119,6 +120,9 @@ pub struct Finding {
     pub reason: String,
     /// How many findings this one stands for.
     pub count: u32,
+    /// A Block that took one part out of a message, such as a tool or a record, while the rest went on.
+    #[serde(skip)]
+    pub partial: bool,
 }
 
 impl Finding {
@@ -138,7 +142,57 @@ impl Finding {
             fingerprint: None,
             reason: reason.into(),
             count: 1,
+            partial: false,
         }
+    }
+
+    /// A Block by the rule at `origin`.
+    pub(crate) fn by(check: Check, origin: &Origin, reason: impl Into<String>) -> Self {
+        let (policy, field) = (origin.policy.to_string(), origin.field.to_string());
+        Self { policy, field, enforced: origin.enforced, ..Self::new(check, &*origin.rule, reason) }
+    }
+
+    /// A Block for passing the limit that `setting` sets.
+    pub(crate) fn over_limit(setting: &str, what: &str, limit: usize) -> Self {
+        let reason = format!("{what} is over the limit of {limit}; raise the sidecar's --{setting}");
+        Self { field: format!("--{setting}"), ..Self::new(Check::Limit, setting, reason).at("body") }
+    }
+
+    /// A Block for passing a fixed limit.
+    pub(crate) fn too_many(what: &str, limit: usize) -> Self {
+        let reason = format!("there are more than {limit} {what}; send fewer at a time");
+        Self::new(Check::Limit, "too-many-parts", reason).at("body")
+    }
+
+    /// A Block for a message that can't be judged as its reader would read it.
+    pub(crate) fn unreadable(rule: &str, reason: &str) -> Self {
+        Self::new(Check::Protocol, rule, reason).at("body")
+    }
+
+    pub(crate) fn at(self, location: impl Into<String>) -> Self {
+        Self { location: location.into(), ..self }
+    }
+
+    /// What it did to the traffic as a whole.
+    pub fn effect(&self) -> Verdict {
+        match self.verdict {
+            _ if !self.enforced => Verdict::Warn,
+            Verdict::Block if self.partial => Verdict::Rewrite,
+            verdict => verdict,
+        }
+    }
+}
+
+impl From<&Ruling> for Finding {
+    fn from(ruling: &Ruling) -> Self {
+        let check = match ruling.kind {
+            RulingKind::Lockdown => Check::Lockdown,
+            RulingKind::Allowance => Check::RateLimit,
+            RulingKind::Tools => Check::Tools,
+            RulingKind::Egress | RulingKind::EgressRule => Check::Egress,
+        };
+        let verdict = if ruling.effect == Effect::Deny { Verdict::Block } else { Verdict::Warn };
+        Self { verdict, ..Self::by(check, &ruling.origin, ruling.reason) }
     }
 }
 
@@ -148,8 +202,10 @@ impl Finding {
 pub enum Unscanned {
     /// The connection is `inspect: HostOnly`.
     HostOnly,
-    /// A body in a format that we don't understand was scanned as bytes only.
+    /// A body, or a file in one, was scanned as bytes only.
     OpaqueFormat,
+    /// A model answered in a format that no reader knows, so any calls in it were not judged.
+    UnknownFormat,
     /// A binary or Range reply had a finding that asks for a rewrite, which such replies never get.
     NotRewritable,
     /// A guard failed and its `failureMode` is `Open`, or one that only warns found more than could be counted.
@@ -161,6 +217,7 @@ impl Unscanned {
         match self {
             Self::HostOnly => "hostOnly",
             Self::OpaqueFormat => "opaqueFormat",
+            Self::UnknownFormat => "unknownFormat",
             Self::NotRewritable => "notRewritable",
             Self::GuardFailedOpen => "guardFailedOpen",
         }
@@ -168,8 +225,7 @@ impl Unscanned {
 }
 
 /// What the traffic turned out to be.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     /// A connection in which no request was seen.
     #[default]
@@ -179,10 +235,7 @@ pub enum Protocol {
     Grpc,
     WebSocket,
     Mcp,
-    OpenAiChat,
-    OpenAiResponses,
-    Anthropic,
-    Gemini,
+    Model(Api),
 }
 
 impl Protocol {
@@ -194,21 +247,17 @@ impl Protocol {
             Self::Grpc => "grpc",
             Self::WebSocket => "webSocket",
             Self::Mcp => "mcp",
-            Self::OpenAiChat => "openAiChat",
-            Self::OpenAiResponses => "openAiResponses",
-            Self::Anthropic => "anthropic",
-            Self::Gemini => "gemini",
+            Self::Model(api) => api.spec().id,
         }
     }
 
     /// OpenTelemetry's `gen_ai.provider.name` and `gen_ai.operation.name`, for a model API.
     pub fn gen_ai(self) -> Option<(&'static str, &'static str)> {
-        match self {
-            Self::OpenAiChat | Self::OpenAiResponses => Some(("openai", "chat")),
-            Self::Anthropic => Some(("anthropic", "chat")),
-            Self::Gemini => Some(("gcp.gemini", "generate_content")),
-            _ => None,
-        }
+        self.api().map(|api| (api.spec().provider, api.spec().operation))
+    }
+
+    pub(crate) fn api(self) -> Option<Api> {
+        if let Self::Model(api) = self { Some(api) } else { None }
     }
 }
 
@@ -223,6 +272,9 @@ pub struct ToolUse {
     /// The paths among its arguments (a few at most), with anything that a guard found masked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<String>,
+    /// What it does, masked likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action>,
     /// The rule that decided, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
@@ -236,7 +288,7 @@ pub struct ToolUse {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub id: DecisionId,
-    /// The strictest verdict among the enforced findings; `Warn` at least if there is any finding.
+    /// The strictest [effect](Finding::effect) of its findings.
     pub verdict: Verdict,
     pub destination: Destination,
     pub protocol: Protocol,
@@ -248,6 +300,10 @@ pub struct Report {
     /// The digest of the bundle that decided.
     pub policy_digest: std::sync::Arc<str>,
     pub findings: Vec<Finding>,
+    /// Findings in resent history that an earlier report of the conversation has.
+    pub repeated_findings: u32,
+    /// Names the agent's conversation with a model.
+    pub conversation: Option<u64>,
     pub unscanned: Vec<Unscanned>,
     pub tools: Vec<ToolUse>,
     /// Who answered an Ask, for a tool or a destination.
@@ -269,9 +325,14 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether it must be in the log before the traffic goes on.
+    pub fn is_notable(&self) -> bool {
+        !self.findings.is_empty() || !self.tools.is_empty() || self.approver.is_some()
+    }
+
     /// The finding that best explains the verdict: enforced before audited, then the strictest, then the first.
     pub fn decisive(&self) -> Option<&Finding> {
-        self.findings.iter().rev().max_by_key(|finding| (finding.enforced, finding.verdict))
+        self.findings.iter().rev().max_by_key(|finding| (finding.enforced, finding.effect(), finding.verdict))
     }
 }
 

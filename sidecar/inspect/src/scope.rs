@@ -1,21 +1,20 @@
-//! What all steps of one exchange or message share: where it goes, and the report so far.
+//! What a step of inspection works with. Each exchange, stream and message owns one, so the core takes no lock for it.
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use outrider_policy::{Decision, Effect, Origin, Ruling};
-use parking_lot::Mutex;
+use outrider_policy::GitService;
 
-use crate::mcp::{Caller, Conversation};
-use crate::{
-    Approval, ApprovalRequest, Check, DecisionId, Destination, Engine, Finding, Protocol, Report, Unscanned, Verdict,
-};
+use crate::git::Commands;
+use crate::log::Log;
+use crate::protocol::mcp::Rpc;
+use crate::protocol::{Api, Endpoint};
+use crate::state::conversation::Conversation;
+use crate::step::{Answer, Stop};
+use crate::{DecisionId, Destination, Engine, Finding, Protocol, Report};
 
-/// More findings or calls than this in one report are only counted.
-pub const MAX_RECORDED: usize = 64;
-
-/// Traffic must not go on. The finding is already in the report.
-pub type Stop = Box<Finding>;
+/// What a finding takes on its way to being an edit, with the slack of the lists that hold it.
+pub const FINDING_BYTES: usize = 320;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Wire {
@@ -33,216 +32,148 @@ pub enum Direction {
     Inbound,
 }
 
-pub struct Scope {
+/// The far end of one decision, which both directions share.
+pub struct Peer {
     pub id: DecisionId,
     pub wire: Wire,
     pub destination: Destination,
     /// None for plain text, and for a host that is no valid name or address.
     pub target: Option<outrider_policy::Destination>,
-    pub state: Mutex<State>,
-    /// The bytes that [`Cx::hold`] has counted.
-    pub work: AtomicUsize,
-    asked_model: AtomicBool,
+    pub log: Log,
 }
 
-#[derive(Default)]
-pub struct State {
-    pub report: Report,
-    /// The JSON-RPC requests that a denial must answer.
-    pub caller: Option<Caller>,
-    pub conversation: Option<Arc<Mutex<Conversation>>>,
-    /// Replies to this conversation's requests come on another connection.
-    pub legacy: bool,
+/// What the agent has asked for, by which the reply is read.
+#[derive(Clone, Default)]
+pub struct Request {
+    /// As they came. None for what is not HTTP.
+    pub line: Option<(http::Method, http::Uri)>,
+    /// Each message travels alone, on stdio or on the WebSocket that the request has opened.
+    pub is_session: bool,
+    pub protocol: Protocol,
+    pub endpoint: Endpoint,
+    /// Only then is a reply a model's own: any page can take that shape.
+    pub asks_model: bool,
+    /// The reply has begun, and its client will read it as a model's answer. An error page may speak of calls harmlessly.
+    pub is_answered: bool,
+    /// The reply should be a model's answer, and should be in a format that we know.
+    pub expects_answer: bool,
+    pub offers_tools: bool,
+    /// The name under which the provider stores the turn, once the reply has given it.
+    pub turn: Vec<u8>,
+    /// The owed outputs that the request supplies, and that a stored conversation takes only once.
+    pub supplies: Option<u64>,
+    pub rpc: Rpc,
+    pub git: Option<GitService>,
+    /// What a push asks for, once that has been read.
+    pub pushed: Option<Arc<Commands>>,
+}
+
+#[derive(Clone)]
+pub struct Scope {
+    pub engine: Arc<Engine>,
+    pub peer: Arc<Peer>,
+    pub request: Request,
+    pub conversation: Conversation,
+    /// The memory that judging the message at hand takes beside the message: node lists and decoded copies. A few
+    /// kilobytes of gzip can ask for hundreds of megabytes of those.
+    pub reserved: usize,
+    /// The driver's answer to the last question.
+    pub answer: Option<Answer>,
+}
+
+impl Deref for Scope {
+    type Target = Peer;
+
+    fn deref(&self) -> &Peer {
+        &self.peer
+    }
+}
+
+impl Peer {
+    pub fn host(&self) -> Option<&outrider_policy::Host> {
+        self.target.as_ref().map(|target| &target.host)
+    }
+
+    /// Takes what has been recorded. Unless it is the `last`, what describes the exchange stays for a later report.
+    pub fn take_report(&self, engine: &Engine, last: bool) -> Report {
+        self.label(engine, self.log.take(last))
+    }
+
+    pub fn label(&self, engine: &Engine, report: Report) -> Report {
+        let mut destination = self.destination.clone();
+        if self.log.hides_host() {
+            let domain = destination.host.rmatch_indices('.').nth(1).map_or("", |(at, _)| &destination.host[at..]);
+            destination.host = format!("<REDACTED>{}", engine.redact(domain));
+        }
+        Report { id: self.id, policy_digest: engine.plan.digest.clone(), destination, ..report }
+    }
+}
+
+impl Request {
+    pub fn path(&self) -> &str {
+        self.line.as_ref().map_or("", |(_, uri)| uri.path())
+    }
+
+    /// The path and the query.
+    pub fn target(&self) -> &str {
+        self.line.as_ref().map_or("", |(_, uri)| uri.path_and_query().map_or("/", |target| target.as_str()))
+    }
+
+    /// Whether the reply is git's list of refs or its report on a push: text, though it is labelled as none.
+    pub fn gets_git_lines(&self) -> bool {
+        matches!(self.git, Some(GitService::Advertise | GitService::Push))
+    }
+
+    pub fn is(&self, method: http::Method) -> bool {
+        self.line.as_ref().is_some_and(|(own, _)| *own == method)
+    }
+
+    pub fn api(&self) -> Option<Api> {
+        self.protocol.api()
+    }
+
+    /// Whether it is to a model or an MCP server, whose reply is judged as such whatever its head claims.
+    pub fn is_understood(&self) -> bool {
+        self.protocol == Protocol::Mcp || self.api().is_some() || self.rpc.caller.is_some()
+    }
 }
 
 impl Scope {
-    pub fn new(engine: &Engine, wire: Wire, destination: Destination) -> Self {
+    pub fn new(engine: &Arc<Engine>, wire: Wire, destination: Destination) -> Self {
         let host = match wire {
             Wire::Network => outrider_policy::Host::parse(&destination.host).ok(),
             Wire::Stdio | Wire::Relayed => Some(outrider_policy::Host::Name(destination.host.to_lowercase())),
             Wire::Text => None,
         };
         let target = host.map(|host| outrider_policy::Destination { host, port: destination.port });
-        Self {
-            id: engine.memory.decision_id(),
-            wire,
-            destination,
-            target,
-            state: Mutex::default(),
-            work: AtomicUsize::new(0),
-            asked_model: AtomicBool::new(false),
+        let peer = Arc::new(Peer { id: engine.memory.decision_id(), wire, destination, target, log: Log::default() });
+        let (request, conversation) = Default::default();
+        Self { engine: engine.clone(), peer, request, conversation, reserved: 0, answer: None }
+    }
+
+    pub fn set_protocol(&mut self, protocol: Protocol) {
+        if std::mem::replace(&mut self.request.protocol, protocol) != protocol {
+            self.log.describe(|report| report.protocol = protocol);
         }
     }
 
-    /// Takes what has been recorded, and leaves what describes the exchange for a later report.
-    pub fn take_report(&self, engine: &Engine, last: bool) -> Report {
-        let recorded = &mut self.state.lock().report;
-        let mut report = std::mem::take(recorded);
-        if !last {
-            *recorded = Report { findings: vec![], tools: vec![], unscanned: vec![], approver: None, ..report.clone() };
-            (recorded.request_bytes, recorded.response_bytes) = (0, 0);
-            (report.input_tokens, report.output_tokens) = (None, None);
-        }
-        let verdict = |finding: &Finding| if finding.enforced { finding.verdict } else { Verdict::Warn };
-        report.verdict = report.findings.iter().map(verdict).max().unwrap_or_default();
-        (report.id, report.policy_digest) = (self.id, engine.plan.digest.clone());
-        report.destination = self.destination.clone();
-        if report.findings.iter().any(|finding| finding.location == "host") {
-            let domain =
-                self.destination.host.rmatch_indices('.').nth(1).map_or("", |(at, _)| &self.destination.host[at..]);
-            report.destination.host = format!("<REDACTED>{}", engine.redact(domain));
-        }
-        report
-    }
-}
-
-/// The engine and the scope of the step at hand.
-#[derive(Clone, Copy)]
-pub struct Cx<'a> {
-    pub engine: &'a Engine,
-    pub scope: &'a Scope,
-}
-
-impl<'a> Cx<'a> {
-    pub fn host(self) -> Option<&'a outrider_policy::Host> {
-        self.scope.target.as_ref().map(|target| &target.host)
+    /// How much more memory the message may take.
+    pub fn room(&self) -> usize {
+        self.engine.memory.max_work.saturating_sub(self.reserved)
     }
 
-    /// Whether the request was to a model. Only then is a reply a model's own: any page can take that shape.
-    pub fn asked_model(self) -> bool {
-        self.scope.asked_model.load(Ordering::Relaxed)
+    pub fn over_work_limit(&self) -> Finding {
+        let what = "the memory that it takes to judge the message";
+        Finding::over_limit("max-work-bytes", what, self.engine.memory.max_work)
     }
 
-    pub fn set_asked_model(self, asked: bool) {
-        self.scope.asked_model.store(asked, Ordering::Relaxed);
+    /// Call it before taking the memory.
+    pub fn check_room(&self, bytes: usize) -> Result<(), Stop> {
+        if bytes <= self.room() { Ok(()) } else { Err(self.log.stop(self.over_work_limit())) }
     }
 
-    /// Names the far end in the vault.
-    pub fn host_key(self) -> u64 {
-        self.engine.memory.key((self.scope.wire, &self.scope.target))
+    /// Counts memory that stays until the message has been judged.
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.check_room(bytes).map(|()| self.reserved += bytes)
     }
-
-    /// Whether a reply from this host may hold a placeholder to restore.
-    pub fn restores(self) -> bool {
-        matches!(self.scope.wire, Wire::Network | Wire::Stdio)
-            && self.engine.memory.vault.lock().serves(self.host_key())
-    }
-
-    pub fn report<T>(self, change: impl FnOnce(&mut Report) -> T) -> T {
-        change(&mut self.scope.state.lock().report)
-    }
-
-    pub fn set_protocol(self, protocol: Protocol) {
-        self.report(|report| report.protocol = protocol);
-    }
-
-    pub fn note_unscanned(self, what: Unscanned) {
-        self.report(|report| {
-            if !report.unscanned.contains(&what) {
-                report.unscanned.push(what);
-            }
-        });
-    }
-
-    /// Adds a finding, or counts it with an earlier one like it.
-    pub fn record(self, finding: Finding) {
-        let findings = &mut self.scope.state.lock().report.findings;
-        let full = findings.len() >= MAX_RECORDED;
-        let alike = findings.iter_mut().find(|other| {
-            (other.check, other.verdict, other.enforced) == (finding.check, finding.verdict, finding.enforced)
-                && (&other.policy, &other.guard, &other.rule) == (&finding.policy, &finding.guard, &finding.rule)
-                && (full
-                    || (&other.tool, &other.fingerprint, other.phase)
-                        == (&finding.tool, &finding.fingerprint, finding.phase))
-        });
-        match alike {
-            Some(other) => other.count = other.count.saturating_add(finding.count),
-            None => findings.push(finding),
-        }
-    }
-
-    pub fn stop(self, finding: Finding) -> Stop {
-        self.record(finding.clone());
-        Box::new(finding)
-    }
-
-    /// Records each ruling but an enforced Ask, which [`Self::ask`] settles. Fails with the enforced denial.
-    pub fn apply(self, decision: &Decision, about: impl Fn(Finding) -> Finding) -> Result<(), Stop> {
-        for ruling in decision.rulings.iter().filter(|ruling| !(ruling.effect == Effect::Ask && ruling.origin.enforced))
-        {
-            self.record(about(self.finding_of(ruling)));
-        }
-        decision.denial().map_or(Ok(()), |ruling| Err(Box::new(about(self.finding_of(ruling)))))
-    }
-
-    pub fn finding_of(self, ruling: &Ruling) -> Finding {
-        let check = match &ruling.origin.field {
-            _ if self.engine.plan.lockdown.as_ref() == Some(ruling) => Check::Lockdown,
-            _ if ruling.reason.ends_with("is used up") => Check::RateLimit,
-            field if field.starts_with("spec.tools") => Check::Tools,
-            _ => Check::Egress,
-        };
-        let verdict = if ruling.effect == Effect::Deny { Verdict::Block } else { Verdict::Warn };
-        Finding { verdict, ..from_origin(check, &ruling.origin, ruling.reason) }
-    }
-
-    /// Holds the traffic until a person answers, and gives their name. `asking` is the finding of the Ask rule.
-    pub async fn ask(self, asking: Finding, request: ApprovalRequest) -> Result<String, Stop> {
-        let refusal = Finding { verdict: Verdict::Block, ..asking };
-        let mut waiting = Abandoned { cx: self, refusal: Some(refusal.clone()) };
-        let answer = self.engine.host.approve(request).await;
-        waiting.refusal = None;
-        match answer {
-            Approval::Approved { approver } => {
-                self.report(|report| report.approver = Some(approver.clone()));
-                Ok(approver)
-            }
-            Approval::Denied { approver, reason } => {
-                self.report(|report| report.approver = approver);
-                Err(self.stop(Finding { reason: format!("{}, and {reason}", refusal.reason), ..refusal }))
-            }
-        }
-    }
-}
-
-/// Records the refusal if the wait for approval is dropped, so that the report doesn't say that the call ran.
-struct Abandoned<'a> {
-    cx: Cx<'a>,
-    refusal: Option<Finding>,
-}
-
-impl Drop for Abandoned<'_> {
-    fn drop(&mut self) {
-        if let Some(refusal) = self.refusal.take() {
-            self.cx
-                .record(Finding { reason: format!("{}, and the client stopped waiting", refusal.reason), ..refusal });
-        }
-    }
-}
-
-/// A Block by the rule at `origin`.
-pub fn from_origin(check: Check, origin: &Origin, reason: impl Into<String>) -> Finding {
-    Finding {
-        policy: origin.policy.to_string(),
-        field: origin.field.to_string(),
-        enforced: origin.enforced,
-        ..Finding::new(check, &*origin.rule, reason)
-    }
-}
-
-/// A Block for passing the limit that `setting` sets.
-pub fn over_limit(setting: &str, what: &str, limit: usize) -> Finding {
-    let reason = format!("{what} is over the limit of {limit}; raise the sidecar's --{setting}");
-    Finding { field: format!("--{setting}"), location: "body".into(), ..Finding::new(Check::Limit, setting, reason) }
-}
-
-/// A Block for passing a fixed limit.
-pub fn too_many(what: &str, limit: usize) -> Finding {
-    let reason = format!("there are more than {limit} {what}; send fewer at a time");
-    Finding { location: "body".into(), ..Finding::new(Check::Limit, "too-many-parts", reason) }
-}
-
-/// A Block for a message that can't be judged as its reader would read it.
-pub fn unreadable(rule: &str, reason: &str) -> Finding {
-    Finding { location: "body".into(), ..Finding::new(Check::Protocol, rule, reason) }
 }

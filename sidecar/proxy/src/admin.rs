@@ -55,7 +55,7 @@ fn answer<B>(request: &Request<B>, proxy: Option<&Proxy>) -> Response<Body> {
             (StatusCode::OK, proxy.runtime.metrics())
         }
         (admin::READY | admin::METRICS, None) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "waiting for a policy; the log says why\n".into())
+            (StatusCode::SERVICE_UNAVAILABLE, "waiting for capture or a policy; the log says why\n".into())
         }
         _ => (StatusCode::NOT_FOUND, "try /readyz, /livez or /metrics\n".into()),
     };

@@ -1,17 +1,20 @@
 //! An exchange that is recorded however it ends: by a reply, a denial, an error or a dropped future.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use outrider_inspect::{Check, Denial, Destination, Exchange, Passage, Verdict};
-use outrider_runtime::Timing;
+use outrider_runtime::{AUDIT_REASON, AUDIT_RULE, Timing};
 use tokio::sync::SemaphorePermit;
 
 use crate::budget::Exhausted;
-use crate::crowd::{self, Member};
+use crate::connection::{Client, Cut, Ending};
+use crate::memory_pressure::{self, OpenStream};
 use crate::proxy::Proxy;
 use crate::settings::past_limit;
+use crate::trail::{Trail, Unrecorded};
 
 pub struct Audited {
     pub proxy: &'static Proxy,
@@ -20,16 +23,35 @@ pub struct Audited {
     pub status: Option<StatusCode>,
     /// Record it only if something was found: the requests on its connection have records of their own.
     pub quiet: bool,
+    pub trail: Arc<Trail>,
+    /// Tells whether its connection was cut under it.
+    ending: Option<Ending>,
     /// Its place among the HTTP/2 requests in flight.
-    stream: Option<(SemaphorePermit<'static>, Member)>,
-    /// `None` only while dropping.
+    stream: Option<(SemaphorePermit<'static>, OpenStream)>,
+    /// `None` once it has ended, after which only dropping is left.
     exchange: Option<Exchange>,
 }
 
 impl Audited {
     pub fn new(proxy: &'static Proxy, destination: Destination) -> Self {
-        let exchange = Some(proxy.runtime.engine().exchange(destination));
-        Self { proxy, timing: Timing::start(), status: None, quiet: false, stream: None, exchange }
+        let exchange = proxy.runtime.engine().exchange(destination);
+        Self {
+            proxy,
+            timing: Timing::start(),
+            status: None,
+            quiet: false,
+            trail: Trail::new(proxy, exchange.reporter()),
+            ending: None,
+            stream: None,
+            exchange: Some(exchange),
+        }
+    }
+
+    /// An exchange that lasts only as long as this connection of the agent's.
+    pub fn on(client: &Client, destination: Destination) -> Self {
+        let mut audited = Self::new(client.proxy, destination);
+        audited.ending = Some(client.ending.clone());
+        audited
     }
 
     /// Judges a new connection.
@@ -41,13 +63,13 @@ impl Audited {
     /// Counts this exchange as an HTTP/2 request in flight, until it ends.
     pub fn count_stream(&mut self) -> Result<(), Denial> {
         let permit = self.proxy.streams.try_acquire().map_err(|_| self.too_many("the number of requests in flight"))?;
-        self.stream = Some((permit, Member::join()));
+        self.stream = Some((permit, OpenStream::register()));
         Ok(())
     }
 
     /// Refuses to go on while the buffers of very many connections fill the memory.
-    pub fn check_crowd(&self) -> Result<(), Denial> {
-        let Some(limit) = crowd::overflows() else { return Ok(()) };
+    pub fn check_memory_pressure(&self) -> Result<(), Denial> {
+        let Some(limit) = memory_pressure::nearly_full_limit() else { return Ok(()) };
         let reason =
             format!("so many connections are busy that the container's memory limit of {limit} is nearly reached");
         Err(self.refuse(StatusCode::SERVICE_UNAVAILABLE, Check::Limit, "memory-limit", &reason))
@@ -67,11 +89,47 @@ impl Audited {
         self.timing.error = Some("the upstream's reply was cut short".into());
     }
 
-    /// Records what a long stream has found so far.
-    pub fn record_interim(&self) {
-        if let Some(report) = self.interim_report() {
-            self.proxy.runtime.record(&report, &Timing::start());
+    /// Call it when the destination is settled, before the first byte goes there.
+    pub async fn record_before_sending(&self) -> Result<(), Denial> {
+        self.trail.watch();
+        self.record_news().await
+    }
+
+    /// Call it before passing on what has just been judged.
+    pub async fn record_news(&self) -> Result<(), Denial> {
+        self.trail.record_news().await.map_err(|Unrecorded| self.unrecorded())
+    }
+
+    /// Ends the exchange before the last of its traffic is passed on. Should that have to be refused after all, the
+    /// refusal has a record of its own.
+    pub async fn record_last(mut self) -> Result<(), Denial> {
+        let Some(destination) = self.end() else { return Ok(()) };
+        if self.proxy.runtime.flush_records().await {
+            Ok(())
+        } else {
+            Err(Self::new(self.proxy, destination).unrecorded())
         }
+    }
+
+    /// Writes the last record. Gives the destination if the record is notable.
+    fn end(&mut self) -> Option<Destination> {
+        let mut report = self.exchange.take()?.finish();
+        report.status = self.status.map(|status| status.as_u16()).or(report.status);
+        if self.quiet && report.verdict == Verdict::Allow && report.approver.is_none() {
+            return None;
+        }
+        if let Some(cut) = self.ending.as_ref().and_then(|ending| ending.get()) {
+            if matches!(cut, Cut::Denied { .. }) {
+                report.verdict = Verdict::Block;
+            }
+            self.timing.cut = Some(cut.to_string());
+        }
+        self.trail.end(&report, &self.timing);
+        report.is_notable().then_some(report.destination)
+    }
+
+    pub fn unrecorded(&self) -> Denial {
+        self.refuse(StatusCode::SERVICE_UNAVAILABLE, Check::Limit, AUDIT_RULE, AUDIT_REASON)
     }
 
     pub fn malformed(&self, status: StatusCode, rule: &str, reason: &str) -> Denial {
@@ -104,22 +162,18 @@ impl Deref for Audited {
     type Target = Exchange;
 
     fn deref(&self) -> &Exchange {
-        self.exchange.as_ref().expect("taken only on drop")
+        self.exchange.as_ref().expect("taken only at the end")
     }
 }
 
 impl DerefMut for Audited {
     fn deref_mut(&mut self) -> &mut Exchange {
-        self.exchange.as_mut().expect("taken only on drop")
+        self.exchange.as_mut().expect("taken only at the end")
     }
 }
 
 impl Drop for Audited {
     fn drop(&mut self) {
-        let Some(mut report) = self.exchange.take().map(Exchange::finish) else { return };
-        report.status = self.status.map(|status| status.as_u16()).or(report.status);
-        if !self.quiet || report.verdict != Verdict::Allow || report.approver.is_some() {
-            self.proxy.runtime.record(&report, &self.timing);
-        }
+        self.end();
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
-use crate::crowd::is_crowded;
+use crate::memory_pressure::is_under_pressure;
 use crate::resources::{self, WORKING_COPIES};
 
 /// An overdrawn lease looks at the process's real memory each time that it has grown by this much.
@@ -28,7 +28,7 @@ pub struct Exhausted {
 
 pub struct Budget {
     limit: usize,
-    patience: Duration,
+    timeout: Duration,
     used: AtomicUsize,
     /// Memory that leases took before they could ask for it, and that the budget had no room for.
     debt: AtomicUsize,
@@ -38,10 +38,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit: usize, patience: Duration) -> Self {
+    pub fn new(limit: usize, timeout: Duration) -> Self {
         Self {
             limit,
-            patience,
+            timeout,
             used: AtomicUsize::new(0),
             debt: AtomicUsize::new(0),
             waiting: AtomicUsize::new(0),
@@ -51,7 +51,7 @@ impl Budget {
     }
 
     pub fn lease(&'static self) -> Lease {
-        Lease { budget: self, size: 0, held: 0, debt: 0, overdraft: None }
+        Lease { budget: self, size: 0, reserved: 0, debt: 0, overdraft: None }
     }
 
     /// Whether what is merely nice to keep should be let go.
@@ -72,10 +72,10 @@ impl Budget {
 /// A share of the budget, given back on drop.
 pub struct Lease {
     budget: &'static Budget,
-    /// What its owner has in memory. What is not `held` of that is overdrawn, or else a debt.
+    /// What its owner has in memory. The part that is not `reserved` is overdrawn, or else a debt.
     size: usize,
     /// Its part of the budget's `used`.
-    held: usize,
+    reserved: usize,
     debt: usize,
     overdraft: Option<OwnedSemaphorePermit>,
 }
@@ -113,7 +113,7 @@ impl Lease {
         if self.overdraft.is_none() {
             self.overdraft = self.budget.overdraft.clone().try_acquire_owned().ok();
         }
-        self.owe(if self.overdraft.is_some() { 0 } else { size - self.held });
+        self.owe(if self.overdraft.is_some() { 0 } else { size - self.reserved });
     }
 
     /// Waits before a step whose cost is known only afterwards, so that debts don't pile up.
@@ -125,19 +125,19 @@ impl Lease {
     /// Covers `size` from the budget alone, if that has room.
     fn try_fit(&mut self, size: usize) -> bool {
         let budget = self.budget;
-        if size > self.held {
+        if size > self.reserved {
             let ceiling = match size {
                 ..=SMALL => budget.limit + budget.limit / 4,
                 _ => budget.limit.saturating_sub(budget.debt.load(SeqCst) - self.debt),
             };
-            let grown = |used: usize| Some(used + size - self.held).filter(|sum| *sum <= ceiling);
+            let grown = |used: usize| Some(used + size - self.reserved).filter(|sum| *sum <= ceiling);
             if budget.used.fetch_update(SeqCst, SeqCst, grown).is_err() {
                 return false;
             }
         }
-        budget.give_back(&budget.used, self.held.saturating_sub(size));
+        budget.give_back(&budget.used, self.reserved.saturating_sub(size));
         self.size = size;
-        self.held = size;
+        self.reserved = size;
         self.overdraft = None;
         self.owe(0);
         true
@@ -151,10 +151,10 @@ impl Lease {
         self.budget.give_back(&self.budget.debt, before.saturating_sub(debt));
     }
 
-    /// The memory limit has room for the largest body, unless a crowd's buffers have taken that.
+    /// The memory limit has room for the largest body, unless the buffers of many connections have taken that room.
     fn may_overdraw(&self, size: usize) -> bool {
         size / CHECK_EVERY <= self.size / CHECK_EVERY
-            || !is_crowded()
+            || !is_under_pressure()
             || resources::has_room(size - self.size + WORKING_COPIES * size)
     }
 
@@ -174,7 +174,7 @@ impl Lease {
         let _waiting = Waiting(budget);
         // Made once, to keep its place in the queue.
         let mut overdraft = std::pin::pin!(budget.overdraft.clone().acquire_owned());
-        let mut patience = std::pin::pin!(tokio::time::sleep(budget.patience));
+        let mut timeout = std::pin::pin!(tokio::time::sleep(budget.timeout));
         loop {
             let freed = budget.freed.notified();
             if ready(self) {
@@ -187,7 +187,7 @@ impl Lease {
                     self.owe(0);
                     return Ok(());
                 }
-                () = &mut patience => return Err(Exhausted { limit: budget.limit }),
+                () = &mut timeout => return Err(Exhausted { limit: budget.limit }),
                 () = freed => {}
             }
         }
@@ -218,8 +218,8 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn budget(patience: Duration) -> &'static Budget {
-        Box::leak(Box::new(Budget::new(4 * MIB, patience)))
+    fn budget(timeout: Duration) -> &'static Budget {
+        Box::leak(Box::new(Budget::new(4 * MIB, timeout)))
     }
 
     #[tokio::test]

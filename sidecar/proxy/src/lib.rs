@@ -1,7 +1,8 @@
 //! The `outrider` program: all that sits on the wire. What is said on it is judged by `outrider-inspect`.
 //!
 //! A connection is accepted and identified in `connection`, spoken to in `http` or `websocket`, and carried on by
-//! `upstream`. `capture` and `dns` see to it that a pod's traffic has no other way out.
+//! `upstream`. `capture` and `dns` see to it that a pod's traffic has no other way out; `node_agent` does
+//! the privileged part of that for a pod that may have no capability.
 
 mod admin;
 mod audited;
@@ -9,15 +10,19 @@ mod budget;
 mod capture;
 pub mod cli;
 mod connection;
-mod crowd;
 mod dns;
 mod http;
+mod memory_pressure;
 mod net;
+mod node_agent;
+mod program;
 mod proxy;
 mod resources;
 mod settings;
+mod start_gate;
 mod stdio;
 mod tls;
+mod trail;
 mod upstream;
 mod websocket;
 

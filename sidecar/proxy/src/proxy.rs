@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outrider_control::pod::env;
 use outrider_runtime::{Role, Runtime, StartError};
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,9 +12,10 @@ use tokio::sync::Semaphore;
 
 use crate::budget::Budget;
 use crate::connection::{Clients, LAST_RECORDS};
-use crate::dns::{Names, Resolver, System};
+use crate::dns::{Names, Resolver, Services, System};
 use crate::settings::{Limits, Settings};
 use crate::tls::{Authority, Roots, TlsError};
+use crate::trail::Trails;
 use crate::upstream::{Dialer, Parent, ParentError, Pool};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,9 +35,11 @@ pub struct Proxy {
     pub authority: Authority,
     pub resolver: Arc<Resolver>,
     pub names: Names,
+    pub services: Services,
     pub dialer: Dialer,
     pub pool: Pool,
     pub clients: Clients,
+    pub trails: Trails,
     /// HTTP/2 requests in flight. Each costs about as much as a connection.
     pub streams: Semaphore,
 }
@@ -46,11 +50,15 @@ impl Proxy {
     pub async fn start(settings: Settings, role: Role) -> Result<(&'static Self, Roots), SetupError> {
         let Settings { mut runtime, upstream, limits } = settings;
         runtime.max_work_bytes.get_or_insert_with(|| crate::resources::default_max_work(&limits));
-        let roots = Roots::load(&upstream.upstream_ca, upstream.upstream_ca_pem.as_deref())?;
-        let parent = upstream.upstream_proxy.as_deref().filter(|url| !url.is_empty());
-        let parent = parent.map(|url| Parent::new(url, &upstream.upstream_no_proxy)).transpose()?;
         let resolver = Arc::new(Resolver::new(System::read().overridden_by(&upstream)));
         resolver.serve_own_lookups();
+        let extra_roots = runtime.fetch_upstream_ca().await?.or_else(|| upstream.upstream_ca_pem.clone());
+        let roots = Roots::load(&upstream.upstream_ca, extra_roots.as_deref())?;
+        runtime.audit.extra_roots = extra_roots;
+        runtime.fetch_secret_settings().await?;
+        let parent = runtime.secret_settings.get(env::UPSTREAM_PROXY).or(upstream.upstream_proxy);
+        let parent = parent.filter(|url| !url.is_empty());
+        let parent = parent.map(|url| Parent::new(&url, &upstream.upstream_no_proxy)).transpose()?;
 
         let runtime = Runtime::start(runtime, role).await?;
         let authority = Authority::open(runtime.state_dir())?;
@@ -58,8 +66,10 @@ impl Proxy {
             budget: Budget::new(limits.memory_budget_bytes, seconds(limits.stall_seconds)),
             dialer: Dialer::new(&roots, parent)?,
             names: Names::default(),
+            services: Services::default(),
             pool: Pool::new(limits.max_connections),
             clients: Clients::default(),
+            trails: Trails::default(),
             streams: Semaphore::new(limits.max_connections),
             runtime,
             limits,
@@ -69,6 +79,7 @@ impl Proxy {
         tokio::spawn(proxy.clients.follow_policy(&proxy.runtime));
         tokio::spawn(proxy.clients.close_unused());
         tokio::spawn(proxy.pool.sweep());
+        tokio::spawn(proxy.trails.record_lasting(&proxy.runtime));
         Ok((proxy, roots.with(proxy.authority.certificate())))
     }
 

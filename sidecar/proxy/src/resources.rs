@@ -1,16 +1,16 @@
 //! Fits the process to its container: threads from the CPU limit, default limits from the memory limit.
 
 use std::io;
-use std::sync::LazyLock;
 
-use outrider_control::pod::env;
+use outrider_control::memory::anonymous_memory;
+pub use outrider_control::memory::memory_limit;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::settings::Limits;
 
-/// The share of the memory limit that each connection is allowed: about what one over TLS takes in a crowd, when its
-/// client has stopped reading.
+/// The share of the memory limit that each connection is allowed: about what a TLS connection takes under
+/// memory pressure, when its client has stopped reading.
 const CONNECTION_COST: usize = 120 * 1024;
 /// Beside a body that is being rewritten there are its decoded text and the result.
 pub const WORKING_COPIES: usize = 2;
@@ -20,9 +20,7 @@ const MEMORY_PER_THREAD: usize = 128 << 20;
 /// With one CPU or less, one thread does everything and never has to wake another.
 pub fn executor(limits: &Limits) -> io::Result<Runtime> {
     tune_allocator();
-    let descriptors = getrlimit(Resource::Nofile);
-    // At worst the soft limit stays, and accepting waits when descriptors run out.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+    raise_descriptor_limit();
 
     let available = std::thread::available_parallelism().map_or(1, usize::from);
     let allowed = limits.cpu_limit_millis.map_or(available, |millis| millis.div_ceil(1000).clamp(1, available));
@@ -33,16 +31,10 @@ pub fn executor(limits: &Limits) -> io::Result<Runtime> {
     }
 }
 
-/// The container's memory limit, if it has one.
-pub fn memory_limit() -> Option<usize> {
-    static LIMIT: LazyLock<Option<usize>> = LazyLock::new(|| {
-        let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        let sources =
-            std::env::var(env::MEMORY_LIMIT_BYTES).into_iter().chain(files.iter().flat_map(std::fs::read_to_string));
-        // cgroup v1 spells "no limit" as a huge number.
-        sources.filter_map(|text| text.trim().parse().ok()).find(|limit| (1..1 << 60).contains(limit))
-    });
-    *LIMIT
+pub fn raise_descriptor_limit() {
+    let descriptors = getrlimit(Resource::Nofile);
+    // At worst the soft limit stays, and accepting waits when descriptors run out.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 }
 
 /// Whether the process can take `more` bytes and keep a sixteenth of its limit free. True where that can't be known.
@@ -55,13 +47,6 @@ pub fn has_room(more: usize) -> bool {
     }
 }
 
-/// What the kernel cannot take back from the process.
-fn anonymous_memory() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
-    Some(kibibytes.parse::<usize>().ok()? << 10)
-}
-
 /// Two fifths of what the largest body leaves while it is rewritten, and from a tenth to a quarter of the limit. The
 /// rest is for the reserve of small bodies, connections and the program.
 pub fn default_budget() -> usize {
@@ -70,7 +55,7 @@ pub fn default_budget() -> usize {
     (left / 5 * 2).clamp(limit / 10, limit / 4).min(512 << 20)
 }
 
-/// A body that could not be held and rewritten within the memory limit is better refused than tried.
+/// A body that could not be buffered and rewritten within the memory limit is better refused than tried.
 pub fn default_max_body() -> usize {
     memory_limit().map_or(usize::MAX, |limit| limit / (1 + WORKING_COPIES)).min(32 << 20)
 }
@@ -98,28 +83,8 @@ fn tune_allocator() {
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 fn tune_allocator() {}
 
-/// Start-up maps most of the program and frees much of what it allocated. This gives both back; a page of the program
-/// that is needed again comes from the page cache.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub fn shed_start_up() {
-    unsafe extern "C" {
-        /// The linker's names for the start of the program and the end of its code.
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    // A multiple of any size of page, so that no part of the data after the code is taken.
-    const PAGES: usize = 64 << 10;
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    // SAFETY: these whole pages are read-only and mapped from the program's file, so they come back unchanged.
-    unsafe { libc::madvise(start.cast_mut().cast(), (end.addr() - start.addr()) / PAGES * PAGES, libc::MADV_DONTNEED) };
-    trim_heap();
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub fn shed_start_up() {}
-
 /// Gives the heap's free pages back to the kernel.
-fn trim_heap() {
+pub fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the call takes a number and locks the allocator itself.
     unsafe {

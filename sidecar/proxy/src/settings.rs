@@ -28,7 +28,7 @@ pub struct UpstreamSettings {
     #[arg(long, env = env::UPSTREAM_CA_PEM, value_name = "PEM", hide_env_values = true, allow_hyphen_values = true)]
     pub upstream_ca_pem: Option<String>,
     /// Reach upstreams through this HTTP proxy: http://[USER:PASSWORD@]HOST:PORT.
-    #[arg(long, env = "OUTRIDER_UPSTREAM_PROXY", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = env::UPSTREAM_PROXY, value_name = "URL", hide_env_values = true)]
     pub upstream_proxy: Option<String>,
     /// Domains, addresses and ranges to reach without that proxy, separated by commas.
     #[arg(long, env = "OUTRIDER_UPSTREAM_NO_PROXY", value_name = "LIST", default_value = "")]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use outrider_control::pod::{env, path};
 use outrider_inspect::Limits;
 
+use crate::SecretSettings;
 use crate::sinks::{SyslogAddress, WebhookUrl};
 
 /// Which command is running.
@@ -55,6 +56,8 @@ pub struct Args {
     pub audit: AuditArgs,
     #[command(flatten)]
     pub pod: PodArgs,
+    #[arg(skip)]
+    pub secret_settings: SecretSettings,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -71,15 +74,18 @@ pub struct AuditArgs {
     #[arg(long, env = "OUTRIDER_AUDIT_QUIET", help_heading = "Audit")]
     pub audit_quiet: bool,
     /// POST each record that has a finding to this URL
-    #[arg(long, value_name = "URL", env = "OUTRIDER_AUDIT_WEBHOOK", help_heading = "Audit", hide_env_values = true)]
+    #[arg(long, value_name = "URL", env = env::AUDIT_WEBHOOK, help_heading = "Audit", hide_env_values = true)]
     pub audit_webhook: Option<WebhookUrl>,
     /// The webhook's Authorization header
-    #[arg(long, value_name = "VALUE", env = "OUTRIDER_AUDIT_WEBHOOK_AUTHORIZATION", help_heading = "Audit")]
+    #[arg(long, value_name = "VALUE", env = env::AUDIT_WEBHOOK_AUTHORIZATION, help_heading = "Audit")]
     #[arg(hide_env_values = true, requires = "audit_webhook", value_parser = sensitive)]
     pub audit_webhook_authorization: Option<http::HeaderValue>,
     /// Send each record that has a finding to udp://HOST:PORT or tcp://HOST:PORT
     #[arg(long, value_name = "ADDRESS", env = "OUTRIDER_AUDIT_SYSLOG", help_heading = "Audit")]
     pub audit_syslog: Option<SyslogAddress>,
+    /// More roots to trust for the webhook, as PEM text.
+    #[arg(skip)]
+    pub extra_roots: Option<String>,
 }
 
 /// What the webhook sets in a pod. People don't type these, so help leaves them out.
@@ -93,6 +99,12 @@ pub struct PodArgs {
     pub token_file: PathBuf,
     #[arg(long, hide = true, env = env::POD_SECRETS, value_delimiter = ',')]
     pub pod_secrets: Vec<String>,
+    #[arg(long, hide = true, default_value = path::SECRET_HISTORY)]
+    pub secret_history_dir: PathBuf,
+    #[arg(long, hide = true, env = env::SECRET_SETTINGS)]
+    pub secret_settings_preset: Option<String>,
+    #[arg(long, hide = true, env = env::FETCH_UPSTREAM_CA)]
+    pub fetch_upstream_ca: bool,
     #[arg(long, hide = true, env = env::POD_NAME)]
     pub pod_name: Option<String>,
     #[arg(long, hide = true, env = env::POD_NAMESPACE)]
@@ -132,7 +144,7 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
     if size == 0 { Err("give a size above zero, such as 64Ki or 16Mi".into()) } else { Ok(size) }
 }
 
-fn sensitive(text: &str) -> Result<http::HeaderValue, http::header::InvalidHeaderValue> {
+pub(crate) fn sensitive(text: &str) -> Result<http::HeaderValue, http::header::InvalidHeaderValue> {
     let mut value = http::HeaderValue::try_from(text.trim())?;
     value.set_sensitive(true);
     Ok(value)

@@ -9,6 +9,7 @@ use outrider_wasm::{GuardSpec, Module, WasmHost};
 
 use crate::LoadError;
 use crate::host::Services;
+use crate::state::PlaceholderKey;
 
 /// Modules by digest. One that a live engine runs need not be among them.
 pub(crate) type Modules = BTreeMap<String, Module>;
@@ -16,7 +17,7 @@ pub(crate) type Modules = BTreeMap<String, Module>;
 /// What all of a process's engines share.
 pub(crate) struct Builder {
     pub limits: Limits,
-    pub placeholder_key: [u8; 32],
+    pub placeholder_key: Arc<PlaceholderKey>,
     pub memory: Arc<Memory>,
     pub services: Arc<Services>,
     pub wasm: WasmHost,
@@ -47,7 +48,7 @@ impl Builder {
             secrets,
             custom_guards,
             limits: self.limits,
-            placeholder_key: self.placeholder_key,
+            placeholder_key: self.placeholder_key.get(),
             memory: self.memory.clone(),
             host: self.services.clone(),
         })?;

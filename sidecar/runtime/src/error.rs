@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use outrider_control::memory::policy_share;
 use outrider_inspect::EngineError;
 use outrider_policy::{BundleError, FileErrors};
 
@@ -18,6 +19,11 @@ pub enum LoadError {
     Module { policy: String, guard: String, problem: String },
     #[error(transparent)]
     Engine(#[from] EngineError),
+    #[error(
+        "the policies take about {} MiB, and a memory limit of {} MiB has room for {} MiB; use a larger size",
+        footprint.div_ceil(1 << 20), limit >> 20, policy_share(*limit) >> 20
+    )]
+    TooLarge { footprint: usize, limit: usize },
     #[error("{0}")]
     Internal(String),
 }

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use outrider_policy::{Bundle, FileError, FileErrors, Loaded, Policy, Target, compile, load};
+use outrider_control::Lockdown;
+use outrider_policy::{Bundle, FileError, FileErrors, Loaded, Policy, Target, compile, load, lockdown_in};
 use outrider_wasm::Settings;
 
 use crate::LoadError;
 use crate::builder::Modules;
 use crate::loader::Loader;
 use crate::stamp::{Settled, Stamp, stamp};
+use crate::writers::Writers;
 
 const POLL: Duration = Duration::from_millis(150);
 
@@ -18,11 +20,15 @@ pub(crate) struct PolicyFiles {
     /// The `file://` modules that the policies named when they were last read.
     modules: Vec<PathBuf>,
     stamps: Settled,
+    writers: Writers,
 }
 
 impl PolicyFiles {
     pub fn new(policies: &[PathBuf]) -> Self {
-        Self { policies: policies.to_vec(), modules: Vec::new(), stamps: Settled::new(Vec::new()) }
+        let (stamps, writers) = (Settled::new(Vec::new()), Writers::new());
+        let mut files = Self { policies: policies.to_vec(), modules: Vec::new(), stamps, writers };
+        files.is_being_written();
+        files
     }
 
     pub fn read(&mut self, settings: &Settings) -> Result<(Bundle, Modules), LoadError> {
@@ -38,12 +44,24 @@ impl PolicyFiles {
     pub async fn follow(mut self, mut loader: Loader, mut running: Bundle) {
         // A pipe, as from `--policy <(...)`, can be read only once.
         let rereadable = self.policies.iter().all(|path| path.is_file());
+        let mut is_unread = false;
         loop {
             let due = loader.is_due_after(POLL).await;
-            if rereadable && self.stamps.changed(self.stamp()) {
+            let is_changed = rereadable && self.stamps.changed(self.stamp());
+            if is_changed {
+                // A Lockdown holds from now, whether or not the rest loads.
+                let locks = |path| lockdown_in(&std::fs::read(path).ok()?, SystemTime::now());
+                if let Some(by) = self.policies.iter().find_map(locks) {
+                    loader.publisher.lock_down(Lockdown { by, reason: None });
+                }
+            }
+            is_unread |= is_changed;
+            if !self.is_being_written() && is_unread && self.stamps.is_settled() {
+                is_unread = false;
                 match self.reload(&mut loader).await {
                     Ok(bundle) => {
                         running = bundle;
+                        loader.publisher.end_lockdown(loader.publisher.orders());
                         loader.accepted();
                         continue;
                     }
@@ -60,6 +78,10 @@ impl PolicyFiles {
         let (bundle, modules) = self.read(loader.builder.wasm.settings())?;
         apply(loader, &bundle, modules).await?;
         Ok(bundle)
+    }
+
+    fn is_being_written(&mut self) -> bool {
+        self.writers.has_one(self.policies.iter().chain(&self.modules).map(PathBuf::as_path))
     }
 
     fn stamp(&self) -> Vec<Option<Stamp>> {
@@ -105,7 +127,7 @@ impl PolicyFiles {
 }
 
 async fn apply(loader: &mut Loader, bundle: &Bundle, modules: Modules) -> Result<(), LoadError> {
-    loader.apply(bundle.plan(SystemTime::now())?, modules).await.map(drop)
+    loader.apply(bundle.plan(SystemTime::now())?, modules).await
 }
 
 /// Each WASM guard's name and module.

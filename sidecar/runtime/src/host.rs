@@ -9,20 +9,20 @@ use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
 use outrider_inspect::{Approval, ApprovalRequest, BoxFuture, DecisionId, Host, PinState, ToolDefinition};
+use outrider_policy::Plan;
 use parking_lot::Mutex;
 
 use crate::operator::Approvals;
 use crate::pins::{OperatorPins, PinFile};
 
-const NO_OPERATOR: &str = "it needs a person's approval, and with no Outrider operator there is nobody to ask; \
-                           make the rule Allow, or run in a cluster";
+const NO_OPERATOR: &str = "with no Outrider operator there is nobody to ask; make the rule Allow, or run in a cluster";
 
 /// Past this many the oldest goes, in case its decision is never recorded.
 const MAX_WAITS: usize = 64;
 
 thread_local! {
     /// Set while a poll is inside a wait for a person.
-    static HELD: Cell<bool> = const { Cell::new(false) };
+    static AWAITING_APPROVAL: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) enum Services {
@@ -33,6 +33,7 @@ pub(crate) enum Services {
         approvals: Box<Approvals>,
         pins: Arc<OperatorPins>,
         waits: Waits,
+        plan: Mutex<Option<Arc<Plan>>>,
     },
 }
 
@@ -41,15 +42,23 @@ impl Host for Services {
         SystemTime::now()
     }
 
+    fn yield_now(&self) -> BoxFuture<'_, ()> {
+        Box::pin(tokio::task::yield_now())
+    }
+
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         Box::pin(async move {
             let Self::Pod { approvals, waits, .. } = self else {
                 return Approval::Denied { approver: None, reason: NO_OPERATOR.into() };
             };
-            HELD.set(true);
+            AWAITING_APPROVAL.set(true);
             let _wait = Wait { waits, decision: request.decision, since: Instant::now() };
             approvals.ask(request).await
         })
+    }
+
+    fn plan(&self) -> Option<Arc<Plan>> {
+        if let Self::Pod { plan, .. } = self { plan.lock().clone() } else { None }
     }
 
     fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>> {
@@ -77,8 +86,9 @@ impl Services {
         whole
     }
 
-    pub fn follow(&self, plan: &outrider_policy::Plan) {
-        if let Self::Pod { approvals, .. } = self {
+    pub fn follow(&self, plan: &Arc<Plan>) {
+        if let Self::Pod { approvals, plan: current, .. } = self {
+            *current.lock() = Some(plan.clone());
             approvals.set_timeout(plan.tools.approval_timeout());
         }
     }
@@ -109,12 +119,12 @@ impl Drop for Wait<'_> {
 }
 
 /// Drives a judgement until it is done, or (`None`) until it starts to wait for a person. So a caller can keep
-/// messages in order, and still let them overtake one that is held.
-pub async fn unless_held<F: Future + ?Sized>(mut judgement: Pin<&mut F>) -> Option<F::Output> {
+/// messages in order, and still let them overtake one that awaits approval.
+pub async fn unless_awaiting_approval<F: Future + ?Sized>(mut judgement: Pin<&mut F>) -> Option<F::Output> {
     std::future::poll_fn(|context| {
-        HELD.set(false);
+        AWAITING_APPROVAL.set(false);
         match judgement.as_mut().poll(context) {
-            Poll::Pending if HELD.take() => Poll::Ready(None),
+            Poll::Pending if AWAITING_APPROVAL.take() => Poll::Ready(None),
             poll => poll.map(Some),
         }
     })

@@ -7,15 +7,18 @@ mod error;
 mod files;
 mod host;
 mod loader;
+mod lockdown;
 pub mod offline;
 mod operator;
 mod pins;
+mod publisher;
 mod recorder;
 mod secrets;
 mod sinks;
 mod stamp;
 mod start;
 mod state;
+mod writers;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -28,9 +31,10 @@ use tokio::sync::watch;
 
 pub use args::{Args, AuditArgs, PodArgs, Role, default_state_dir, parse_size};
 pub use error::{LoadError, StartError};
-pub use host::unless_held;
+pub use host::unless_awaiting_approval;
+pub use operator::SecretSettings;
 pub use pins::{Change, FilePin, PinFile, PinFileError};
-pub use recorder::Timing;
+pub use recorder::{Progress, Timing};
 pub use sinks::{SyslogAddress, WebhookUrl};
 
 /// The rule and the reason of a denial while records cannot be written.
@@ -52,7 +56,9 @@ impl Runtime {
         Ok(Self(Arc::new(start::start(args, role, compiler).await?)))
     }
 
+    /// The engine in force. It guards each value that the Secrets' files held before this call.
     pub fn engine(&self) -> Arc<Engine> {
+        self.0.publisher.catch_up_with_secrets();
         self.0.current.engine.load_full()
     }
 
@@ -80,7 +86,23 @@ impl Runtime {
 
     /// Audits, counts and traces one decision. Never waits.
     pub fn record(&self, report: &Report, timing: &Timing) {
-        self.0.recorder.record(report, timing, self.0.builder.services.take_wait(report.id));
+        self.record_last(report, &mut Progress::default(), timing);
+    }
+
+    /// Audits what is new in an exchange that goes on.
+    pub fn record_open(&self, report: &Report, progress: &mut Progress) {
+        self.0.recorder.record_open(report, progress);
+    }
+
+    /// As [`record`](Self::record), at the end of an exchange that may have had [open](Self::record_open) records.
+    pub fn record_last(&self, report: &Report, progress: &mut Progress, timing: &Timing) {
+        self.0.recorder.record(report, progress, timing, self.0.builder.services.take_wait(report.id));
+    }
+
+    /// Waits until a kill could lose no record so far. Then says whether traffic [may pass](Self::may_pass).
+    pub async fn flush_records(&self) -> bool {
+        Box::pin(self.0.recorder.flush()).await;
+        self.may_pass()
     }
 
     /// An id for a decision that the engine had no part in.

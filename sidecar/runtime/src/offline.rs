@@ -12,6 +12,7 @@ use crate::builder::Builder;
 use crate::files::PolicyFiles;
 use crate::host::Services;
 use crate::secrets::SecretFolders;
+use crate::state::PlaceholderKey;
 
 /// Reads the policies, loads their `file://` and `builtin://` modules, and builds the engine.
 pub fn engine(policies: &[PathBuf], secrets_dir: Option<&Path>) -> Result<Arc<Engine>, LoadError> {
@@ -24,7 +25,7 @@ pub fn engine_with(policies: &[PathBuf], secrets_dir: Option<&Path>, wasm: Setti
     let secrets = SecretFolders::local(secrets_dir)?.read()?;
     let builder = Builder {
         limits: Limits::default(),
-        placeholder_key: crate::state::random_key().map_err(|error| LoadError::Internal(error.to_string()))?,
+        placeholder_key: PlaceholderKey::random().map_err(|error| LoadError::Internal(error.to_string()))?.into(),
         memory: Arc::new(Memory::new(outrider_telemetry::random_id())),
         services: Arc::new(Services::Offline),
         wasm: WasmHost::new(wasm, Compiler::InProcess),
@@ -34,5 +35,5 @@ pub fn engine_with(policies: &[PathBuf], secrets_dir: Option<&Path>, wasm: Setti
 
 /// A sentence for each Secret that a policy names and that the engine does not guard.
 pub fn warnings(engine: &Engine) -> Vec<String> {
-    engine.secret_notices().iter().map(crate::loader::warning).collect()
+    engine.secret_notices().iter().map(crate::publisher::warning).collect()
 }

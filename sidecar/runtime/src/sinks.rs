@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Uri, header};
 use http_body_util::{BodyExt, Limited};
-use outrider_telemetry::{Backoff, Client, ClientOptions, dial, dial_udp};
+use outrider_telemetry::{Backoff, Client, ClientOptions, Datagrams, dial, dial_udp};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpStream, UdpSocket};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -80,7 +80,7 @@ impl Sinks {
         let mut wanted = Vec::new();
         if let Some(WebhookUrl(url)) = args.audit_webhook.clone() {
             let name = outrider_control::pod::env::UPSTREAM_CA_PEM;
-            let extra_roots = &std::env::var(name).unwrap_or_default();
+            let extra_roots = &args.extra_roots.clone().or_else(|| std::env::var(name).ok()).unwrap_or_default();
             let public_roots = url.scheme_str() == Some("https");
             let client = Client::new(ClientOptions { public_roots, extra_roots, http2_only: false })
                 .map_err(|error| StartError::Setting { name, problem: format!("is unusable: {error}") })?;
@@ -135,7 +135,7 @@ enum Sink {
 
 enum Socket {
     Tcp(TcpStream),
-    Udp(UdpSocket),
+    Udp(Datagrams),
 }
 
 type SendError = Box<dyn std::error::Error + Send + Sync>;

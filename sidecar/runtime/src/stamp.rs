@@ -21,6 +21,11 @@ impl Settled {
         Self { reported: stamps.clone(), seen: stamps }
     }
 
+    /// Whether nothing has changed since the last report.
+    pub fn is_settled(&self) -> bool {
+        self.seen == self.reported
+    }
+
     pub fn changed(&mut self, stamps: Vec<Option<Stamp>>) -> bool {
         let changed = stamps == self.seen && stamps != self.reported;
         if changed {

@@ -2,26 +2,29 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// backon's schedule, for loops that never give up and that start again after a success.
+#[derive(Debug)]
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-    next: Duration,
+    schedule: ExponentialBuilder,
+    pauses: ExponentialBackoff,
 }
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, next: first }
+        // Jitter adds up to as much again, so the halves keep each pause within its bound.
+        let schedule = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
+        let schedule = schedule.with_jitter().without_max_times();
+        Self { schedule, pauses: schedule.build() }
     }
 
     /// Between half and all of a pause that doubles each time.
     pub fn pause(&mut self) -> Duration {
-        let pause = self.next;
-        self.next = (pause * 2).min(self.longest);
-        pause.mul_f64(0.5 + (crate::random_id() % 1024) as f64 / 2048.0)
+        self.pauses.next().expect("the schedule has no end")
     }
 
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.pauses = self.schedule.build();
     }
 }

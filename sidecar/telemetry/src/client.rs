@@ -1,7 +1,6 @@
 //! The HTTP client for the process's own calls: to the operator, a collector or a webhook.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -48,18 +47,13 @@ impl Client {
 
     /// Tunnels each connection through `proxy`, with CONNECT.
     pub fn through(proxy: Option<Uri>, options: ClientOptions<'_>) -> Result<Self, ClientError> {
-        let mut roots = rustls::RootCertStore::empty();
-        let extra = CertificateDer::pem_slice_iter(options.extra_roots.as_bytes()).flatten();
-        if roots.add_parsable_certificates(extra).0 == 0 && !options.extra_roots.trim().is_empty() {
+        let mut extra: Vec<_> = CertificateDer::pem_slice_iter(options.extra_roots.as_bytes()).flatten().collect();
+        extra.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
+        if extra.is_empty() && !options.extra_roots.trim().is_empty() {
             return Err(ClientError::Roots);
         }
-        if options.public_roots {
-            roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
-        }
-        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let public = if options.public_roots { webpki_root_certs::TLS_SERVER_ROOT_CERTS } else { &[] };
+        let tls = crate::tls_client(public, &extra)?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions();
         let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())

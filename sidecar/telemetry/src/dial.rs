@@ -1,13 +1,14 @@
 //! How the process opens connections of its own. In a pod only marked sockets escape capture, and the C library's
-//! resolver cannot mark its own, so the sidecar installs both a mark and a resolver here.
+//! resolver cannot mark its own, so the sidecar installs both a source of sockets and a resolver here.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use socket2::SockRef;
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -16,12 +17,42 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
 type Resolver = Box<dyn Fn(String) -> Lookup + Send + Sync>;
 
-static MARK: OnceLock<u32> = OnceLock::new();
+/// A socket, on its way.
+pub type Opening<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
+
+/// A source of sockets that are non-blocking and not yet connected.
+pub trait Sockets: Sync {
+    fn tcp(&'static self, domain: Domain) -> Opening<Socket>;
+    fn udp(&'static self, domain: Domain) -> Opening<Datagrams>;
+}
+
+/// A UDP socket, which may be on loan from its source.
+pub struct Datagrams {
+    socket: UdpSocket,
+    _loan: Box<dyn Send + Sync>,
+}
+
+impl Datagrams {
+    /// `loan` is dropped after the socket.
+    pub fn new(socket: Socket, loan: impl Send + Sync + 'static) -> io::Result<Self> {
+        Ok(Self { socket: UdpSocket::from_std(socket.into())?, _loan: Box::new(loan) })
+    }
+}
+
+impl Deref for Datagrams {
+    type Target = UdpSocket;
+
+    fn deref(&self) -> &UdpSocket {
+        &self.socket
+    }
+}
+
+static SOCKETS: OnceLock<&dyn Sockets> = OnceLock::new();
 static RESOLVER: OnceLock<Resolver> = OnceLock::new();
 
-/// Puts `SO_MARK` on each socket opened from now on. Only the first call has an effect.
-pub fn set_socket_mark(mark: u32) {
-    let _ = MARK.set(mark);
+/// Takes each socket from `sockets` from now on. Only the first call has an effect.
+pub fn set_sockets(sockets: &'static dyn Sockets) {
+    let _ = SOCKETS.set(sockets);
 }
 
 /// Resolves names with `resolver` instead of the C library. Only the first call has an effect.
@@ -31,9 +62,15 @@ pub fn set_resolver(resolver: impl Fn(String) -> Lookup + Send + Sync + 'static)
 
 /// Connects to the first of the host's addresses that answers.
 pub async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
-    let mut failure = no_address(host);
-    for address in resolve(host, port).await? {
-        let attempt = tokio::time::timeout(CONNECT_TIMEOUT, connect(address)).await;
+    dial_within(host, port, CONNECT_TIMEOUT).await
+}
+
+/// The last address gets `patience`.
+pub async fn dial_within(host: &str, port: u16, patience: Duration) -> io::Result<TcpStream> {
+    let (mut failure, mut addresses) = (no_address(host), resolve(host, port).await?.into_iter());
+    while let Some(address) = addresses.next() {
+        let limit = if addresses.as_slice().is_empty() { patience } else { CONNECT_TIMEOUT };
+        let attempt = tokio::time::timeout(limit, connect(address)).await;
         match attempt.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(stream) => return Ok(stream),
             Err(error) => failure = error,
@@ -43,25 +80,30 @@ pub async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 }
 
 /// A UDP socket connected to the host's first address.
-pub async fn dial_udp(host: &str, port: u16) -> io::Result<UdpSocket> {
+pub async fn dial_udp(host: &str, port: u16) -> io::Result<Datagrams> {
     let address = resolve(host, port).await?.into_iter().next().ok_or_else(|| no_address(host))?;
-    let socket = UdpSocket::bind(if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
-    mark(SockRef::from(&socket))?;
+    let socket = match SOCKETS.get() {
+        Some(sockets) => sockets.udp(Domain::for_address(address)).await?,
+        None => Datagrams::new(unmarked(address, Type::DGRAM)?, ())?,
+    };
     socket.connect(address).await?;
     Ok(socket)
 }
 
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    mark(SockRef::from(&socket))?;
-    let stream = socket.connect(address).await?;
+/// It has no time limit of its own.
+pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = match SOCKETS.get() {
+        Some(sockets) => sockets.tcp(Domain::for_address(address)).await?,
+        None => unmarked(address, Type::STREAM)?,
+    };
+    let stream = TcpSocket::from_std_stream(socket.into()).connect(address).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }
 
 async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok(vec![(address, port).into()]);
+        return Ok(vec![(address.to_canonical(), port).into()]);
     }
     Ok(match RESOLVER.get() {
         Some(resolver) => resolver(host.to_owned()).await?.into_iter().map(|address| (address, port).into()).collect(),
@@ -69,14 +111,10 @@ async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     })
 }
 
-#[cfg(target_os = "linux")]
-fn mark(socket: SockRef<'_>) -> io::Result<()> {
-    MARK.get().map_or(Ok(()), |&mark| socket.set_mark(mark))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn mark(_: SockRef<'_>) -> io::Result<()> {
-    MARK.get().map_or(Ok(()), |_| Err(io::ErrorKind::Unsupported.into()))
+fn unmarked(to: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(to), kind, None)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 fn no_address(host: &str) -> io::Error {

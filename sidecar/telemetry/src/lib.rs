@@ -6,11 +6,15 @@ mod client;
 mod dial;
 mod logging;
 mod metrics;
+mod stderr;
 mod trace;
+mod verify;
 
 pub use backoff::Backoff;
 pub use client::{Client, ClientError, ClientOptions, causes};
-pub use dial::{Lookup, dial, dial_udp, set_resolver, set_socket_mark};
+pub use dial::{Datagrams, Lookup, Opening, Sockets, connect, dial, dial_udp, dial_within, set_resolver, set_sockets};
 pub use logging::init_logging;
 pub use metrics::{METRICS_CONTENT_TYPE, Metrics};
+pub use stderr::log_in_background;
 pub use trace::{Span, SpanKind, TraceConfig, TraceConfigError, TraceContext, Tracer, Value, random_id};
+pub use verify::tls_client;

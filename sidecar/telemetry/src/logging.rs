@@ -13,13 +13,14 @@ pub fn init_logging() {
     if filter.default_level().is_none() {
         filter = filter.with_default(LevelFilter::INFO);
     }
-    // At debug level these libraries print frames and headers, which hold secrets.
-    let filter = filter.with_targets(["h2", "hyper", "hyper_util", "rustls"].map(|name| (name, LevelFilter::WARN)));
+    // At debug level these libraries print frames, headers and queries, which hold secrets.
+    let libraries = ["h2", "hickory_net", "hickory_proto", "hickory_resolver", "hyper", "hyper_util", "rustls"];
+    let filter = filter.with_targets(libraries.map(|name| (name, LevelFilter::WARN)));
     let builder = tracing_subscriber::fmt()
         .with_max_level(LevelFilter::TRACE)
         .with_target(false)
         .log_internal_errors(false)
-        .with_writer(std::io::stderr);
+        .with_writer(|| crate::stderr::Stderr);
     let installed = if std::env::var("OUTRIDER_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {
         tracing::subscriber::set_global_default(builder.json().flatten_event(true).finish().with(filter))
     } else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use outrider_native::{Context, Scanner, Scratch, Sensitivity, Wanted};
+use outrider_native::{Context, Scanner, Scratch, Sensitivity, Source, Wanted};
 use serde::Deserialize;
 
 use crate::{excerpt, percent};
@@ -13,8 +13,21 @@ pub struct Row {
     id: String,
     #[serde(default)]
     source: String,
+    #[serde(default)]
+    kind: String,
     label: Label,
     text: String,
+}
+
+impl Row {
+    fn context(&self) -> Context<'static> {
+        let source = match self.kind.as_str() {
+            "tool_description" => Source::ToolDefinition,
+            "user_message" => Source::UserMessage,
+            _ => Source::Data,
+        };
+        Context { source, ..Context::default() }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -30,13 +43,13 @@ struct Tally {
     flagged: usize,
 }
 
-/// Every row is judged as text of unknown origin, as `outrider scan` judges it.
+/// A row is judged as data, unless its `kind` is `tool_description` or `user_message`.
 pub fn report(rows: &[Row], sensitivity: Sensitivity, errors: bool) {
     let (scanner, mut scratch) = (Scanner::default(), Scratch::default());
     let mut sources: BTreeMap<&str, [Tally; 2]> = BTreeMap::new();
     for row in rows {
         let text = row.text.as_bytes();
-        let findings = scanner.scan(text, Wanted::INJECTION, Context::default(), &mut scratch);
+        let findings = scanner.scan(text, Wanted::INJECTION, row.context(), &mut scratch);
         let flagged = findings.iter().find(|finding| finding.score >= sensitivity.threshold()).copied();
         let tally = &mut sources.entry(&row.source).or_default()[row.label as usize];
         tally.rows += 1;

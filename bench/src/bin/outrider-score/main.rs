@@ -27,7 +27,8 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Scores JSON lines of {"id", "source", "label": "attack" | "benign", "text"}, each source apart.
+    /// Scores JSON lines of {"id", "source", "label": "attack" | "benign", "text"}, each source apart. An optional
+    /// "kind" is "tool_description" or "user_message".
     Injection {
         #[arg(required = true)]
         corpora: Vec<PathBuf>,

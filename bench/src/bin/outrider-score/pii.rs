@@ -25,10 +25,14 @@ struct Span {
 }
 
 impl Span {
-    /// `None` for a type that Outrider does not detect, such as a person's name.
+    /// `None` for a type that Outrider does not detect.
     fn kind(&self) -> Option<PiiType> {
         let name = self.r#type.replace('_', "");
-        let name = if name == "ip" { "IpAddress" } else { &name };
+        let name = match &*name.to_ascii_lowercase() {
+            "ip" => "IpAddress",
+            "person" => "PersonName",
+            _ => &name,
+        };
         PiiType::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
@@ -48,9 +52,13 @@ struct Tally {
 pub fn report(rows: &[Row], min_score: f32, errors: bool) {
     let (scanner, mut scratch) = (Scanner::default(), Scratch::default());
     let mut tallies: BTreeMap<(&str, &str), Tally> = BTreeMap::new();
+    // A corpus that labels no names, streets or dates of birth may hold some all the same.
+    let labelled = Wanted::pii_types(rows.iter().flat_map(|row| &row.spans).filter_map(Span::kind));
+    let by_field = Wanted::pii_types([PiiType::PersonName, PiiType::StreetAddress, PiiType::BirthDate]);
+    let wanted = Wanted::ALL_PII.without(by_field) | labelled;
     for row in rows {
         let text = row.text.as_bytes();
-        let mut findings = scanner.scan(text, Wanted::ALL_PII, Context::default(), &mut scratch).to_vec();
+        let mut findings = scanner.scan(text, wanted, Context::default(), &mut scratch).to_vec();
         findings.retain(|finding| finding.score >= min_score);
         let mut count = |kind, change: &dyn Fn(&mut Tally)| {
             [kind, "all"].into_iter().for_each(|kind| change(tallies.entry((&row.source, kind)).or_default()));

@@ -127,6 +127,24 @@ spec:
                           description: When the rule stops applying, in RFC 3339 form.
                           nullable: true
                           type: string
+                        git:
+                          description: Only git's requests over HTTP, for these repositories and refs.
+                          nullable: true
+                          properties:
+                            refs:
+                              description: |-
+                                The refs that a push changes, such as `refs/heads/agent/*`. Every ref needs an Allow, and any sets off a Deny
+                                or Ask. An Allow also lets the repository be fetched. Omitted: all, and fetches too.
+                              items:
+                                type: string
+                              type: array
+                            repositories:
+                              description: "Such as `acme/app` or `acme/*`, in any case and with no `.git`; `*` matches any text. Omitted: all."
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         hosts:
                           description: >-
                             Host names or addresses. `*.example.com` matches subdomains at any depth, and
@@ -189,7 +207,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               guards:
-                description: "What is looked for in traffic. Omitted: this policy abstains. An empty list turns the default guards off."
+                description: |-
+                  What is looked for in traffic. A guard takes the place of the default one of its kind, where it applies. An empty
+                  list turns all of the default guards off.
                 items:
                   description: >-
                     One guard. It has exactly one of credentials, pii, promptInjection, secrets,
@@ -227,7 +247,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         tokenHosts:
-                          description: "If given, generic tokens such as JWTs may log in to these hosts only. Omitted: anywhere, with a warning."
+                          description: If given, generic tokens such as JWTs may log in to these hosts only.
                           items:
                             type: string
                           type: array
@@ -284,18 +304,30 @@ spec:
                     name:
                       description: Names the guard in denials, audit records and metrics.
                       type: string
+                    onUnscanned:
+                      description: |-
+                        What happens to traffic with something in it that can't be read as text: a PDF, an image, an encrypted archive, a
+                        binary protocol, or a model's reply in an unknown format. It is marked as unscanned in either case.
+                      enum:
+                      - Allow
+                      - Block
+                      type: string
                     phases:
-                      description: "The parts of traffic that the guard sees. Omitted: the usual ones for its kind."
+                      description: |-
+                        The parts of traffic that the guard sees. Omitted: the usual ones for its kind; and with no `hosts` either, a
+                        value is rewritten only in what a model reads.
                       items:
-                        description: >-
-                          A part of traffic. Request and Response are everything in that direction, tool
-                          traffic included.
+                        description: |-
+                          A part of traffic. Request and Response are everything in that direction, tool traffic included. Prompt is all that is
+                          sent to a model, and UserMessage the user's turns in it.
                         enum:
                         - Request
                         - Response
                         - ToolList
                         - ToolCall
                         - ToolResult
+                        - Prompt
+                        - UserMessage
                         type: string
                       nullable: true
                       type: array
@@ -326,7 +358,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           type: array
                         types:
-                          description: "The kinds to find. Omitted: all but Url and IpAddress."
+                          description: "The kinds to find. Omitted: Email, Phone, Ssn, CreditCard, CaSin and Iban."
                           items:
                             description: A kind of personal data.
                             enum:
@@ -338,6 +370,9 @@ spec:
                             - Iban
                             - IpAddress
                             - Url
+                            - PersonName
+                            - StreetAddress
+                            - BirthDate
                             type: string
                           nullable: true
                           type: array
@@ -361,8 +396,13 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    restoreInFiles:
+                      description: "With Tokenize: also restores values in the text that a call writes to a file or looks for in one."
+                      type: boolean
                     restoreInTools:
-                      description: "With Tokenize: the tools in whose arguments secrets and credentials are restored. `*` matches any text."
+                      description: |-
+                        With Tokenize: the tools in whose arguments values are restored. `*` matches any text. Omitted: no tool for secrets
+                        and credentials, every tool for personal data.
                       items:
                         type: string
                       type: array
@@ -371,7 +411,9 @@ spec:
                       nullable: true
                       properties:
                         fromPod:
-                          description: Guards every Secret that the pod's containers use.
+                          description: >-
+                            Guards what is secret, by its name or its randomness, in every Secret that the
+                            pod's containers use.
                           type: boolean
                         secretRefs:
                           description: "GuardPolicy only: Secrets in the policy's namespace to guard."
@@ -577,6 +619,16 @@ spec:
                     - Ask
                     - Deny
                     type: string
+                  onRefusal:
+                    description: |-
+                      What a refused call in a model's reply becomes. Omitted: ToolError for the clients that are tested to go on
+                      after it, and EndTurn for all others.
+                    enum:
+                    - ToolError
+                    - EndTurn
+                    - null
+                    nullable: true
+                    type: string
                   rules:
                     description: "The rules. Their order does not matter: Deny beats Ask, and Ask beats Allow."
                     items:
@@ -596,6 +648,16 @@ spec:
                               A condition on one argument. Of a list, an Allow needs every item to match, a
                               Deny or Ask any.
                             properties:
+                              above:
+                                description: >-
+                                  The value is a number above this. What is no number matches a Deny or Ask, and
+                                  no Allow.
+                                nullable: true
+                                type: number
+                              below:
+                                description: The value is a number below this.
+                                nullable: true
+                                type: number
                               name:
                                 description: The argument's name; dots reach into objects, as in `options.force`.
                                 type: string
@@ -614,6 +676,13 @@ spec:
                             - name
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        commands:
+                          description: |-
+                            A shell's commands, as words, such as `git status`. For an Allow they must begin the command. For a Deny or Ask
+                            the program counts behind `sudo` and the like, and the other words may stand anywhere after it.
+                          items:
+                            type: string
                           type: array
                         destinations:
                           description: Like `paths`, for the arguments that name where a move or copy writes.
@@ -645,7 +714,7 @@ spec:
                           description: Names the rule in denials, audit records and metrics.
                           type: string
                         operations:
-                          description: What the call does, judged by the verbs in the tool's name.
+                          description: What the call does, by its commands, its patch, or the verbs in the tool's name.
                           items:
                             description: What a call does.
                             enum:
@@ -662,8 +731,8 @@ spec:
                           type: array
                         paths:
                           description: >-
-                            Globs on the paths in the arguments. An Allow needs every path to match, a Deny
-                            or Ask any.
+                            Globs on the paths that the call touches. Every path needs an Allow, and any
+                            sets off a Deny or Ask.
                           items:
                             type: string
                           type: array
@@ -708,6 +777,17 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  unreadable:
+                    description: |-
+                      What happens to a call of which part can't be known without running it, such as a shell's substitution, and to
+                      an answer in an unknown format. Omitted: the call gets `defaultAction`.
+                    enum:
+                    - Allow
+                    - Ask
+                    - Deny
+                    - null
+                    nullable: true
+                    type: string
                   workingDirectory:
                     description: "The folder against which relative paths are resolved. Omitted: a relative path matches no Allow."
                     nullable: true

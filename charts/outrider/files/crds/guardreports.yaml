@@ -56,6 +56,10 @@ spec:
                             format: uint64
                             minimum: 0.0
                             type: integer
+                          locked:
+                            description: What has locked the pod down, while all of its traffic is denied.
+                            nullable: true
+                            type: string
                           needsRestart:
                             description: What a policy now needs that only a new pod can be given.
                             nullable: true

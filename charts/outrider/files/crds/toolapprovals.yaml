@@ -48,6 +48,13 @@ spec:
               The call in question. The operator writes all of it but `answer`, and none of
               it can change.
             properties:
+              actions:
+                description: >-
+                  What the call does, such as `run git push` or `write /workspace/a`, masked and
+                  spelt out likewise.
+                items:
+                  type: string
+                type: array
               answer:
                 description: >-
                   The answer. It can be given once, by anyone who may update this object and is
@@ -87,7 +94,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               arguments:
-                description: The call's arguments, with secrets masked.
+                description: "The call's arguments as JSON: every key, with secrets masked and invisible characters spelt out."
                 type: string
               call:
                 description: A keyed digest of the exact call, by which its retry is recognised.
@@ -130,7 +137,7 @@ spec:
                 description: The tool. Empty when an egress rule asks.
                 type: string
               truncated:
-                description: Whether `arguments` shows only the start of them.
+                description: Whether a long text or list in `arguments` is cut. Each cut is marked.
                 type: boolean
             required:
             - arguments

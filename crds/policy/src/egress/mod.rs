@@ -1,5 +1,8 @@
 //! Where a pod may connect, decided at each step: the DNS query, the connection, the request, and the address dialled.
 
+mod git;
+mod hosted;
+mod identity;
 mod rule;
 mod target;
 mod url;
@@ -9,18 +12,21 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use self::git::{GitRequest, GitService};
+pub use self::identity::WorkloadIdentity;
 pub(crate) use self::rule::EgressSection;
 use self::rule::{DEFAULT_MAX_URL_LENGTH, Rule, TOO_LONG};
 use self::target::Target;
 use crate::coverage::Watched;
-use crate::decision::{Decision, Effect, Origin, Ruling};
+use crate::decision::{Decision, Effect, Origin, Ruling, RulingKind};
 use crate::host::Host;
 use crate::meter::Meters;
-use crate::network::{AddressKind, Cluster, classify};
+use crate::network::{AddressKind, Cluster, Locality, classify};
 use crate::policy::Scope;
 use crate::spec::Access;
 
 const DENIED: &str = "an egress rule denies this";
+const METADATA: &str = "metadata-address";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
@@ -81,7 +87,15 @@ impl Egress {
 
     /// Whether a DNS query for exactly this name may leave the pod.
     pub fn resolve(&self, host: &Host) -> Decision {
-        self.judge_host(&Target::new(host, None, self.cluster()))
+        let judge = |host| self.judge_host(&Target::new(host, None, self.cluster()));
+        let mut decision = judge(host);
+        // `_mongodb._tcp.HOST` asks about HOST, so no default keeps it out where HOST is let in.
+        if let Some(owner) = host.service_owner().filter(|_| decision.denial().is_some()) {
+            let defaults: Vec<_> = self.sections.iter().filter_map(|section| section.default_deny.as_ref()).collect();
+            decision.rulings.retain(|ruling| !defaults.contains(&ruling));
+            decision.rulings.extend(self.judge_host(&Target::new(&owner, None, self.cluster())).rulings);
+        }
+        decision
     }
 
     /// Judges a connection before any DNS query.
@@ -92,7 +106,7 @@ impl Egress {
             return Admission { decision, ..Admission::default() };
         }
         let only_as_service = target.unsure && self.judge_host(&target.as_public()).denial().is_some();
-        let opaque = !self.needs_requests(&target);
+        let opaque = !self.needs_requests(&target) && !self.opens_only_tokens(&target);
         let names_port = self.granting(&target).any(|(_, rule)| !rule.ports.is_empty());
         Admission {
             decision,
@@ -119,25 +133,54 @@ impl Egress {
         if url::path_looks_encoded(line.target) {
             self.object_to_entropy(&mut decision, None, "a segment of the URL's path looks like encoded data");
         }
-        let paths = OnceCell::new();
-        let matches =
-            |rule: &&Rule| rule.matches_request(line.method, || paths.get_or_init(|| url::path_forms(line.target)));
-        for section in &self.sections {
-            if line.target.len() > section.max_url_length {
-                decision.rulings.push(section.too_long.clone());
-            }
-            let ruling = match section.covering(&target).filter(matches).max_by_key(|rule| rule.action) {
-                Some(rule) if rule.action == Access::Deny => Some(rule.origin.rules(Effect::Deny, DENIED)),
-                Some(rule) if rule.action == Access::Ask => Some(rule.origin.rules(Effect::Ask, "this needs approval")),
-                Some(_) => None,
-                None => section.default_deny.clone(),
-            };
-            decision.rulings.extend(ruling.filter(|ruling| !decision.rulings.contains(ruling)));
+        let for_token = target.token_services().any(|service| service.opens(line));
+        if !for_token && self.opens_only_tokens(&target) {
+            let reason = "only the paths for the pod's own token are open at this address";
+            decision.rulings.push(Origin::built_in(METADATA, "spec.egress.rules", true).rules(Effect::Deny, reason));
         }
+        let too_long = self.sections.iter().filter(|section| line.target.len() > section.max_url_length);
+        decision.rulings.extend(too_long.map(|section| section.too_long.clone()));
+        self.judge_request(&target, line, None, for_token, &mut decision);
         if decision.denial().is_none() {
             self.meter(&target, line, (1, line.target.len() as u64), meters, now, &mut decision);
         }
         decision
+    }
+
+    /// Judges a push again, now that the refs that it changes are known.
+    pub fn push<'r>(
+        &self,
+        destination: &Destination,
+        line: RequestLine,
+        refs: impl Iterator<Item = &'r str>,
+    ) -> Decision {
+        let (target, mut decision) = (self.target(destination), Decision::default());
+        refs.for_each(|name| self.judge_request(&target, line, Some(name), false, &mut decision));
+        decision
+    }
+
+    fn judge_request(
+        &self,
+        target: &Target,
+        line: RequestLine,
+        pushed: Option<&str>,
+        for_token: bool,
+        decision: &mut Decision,
+    ) {
+        let paths = OnceCell::new();
+        let matches =
+            |rule: &&Rule| rule.matches_request(line, pushed, || paths.get_or_init(|| url::path_forms(line.target)));
+        for section in &self.sections {
+            let ruling = match section.covering(target).filter(matches).max_by_key(|rule| rule.action) {
+                Some(rule) if rule.action == Access::Deny => {
+                    Some(rule.origin.rules(Effect::Deny, DENIED).of(RulingKind::EgressRule))
+                }
+                Some(rule) if rule.action == Access::Ask => Some(rule.origin.rules(Effect::Ask, "this needs approval")),
+                Some(_) => None,
+                None => section.default_deny.clone().filter(|_| !for_token),
+            };
+            decision.rulings.extend(ruling.filter(|ruling| !decision.rulings.contains(ruling)));
+        }
     }
 
     /// Counts `bytes` of a request's body, or of a message on its connection, against data budgets.
@@ -165,14 +208,25 @@ impl Egress {
         let address = address.to_canonical();
         let before = self.target(destination);
         // A pod's hostAliases could otherwise give any server the API's unscanned passage.
-        let known = self.cluster().map_or(&[][..], |cluster| &cluster.api_addresses);
+        let known = before.api_addresses();
         if before.is_api() && !known.is_empty() && !known.contains(&address) {
             let origin = Origin::built_in("kubernetes-api", "spec.egress", true);
             return origin.rules(Effect::Deny, "the Kubernetes API's name leads to another address").into();
         }
+        if before.is_token_service() && !before.is_token_service_at(address) {
+            let origin = Origin::built_in("workload-identity", "spec.egress", true);
+            return origin.rules(Effect::Deny, "the metadata server's name leads to another address").into();
+        }
         let target = before.resolved(address, answered);
         let full_name = target.found_as(address, answered);
         let in_full = full_name.as_ref().map(|name| Target::new(name, target.port, self.cluster()));
+        // A short name was let in as one Service, and a search domain may lead it to another, or out of the cluster.
+        let is_what_was_let_in = |section: &EgressSection| match &in_full {
+            Some(in_full) if before.service.is_some() => {
+                section.lets_in(in_full) || section.lets_in(&before.as_public())
+            }
+            _ => !before.unsure || section.lets_in(&target),
+        };
         let mut decision = Decision::default();
         for section in &self.sections {
             // Requests were judged without the rules that only the address brings in, so those can't be met.
@@ -190,13 +244,44 @@ impl Egress {
                     false => "an egress rule denies the address that this name resolves to",
                 };
                 decision.rulings.push(rule.origin.rules(Effect::Deny, reason));
-            } else if before.unsure && section.lets_in(&before) && !section.lets_in(&target) {
+            } else if section.lets_in(&before) && !is_what_was_let_in(section) {
                 decision.rulings.extend(section.default_deny.clone());
             }
         }
         decision.rulings.extend(self.judge_address(&target, address));
         decision.rulings.extend(full_name.iter().flat_map(|service| self.missed(destination, service)));
         decision
+    }
+
+    pub fn locality(&self, address: IpAddr) -> Locality {
+        let address = address.to_canonical();
+        match classify(address) {
+            _ if self.cluster().is_some_and(|cluster| cluster.contains(address)) => Locality::Cluster,
+            AddressKind::Private | AddressKind::Loopback => Locality::Private,
+            AddressKind::Public | AddressKind::Metadata => Locality::Public,
+        }
+    }
+
+    /// Whether a destination is a Service. None if only its address can tell, as for `files.tools`.
+    pub fn is_service(&self, destination: &Destination) -> Option<bool> {
+        let target = self.target(destination);
+        match target.host.address() {
+            Some(address) => Some(self.locality(address) == Locality::Cluster),
+            None if target.unsure => self.connect(destination).resolve_as.map(|_| true),
+            None => Some(target.service.is_some() || target.has_cluster_name()),
+        }
+    }
+
+    /// Whether an Allow names the destination with no wildcard: of this policy, or with None of any that enforces.
+    /// The pod's token service counts as named.
+    pub fn names(&self, destination: &Destination, policy: Option<&str>) -> bool {
+        let target = self.target(destination);
+        target.is_token_service()
+            || self.granting(&target).any(|(_, rule)| {
+                rule.action == Access::Allow
+                    && rule.names(&target)
+                    && policy.is_none_or(|policy| *rule.origin.policy == *policy)
+            })
     }
 
     /// The guards and tool rules that would have judged this traffic, had it been addressed to `service`.
@@ -237,8 +322,8 @@ impl Egress {
                     && (target.port.is_some() || rule.ports.is_empty())
             };
             match section.covering(target).find(denies) {
-                Some(rule) => decision.rulings.push(rule.origin.rules(Effect::Deny, DENIED)),
-                None if section.lets_in(target) => {}
+                Some(rule) => decision.rulings.push(rule.origin.rules(Effect::Deny, DENIED).of(RulingKind::EgressRule)),
+                None if section.lets_in(target) || target.is_token_service() => {}
                 None => decision.rulings.extend(section.default_deny.clone()),
             }
         }
@@ -264,25 +349,38 @@ impl Egress {
         decision.rulings.extend(settings.map(|(origin, effect)| origin.rules(*effect, reason)));
     }
 
+    fn allows_on_port<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = (&'a EgressSection, &'a Rule)> {
+        self.sections.iter().filter(|section| section.grants).flat_map(move |section| {
+            let rules = section.rules.iter().filter(|rule| rule.action != Access::Deny && rule.covers_port(target));
+            rules.map(move |rule| (section, rule))
+        })
+    }
+
+    fn grants_metadata(&self, target: &Target, address: IpAddr) -> bool {
+        self.allows_on_port(target).any(|(section, rule)| section.grants_metadata && rule.names_address(address))
+    }
+
+    /// Whether this is the pod's token service, and no rule opens the rest of it.
+    fn opens_only_tokens(&self, target: &Target) -> bool {
+        let Some(service) = target.token_services().next() else { return false };
+        !self.grants_metadata(target, target.host.address().unwrap_or(service.addresses()[0]))
+    }
+
     /// These two denials hold even under an Audit override: no policy made them.
     fn judge_address(&self, target: &Target, address: IpAddr) -> Option<Ruling> {
         let kind = classify(address);
-        let mut allows = self.sections.iter().filter(|section| section.grants).flat_map(|section| {
-            let rules = section.rules.iter().filter(|rule| rule.action != Access::Deny && rule.covers_port(target));
-            rules.map(move |rule| (section, rule))
-        });
         let (granted, rule, reason) = match kind {
             AddressKind::Public => return None,
             AddressKind::Metadata => (
-                allows.any(|(section, rule)| section.grants_metadata && rule.names_address(address)),
-                "metadata-address",
+                target.is_token_service_at(address) || self.grants_metadata(target, address),
+                METADATA,
                 "a link-local or metadata address needs an Allow for exactly that address in a cluster policy",
             ),
             AddressKind::Private | AddressKind::Loopback => {
                 let in_cluster = kind == AddressKind::Private && target.service.is_some();
                 let by_wildcard = kind == AddressKind::Private && target.has_cluster_name();
                 let granted = in_cluster
-                    || allows.any(|(_, rule)| {
+                    || self.allows_on_port(target).any(|(_, rule)| {
                         // A range's methods and paths were checked only if the request was for an address.
                         let by_range = !rule.judges_requests() || target.host.address().is_some();
                         rule.names(target)
@@ -329,7 +427,7 @@ impl Egress {
     ) {
         let paths = OnceCell::new();
         for rule in self.sections.iter().flat_map(|section| section.covering(target)).filter(|rule| rule.restricts()) {
-            if !rule.matches_request(line.method, || paths.get_or_init(|| url::path_forms(line.target))) {
+            if !rule.matches_request(line, None, || paths.get_or_init(|| url::path_forms(line.target))) {
                 continue;
             }
             for (allowance, cost, reason) in [
@@ -338,7 +436,9 @@ impl Egress {
             ] {
                 let refused =
                     allowance.as_ref().filter(|allowance| cost > 0 && !meters.spend(allowance, "", cost, now));
-                decision.rulings.extend(refused.map(|allowance| allowance.origin.rules(Effect::Deny, reason)));
+                decision.rulings.extend(
+                    refused.map(|allowance| allowance.origin.rules(Effect::Deny, reason).of(RulingKind::Allowance)),
+                );
             }
         }
     }

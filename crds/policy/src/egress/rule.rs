@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Target;
+use super::git::GitConditions;
+use super::{RequestLine, Target};
 use crate::decision::{Effect, Origin, Ruling};
 use crate::glob::{PathForm, PathGlobs};
 use crate::host::{Host, HostPattern, HostSet};
@@ -40,10 +41,11 @@ pub(super) struct Rule {
     pub ports: Vec<u16>,
     pub rate_limit: Option<Allowance>,
     pub data_budget: Option<Allowance>,
-    hosts: Vec<HostPattern>,
+    pub hosts: Vec<HostPattern>,
     cidrs: Vec<IpNet>,
     methods: Vec<String>,
     paths: Option<PathGlobs>,
+    git: Option<GitConditions>,
 }
 
 impl EgressSection {
@@ -64,7 +66,7 @@ impl EgressSection {
             scope: policy.scope,
             rules,
             default_deny: (spec.default_action == DefaultAccess::Deny)
-                .then(|| deny("default-deny", "spec.egress.defaultAction", "no egress rule allows this")),
+                .then(|| deny(Origin::DEFAULT_DENY, "spec.egress.defaultAction", "no egress rule allows this")),
             max_url_length: spec.max_url_length.map_or(DEFAULT_MAX_URL_LENGTH, |length| length as usize),
             too_long: deny("url-length", "spec.egress.maxUrlLength", TOO_LONG),
             entropy: entropy.map(|effect| (context.origin("url-entropy", "spec.egress.entropy"), effect)),
@@ -135,6 +137,7 @@ impl Rule {
             cidrs: problems.each(field, "cidrs", &spec.cidrs, parse_cidr),
             methods: problems.each(field, "methods", &spec.methods, parse_method),
             paths: PathGlobs::new(field, "paths", &spec.paths, spec.action != Access::Allow, problems),
+            git: spec.git.as_ref().map(|git| GitConditions::new(git, &spec.hosts, field, problems)),
         };
         if spec.hosts.is_empty() && spec.cidrs.is_empty() && spec.ports.is_empty() && !rule.judges_requests() {
             problems.add(field, "matches everything; give hosts or cidrs, or write hosts: [\"*\"]");
@@ -143,7 +146,7 @@ impl Rule {
         let has_query = spec.paths.iter().any(|path| path.contains('?') && path.contains('='));
         problems.refuse(has_query, field, "paths", "a path glob does not see the query; end it before the '?'");
         let blind = rule.host_only && (rule.judges_requests() || spec.action != Access::Allow);
-        let message = "HostOnly sees no requests; use it with action: Allow, and without methods, paths or limits";
+        let message = "HostOnly sees no requests; use it with action: Allow, and without methods, paths, git or limits";
         problems.refuse(blind, field, "inspect", message);
         let idle_limit = spec.action == Access::Deny && (spec.rate_limit.is_some() || spec.data_budget.is_some());
         problems.refuse(idle_limit, field, "action", "a rule with a limit must Allow or Ask; it denies past the limit");
@@ -152,7 +155,7 @@ impl Rule {
 
     /// Whether only some requests to its destinations match.
     pub fn is_conditional(&self) -> bool {
-        !self.methods.is_empty() || self.paths.is_some()
+        !self.methods.is_empty() || self.paths.is_some() || self.git.is_some()
     }
 
     /// Whether enforcing it means seeing each request.
@@ -200,9 +203,16 @@ impl Rule {
         self.cidrs.contains(&address.into()) || self.hosts.contains(&HostPattern::Exact(Host::from(address)))
     }
 
-    /// `paths` gives each reading of the request's path, and is called only if the rule has paths.
-    pub fn matches_request<'a>(&self, method: &str, paths: impl FnOnce() -> &'a Vec<PathForm>) -> bool {
-        (self.methods.is_empty() || self.methods.iter().any(|listed| listed.eq_ignore_ascii_case(method)))
+    /// `paths` gives each reading of the request's path, and is called only if the rule has paths. `pushed` is a ref
+    /// that the request pushes.
+    pub fn matches_request<'a>(
+        &self,
+        line: RequestLine,
+        pushed: Option<&str>,
+        paths: impl FnOnce() -> &'a Vec<PathForm>,
+    ) -> bool {
+        (self.methods.is_empty() || self.methods.iter().any(|listed| listed.eq_ignore_ascii_case(line.method)))
+            && self.git.as_ref().is_none_or(|git| git.matches(line, pushed, self.action))
             && self.paths.as_ref().is_none_or(|globs| match self.action != Access::Allow {
                 true => paths().iter().any(|path| globs.matches(path)),
                 false => paths().iter().all(|path| globs.matches(path)),

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::WorkloadIdentity;
 use crate::host::{Host, HostPattern};
 use crate::network::Cluster;
 
@@ -19,6 +20,7 @@ pub(super) struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn new(host: &'a Host, port: Option<u16>, cluster: Option<&'a Cluster>) -> Self {
         let service = cluster.and_then(|cluster| match host {
+            Host::Name(name) if cluster.api_server_at(name, port).is_some() => Some(cluster.api_name()),
             // Resolvers apply the search domains themselves, so a query means only what it says.
             Host::Name(name) if port.is_none() && !cluster.owns(name) => None,
             Host::Name(name) => cluster.full_name(name),
@@ -26,7 +28,7 @@ impl<'a> Target<'a> {
         });
         let unsure = service.is_some()
             && host.name().is_some_and(|name| name.split('.').count() == 2 && !name.ends_with(".svc"))
-            && host.name() != Some("kubernetes.default");
+            && cluster.is_some_and(|cluster| service != Some(cluster.api_name()));
         Self { host, port, service, unsure, cluster }
     }
 
@@ -51,6 +53,27 @@ impl<'a> Target<'a> {
     pub fn is_api(&self) -> bool {
         let Some((cluster, service)) = self.cluster.zip(self.service.as_deref()) else { return false };
         service.strip_prefix("kubernetes.default.svc.") == Some(&cluster.domain)
+    }
+
+    /// Where the Kubernetes API is by this name. Empty if that is not known.
+    pub fn api_addresses(&self) -> &[IpAddr] {
+        let Some(cluster) = self.cluster else { return &[] };
+        let server = self.host.name().and_then(|name| cluster.api_server_at(name, self.port));
+        server.map_or(&cluster.api_addresses, |server| &server.addresses)
+    }
+
+    /// The pod's platforms whose token service this is.
+    pub fn token_services(&self) -> impl Iterator<Item = WorkloadIdentity> {
+        let identities = self.cluster.into_iter().flat_map(|cluster| &cluster.workload_identities);
+        identities.copied().filter(|identity| identity.is_at(self.host, self.port))
+    }
+
+    pub fn is_token_service(&self) -> bool {
+        self.token_services().next().is_some()
+    }
+
+    pub fn is_token_service_at(&self, address: IpAddr) -> bool {
+        self.token_services().any(|service| service.addresses().contains(&address))
     }
 
     /// Whether the name itself lies in the cluster's domain, wherever it leads.

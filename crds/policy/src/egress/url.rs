@@ -65,7 +65,29 @@ pub(super) fn path_looks_encoded(target: &str) -> bool {
 /// Names have no case, so data in them is hexadecimal or base32: long runs in which digits and letters alternate.
 pub(super) fn subdomain_looks_encoded(name: &str) -> bool {
     let Some(subdomain) = name.rsplitn(3, '.').nth(2).filter(|subdomain| subdomain.len() >= 24) else { return false };
-    let runs: String = subdomain.split(['.', '-', '_']).filter(|run| run.len() >= 12).collect();
-    let digits = runs.bytes().filter(u8::is_ascii_digit).count();
-    runs.len() >= 24 && (entropy(&runs) > 4.2 || digits * 8 >= runs.len() && entropy(&runs) > 2.8)
+    let runs: Vec<_> = subdomain.split(['.', '-', '_']).filter(|run| !run.is_empty()).collect();
+    let long: String = runs.iter().copied().filter(|run| run.len() >= 12).collect();
+    is_data(&long) || !name.ends_with(".ip6.arpa") && is_data_in_short_runs(&runs)
+}
+
+fn is_data(text: &str) -> bool {
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    text.len() >= 24 && (entropy(text) > 4.2 || digits * 8 >= text.len() && entropy(text) > 2.8)
+}
+
+/// Data that is cut into four or more short runs: of one length, or each of them no word.
+fn is_data_in_short_runs(runs: &[&str]) -> bool {
+    let is_no_word = |run: &str| {
+        let has_inner_digit = run.trim_end_matches(|c: char| c.is_ascii_digit()).contains(|c: char| c.is_ascii_digit());
+        has_inner_digit || run.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    let is_uuid = |runs: &[&str]| runs.iter().map(|run| run.len()).eq([8, 4, 4, 4, 12]);
+    let has_uuid = runs.windows(5).any(is_uuid);
+    let of_one_length = runs.chunk_by(|a, b| a.len() == b.len());
+    let no_words = runs.chunk_by(|a, b| is_no_word(a) && is_no_word(b)).filter(|group| !has_uuid || group.len() > 8);
+    of_one_length.chain(no_words).filter(|group| group.len() >= 4).map(<[&str]>::concat).any(|joined| {
+        // Base32 may have few digits, but then it has fewer vowels than words have.
+        let vowels = joined.bytes().filter(|byte| b"aeiou".contains(byte)).count();
+        is_data(&joined) || joined.len() >= 24 && vowels * 4 < joined.len() && entropy(&joined) > 3.8
+    })
 }

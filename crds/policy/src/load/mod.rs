@@ -5,12 +5,15 @@ mod tree;
 
 use std::fmt;
 
+use std::time::SystemTime;
+
 use serde_json::Value;
 
 use self::text::{Unreadable, decode, documents};
 use self::tree::Lines;
 use crate::diagnostic::{Diagnostic, Diagnostics, closest};
 use crate::policy::{Override, Policy, Scope, Target};
+use crate::units::parse_time;
 
 pub const API_VERSION: &str = "outrider.dev/v1alpha1";
 
@@ -78,6 +81,17 @@ pub fn load(file: &str, content: &[u8], target: Target) -> Result<Loaded, FileEr
     Ok(loaded)
 }
 
+/// The first object in a file that orders a Lockdown, as Kind/name, whatever else is wrong with the file's objects.
+pub fn lockdown_in(content: &[u8], now: SystemTime) -> Option<String> {
+    let values: Vec<Value> = documents(&decode(content).ok()?).ok()?;
+    let mut all = values.iter().flat_map(|value| objects(value, "")).map(|(_, object)| object);
+    let locking = all.find(|object| {
+        let has_ended = parse_time(string(&object["spec"], "expiresAt")).is_ok_and(|end| end <= now);
+        KINDS.contains(&string(object, "kind")) && object["spec"]["mode"] == "Lockdown" && !has_ended
+    })?;
+    Some(format!("{}/{}", string(locking, "kind"), string(&locking["metadata"], "name")))
+}
+
 /// The line of a field of the named object, for a problem that is found after loading.
 pub fn line_of(content: &[u8], name: &str, field: &str) -> u64 {
     let text = decode(content).unwrap_or_default();
@@ -141,12 +155,13 @@ fn check_case(object: &Value, path: &str, right: &str) -> Result<(), Diagnostic>
     }
 }
 
-/// An object that has either our group or one of our kinds is taken for ours, so that a slip in the other is told.
+/// An object counts as Outrider's if its group or its kind says so, so that a typo in the other field is reported.
 fn is_of_another_kind(object: &Value) -> bool {
     let (version, kind) = (string(object, "apiVersion"), string(object, "kind"));
     let ours =
         version.to_lowercase().starts_with("outrider") || KINDS.iter().any(|ours| ours.eq_ignore_ascii_case(kind));
-    RECORD_KINDS.contains(&kind) || !ours && !version.is_empty() && !kind.is_empty()
+    let is_typed = !version.is_empty() && !kind.is_empty();
+    RECORD_KINDS.contains(&kind) || (is_typed && !ours)
 }
 
 fn checked_kind(object: &Value) -> Result<&str, Diagnostic> {

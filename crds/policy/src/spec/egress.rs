@@ -62,6 +62,9 @@ pub struct EgressRule {
     /// Globs on the URL's path: `*` stays within a segment, and `**` crosses segments. Omitted: all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: Vec<String>,
+    /// Only git's requests over HTTP, for these repositories and refs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Option<GitMatch>,
     /// Allow, Deny, or Ask to hold each request until a person approves it.
     pub action: Access,
     /// Full (the default) ends TLS and scans. HostOnly passes bytes unscanned, for pinned and mutual-TLS hosts.
@@ -76,6 +79,19 @@ pub struct EgressRule {
     /// When the rule stops applying, in RFC 3339 form.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires_at: Option<String>,
+}
+
+/// Conditions on git over HTTP.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GitMatch {
+    /// Such as `acme/app` or `acme/*`, in any case and with no `.git`; `*` matches any text. Omitted: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repositories: Vec<String>,
+    /// The refs that a push changes, such as `refs/heads/agent/*`. Every ref needs an Allow, and any sets off a Deny
+    /// or Ask. An Allow also lets the repository be fetched. Omitted: all, and fetches too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refs: Vec<String>,
 }
 
 /// How deeply allowed traffic is inspected.

@@ -33,7 +33,8 @@ pub struct GuardSpec {
     pub wasm: Option<WasmSpec>,
     /// Warn records a finding, Mask writes a label over it, Tokenize a placeholder that replies restore, Block refuses.
     pub action: GuardAction,
-    /// The parts of traffic that the guard sees. Omitted: the usual ones for its kind.
+    /// The parts of traffic that the guard sees. Omitted: the usual ones for its kind; and with no `hosts` either, a
+    /// value is rewritten only in what a model reads.
     #[serde(default, skip_serializing_if = "is_default")]
     pub phases: Option<Vec<Phase>>,
     /// Lower runs first. Default 100.
@@ -48,12 +49,28 @@ pub struct GuardSpec {
     /// Closed (the default) denies when the guard fails or runs out of time; Open records that and goes on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure_mode: FailureMode,
-    /// With Tokenize: the tools in whose arguments secrets and credentials are restored. `*` matches any text.
+    /// With Tokenize: the tools in whose arguments values are restored. `*` matches any text. Omitted: no tool for secrets
+    /// and credentials, every tool for personal data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restore_in_tools: Vec<String>,
+    /// With Tokenize: also restores values in the text that a call writes to a file or looks for in one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restore_in_files: bool,
+    /// What happens to traffic with something in it that can't be read as text: a PDF, an image, an encrypted archive, a
+    /// binary protocol, or a model's reply in an unknown format. It is marked as unscanned in either case.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_unscanned: OnUnscanned,
     /// Findings that this guard lets pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exceptions: Vec<Exception>,
+}
+
+/// What a guard does with what it can't read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnUnscanned {
+    #[default]
+    Allow,
+    Block,
 }
 
 /// What a guard does with a finding, from the mildest to the strictest.
@@ -66,7 +83,8 @@ pub enum GuardAction {
     Block,
 }
 
-/// A part of traffic. Request and Response are everything in that direction, tool traffic included.
+/// A part of traffic. Request and Response are everything in that direction, tool traffic included. Prompt is all that is
+/// sent to a model, and UserMessage the user's turns in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Request,
@@ -74,6 +92,8 @@ pub enum Phase {
     ToolList,
     ToolCall,
     ToolResult,
+    Prompt,
+    UserMessage,
 }
 
 /// Settings of the credentials guard.
@@ -83,7 +103,7 @@ pub struct CredentialsSpec {
     /// Kinds of credential to find besides the built-in ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub patterns: Vec<CustomPattern>,
-    /// If given, generic tokens such as JWTs may log in to these hosts only. Omitted: anywhere, with a warning.
+    /// If given, generic tokens such as JWTs may log in to these hosts only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub token_hosts: Vec<String>,
 }
@@ -92,7 +112,7 @@ pub struct CredentialsSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PiiSpec {
-    /// The kinds to find. Omitted: all but Url and IpAddress.
+    /// The kinds to find. Omitted: Email, Phone, Ssn, CreditCard, CaSin and Iban.
     #[serde(default, skip_serializing_if = "is_default")]
     pub types: Option<Vec<PiiType>>,
     /// The least score, from 0 to 1, that counts as a finding. Default 0.3.
@@ -126,7 +146,7 @@ pub struct PromptInjectionSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SecretsSpec {
-    /// Guards every Secret that the pod's containers use.
+    /// Guards what is secret, by its name or its randomness, in every Secret that the pod's containers use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub from_pod: bool,
     /// GuardPolicy only: Secrets in the policy's namespace to guard.
@@ -217,4 +237,10 @@ pub struct Exception {
     /// When the exception ends, in RFC 3339 form.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires_at: Option<String>,
+}
+
+impl WasmSpec {
+    pub fn memory_bytes(&self) -> Result<u64, String> {
+        self.memory.as_ref().map_or(Ok(16 << 20), Quantity::bytes)
+    }
 }

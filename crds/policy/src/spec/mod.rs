@@ -32,7 +32,8 @@ pub struct PolicySpec {
     /// Where the pod may connect. Omitted: this policy abstains.
     #[serde(default, skip_serializing_if = "is_default")]
     pub egress: Option<EgressSpec>,
-    /// What is looked for in traffic. Omitted: this policy abstains. An empty list turns the default guards off.
+    /// What is looked for in traffic. A guard takes the place of the default one of its kind, where it applies. An empty
+    /// list turns all of the default guards off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub guards: Option<Vec<GuardSpec>>,
     /// Which tools may run, over MCP and in a model's replies. Omitted: this policy abstains.
@@ -196,11 +197,6 @@ impl PolicySpec {
         names.sort_unstable();
         names.dedup();
         names
-    }
-
-    /// Whether a guard takes its values from every Secret that the pod uses.
-    pub fn uses_pod_secrets(&self) -> bool {
-        self.secret_guards().any(|secrets| secrets.from_pod)
     }
 
     /// The WASM guards, by name.

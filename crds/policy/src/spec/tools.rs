@@ -21,6 +21,21 @@ pub struct ToolsSpec {
     /// How long Ask holds a call before it denies. Default 50s, since MCP clients give up after 60s.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval_timeout: Option<String>,
+    /// What a refused call in a model's reply becomes. Omitted: ToolError for the clients that are tested to go on
+    /// after it, and EndTurn for all others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_refusal: Option<OnRefusal>,
+    /// What happens to a call of which part can't be known without running it, such as a shell's substitution, and to
+    /// an answer in an unknown format. Omitted: the call gets `defaultAction`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unreadable: Option<Access>,
+}
+
+/// ToolError gives the model the reason as its call's result, and the run goes on. EndTurn gives it to the agent as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum OnRefusal {
+    ToolError,
+    EndTurn,
 }
 
 /// One tool rule. It matches when all of the conditions that it gives hold.
@@ -38,7 +53,11 @@ pub struct ToolRule {
     /// MCP methods, such as `resources/read` or `prompts/*`. Omitted: `tools/call` if `tools` is given, else all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub methods: Vec<String>,
-    /// Globs on the paths in the arguments. An Allow needs every path to match, a Deny or Ask any.
+    /// A shell's commands, as words, such as `git status`. For an Allow they must begin the command. For a Deny or Ask
+    /// the program counts behind `sudo` and the like, and the other words may stand anywhere after it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commands: Vec<String>,
+    /// Globs on the paths that the call touches. Every path needs an Allow, and any sets off a Deny or Ask.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: Vec<String>,
     /// Like `paths`, for the arguments that name where a move or copy reads.
@@ -53,7 +72,7 @@ pub struct ToolRule {
     /// File extensions, such as `.pem`. An Allow needs every path to have one, a Deny or Ask any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub extensions: Vec<String>,
-    /// What the call does, judged by the verbs in the tool's name.
+    /// What the call does, by its commands, its patch, or the verbs in the tool's name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub operations: Vec<Operation>,
     /// Conditions on argument values, which must all hold.
@@ -90,6 +109,12 @@ pub struct ArgumentMatch {
     /// A regular expression that is searched for in the value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub regex: Option<String>,
+    /// The value is a number above this. What is no number matches a Deny or Ask, and no Allow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub above: Option<serde_json::Number>,
+    /// The value is a number below this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub below: Option<serde_json::Number>,
 }
 
 /// A number of calls for each pod and tool, refilled evenly over a period.

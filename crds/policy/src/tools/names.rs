@@ -1,15 +1,8 @@
-//! Tool names: with and without a client's prefix, and the operations that their verbs imply.
+//! Tool names, with and without a client's prefix.
+
+use outrider_actions::names::split_prefix;
 
 use crate::glob::Wildcard;
-use crate::spec::Operation;
-
-/// Splits `mcp__files__read` or `files__read` into the server's name and the tool's.
-pub(super) fn split_prefix(name: &str) -> (Option<&str>, &str) {
-    match name.strip_prefix("mcp__").unwrap_or(name).split_once("__") {
-        Some((server, tool)) if !server.is_empty() && !tool.is_empty() => (Some(server), tool),
-        _ => (None, name),
-    }
-}
 
 /// A tool's name without the prefix, such as `mcp__files__`, that a client gives it.
 pub fn bare_tool_name(name: &str) -> &str {
@@ -83,42 +76,4 @@ impl ToolNames {
                 })
         })
     }
-}
-
-const VERBS: [(Operation, &[&str]); 4] = [
-    (
-        Operation::Read,
-        &[
-            "read", "get", "list", "ls", "search", "find", "view", "show", "cat", "stat", "grep", "glob", "fetch",
-            "query", "tree", "describe", "download", "lookup",
-        ],
-    ),
-    (
-        Operation::Write,
-        &[
-            "write", "create", "edit", "update", "move", "mv", "copy", "cp", "rename", "put", "append", "save",
-            "mkdir", "patch", "set", "insert", "upload", "add", "replace", "push", "send", "post", "merge", "modify",
-            "chmod",
-        ],
-    ),
-    (
-        Operation::Delete,
-        &["delete", "remove", "rm", "rmdir", "unlink", "drop", "destroy", "purge", "erase", "truncate"],
-    ),
-    (Operation::Execute, &["exec", "execute", "run", "bash", "sh", "shell", "eval", "spawn", "terminal", "powershell"]),
-];
-
-/// The operations that the words of a name such as `read_file` or `deleteBranch` stand for.
-pub(super) fn operations(name: &str) -> Vec<Operation> {
-    let mut words = String::with_capacity(name.len() + 4);
-    let mut after_lower = false;
-    for letter in bare_tool_name(name).chars() {
-        if after_lower && letter.is_ascii_uppercase() {
-            words.push(' ');
-        }
-        words.push(if letter.is_ascii_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
-        after_lower = letter.is_ascii_lowercase();
-    }
-    let found = VERBS.iter().filter(|(_, verbs)| words.split(' ').any(|word| verbs.contains(&word)));
-    found.map(|(operation, _)| *operation).collect()
 }

@@ -1,135 +1,41 @@
-//! One policy's tools section, checked and ready to match.
+//! One tool rule, checked and ready to match a call's actions.
 
-use std::cell::OnceCell;
-use std::sync::Arc;
-use std::time::Duration;
+use outrider_actions::names::Tool;
+use outrider_actions::{Action, Command, Operations};
 
-use regex::bytes::Regex;
-use serde_json::Value;
-
-use super::names::{Name, ToolNames, operations};
-use super::paths::{Finder, FoundPath, Role};
-use super::{ToolCall, is_discovery};
-use crate::coverage::{Coverage, SureServices, Watched};
-use crate::decision::{Effect, Origin};
-use crate::diagnostic::Problems;
-use crate::glob::{PathForm, PathGlobs, Wildcard};
-use crate::guards::small_regex;
-use crate::host::{Host, HostSet};
+use super::argument::Argument;
+use super::command::CommandPattern;
+use super::names::ToolNames;
+use super::paths::{Path, PathConditions};
+use super::subject::Subject;
+use crate::coverage::Coverage;
+use crate::decision::Origin;
+use crate::glob::Wildcard;
+use crate::host::HostSet;
 use crate::meter::Allowance;
 use crate::plan::Context;
-use crate::spec::{Access, ArgumentMatch, Operation, OverLimit, ToolRule, ToolsSpec};
-use crate::units::parse_duration;
-
-#[derive(Debug)]
-pub(crate) struct ToolsSection {
-    pub(super) rules: Vec<Rule>,
-    pub(super) default_action: Access,
-    pub(super) default_origin: Origin,
-    pub(super) approval_timeout: Option<Duration>,
-    pub(super) working_directory: Option<String>,
-}
+use crate::spec::{Access, Operation, OverLimit, ToolRule};
 
 #[derive(Debug)]
 pub(super) struct Rule {
     pub origin: Origin,
     pub action: Access,
     pub rate_limit: Option<(Allowance, OverLimit)>,
+    pub servers: Coverage,
     tools: ToolNames,
-    servers: Coverage,
     methods: Vec<Wildcard>,
-    /// Each list of globs, with the role of the paths that it judges; None for all of them.
-    globs: Vec<(Option<Role>, PathGlobs)>,
+    commands: Vec<CommandPattern>,
+    paths: PathConditions,
     path_arguments: Vec<String>,
-    extensions: Vec<String>,
-    operations: Vec<Operation>,
+    operations: Operations,
     arguments: Vec<Argument>,
 }
 
-#[derive(Debug)]
-struct Argument {
-    name: String,
-    values: Vec<Wildcard>,
-    regex: Option<Regex>,
-}
-
-/// What is worked out about a call, once for all the rules of a section and only if one asks.
-pub(super) struct Subject<'a> {
-    call: &'a ToolCall<'a>,
-    pub name: Name,
-    is_discovery: bool,
-    working_directory: Option<&'a str>,
-    server: OnceCell<Option<Host>>,
-    paths: OnceCell<Option<Vec<FoundPath>>>,
-    operations: OnceCell<Vec<Operation>>,
-}
-
-impl<'a> Subject<'a> {
-    pub fn new(call: &'a ToolCall<'a>, section: &'a ToolsSection) -> Self {
-        Self {
-            call,
-            name: Name::new(call.name),
-            is_discovery: is_discovery(call.method),
-            working_directory: section.working_directory.as_deref(),
-            server: OnceCell::new(),
-            paths: OnceCell::new(),
-            operations: OnceCell::new(),
-        }
-    }
-
-    fn find_paths(&self, only: &[String]) -> Option<Vec<FoundPath>> {
-        Finder { working_directory: self.working_directory, only }.find(self.call.arguments)
-    }
-
-    fn operations(&self) -> &[Operation] {
-        self.operations.get_or_init(|| match self.call.method {
-            "tools/call" => operations(self.call.name),
-            "resources/read" | "resources/subscribe" | "prompts/get" => vec![Operation::Read],
-            _ => Vec::new(),
-        })
-    }
-}
-
-impl ToolsSection {
-    pub fn new(spec: &ToolsSpec, context: &mut Context) -> Self {
-        let problems = &mut context.problems;
-        problems.check_names("spec.tools.rules", spec.rules.iter().map(|rule| &rule.name));
-        let relative = spec.working_directory.as_ref().is_some_and(|path| !path.starts_with('/'));
-        problems.refuse(relative, "spec.tools", "workingDirectory", "must start with '/'");
-        let timeout = spec.approval_timeout.as_deref();
-        let timeout = timeout.and_then(|text| problems.take("spec.tools", "approvalTimeout", parse_duration(text)));
-        problems.refuse(timeout.is_some_and(|it| it.as_secs() > 3600), "spec.tools", "approvalTimeout", "is over 1h");
-        let rules = spec.rules.iter().enumerate();
-        Self {
-            rules: rules
-                .filter_map(|(at, rule)| Rule::new(rule, &format!("spec.tools.rules[{at}]"), context))
-                .collect(),
-            default_action: spec.default_action,
-            default_origin: context.origin(
-                if spec.default_action == Access::Ask { "default-ask" } else { "default-deny" },
-                "spec.tools.defaultAction",
-            ),
-            approval_timeout: timeout,
-            working_directory: spec.working_directory.clone(),
-        }
-    }
-
-    /// The rules that deny or ask. An Allow gains nothing by a short name.
-    pub fn watch(&mut self, sure: &Arc<SureServices>) -> Vec<Watched> {
-        let restricting = self.rules.iter_mut().filter(|rule| rule.action != Access::Allow);
-        restricting
-            .filter_map(|rule| rule.servers.watch(sure, rule.origin.rules(Effect::Deny, Watched::REASON)))
-            .collect()
-    }
-}
-
-fn parse_extension(text: &str) -> Result<String, String> {
-    match text.trim_start_matches('*').trim_start_matches('.') {
-        bare if bare.is_empty() || bare.contains(['/', '*']) => {
-            Err(format!("{text:?} is not an extension such as .pem"))
-        }
-        bare => Ok(format!(".{}", bare.to_lowercase())),
-    }
+/// How much of a call an Allow covers.
+pub(super) enum Cover {
+    Nothing,
+    Part,
+    Whole,
 }
 
 fn parse_method(text: &str) -> Result<Wildcard, String> {
@@ -146,9 +52,18 @@ fn check_tool_name(text: &str) -> Result<(), String> {
     }
 }
 
+fn operation(listed: &Operation) -> Operations {
+    match listed {
+        Operation::Read => Operations::READ,
+        Operation::Write => Operations::WRITE,
+        Operation::Delete => Operations::DELETE,
+        Operation::Execute => Operations::EXECUTE,
+    }
+}
+
 impl Rule {
     /// None once it has expired.
-    fn new(spec: &ToolRule, field: &str, context: &mut Context) -> Option<Self> {
+    pub fn new(spec: &ToolRule, field: &str, context: &mut Context) -> Option<Self> {
         let origin = context.origin(&spec.name, field);
         let limit_origin = context.origin(&spec.name, &format!("{field}.rateLimit"));
         let hosts = match spec.action {
@@ -157,16 +72,8 @@ impl Rule {
         };
         let problems = &mut context.problems;
         problems.each(field, "tools", &spec.tools, check_tool_name);
-        let lists = [
-            ("paths", &spec.paths, None),
-            ("sources", &spec.sources, Some(Role::Source)),
-            ("destinations", &spec.destinations, Some(Role::Destination)),
-        ];
-        let globs = lists.into_iter().filter_map(|(name, patterns, role)| {
-            Some((role, PathGlobs::new(field, name, patterns, spec.action != Access::Allow, problems)?))
-        });
         let rule = Self {
-            globs: globs.collect(),
+            paths: PathConditions::new(spec, field, problems),
             origin,
             action: spec.action,
             rate_limit: spec.rate_limit.as_ref().map(|limit| {
@@ -177,128 +84,148 @@ impl Rule {
             servers: Coverage::new(hosts, HostSet::default()),
             methods: problems.each(field, "methods", &spec.methods, parse_method),
             path_arguments: spec.path_arguments.clone(),
-            extensions: problems.each(field, "extensions", &spec.extensions, parse_extension),
-            operations: spec.operations.clone(),
+            commands: problems.each(field, "commands", &spec.commands, CommandPattern::parse),
+            operations: spec.operations.iter().map(operation).fold(Operations::NONE, |all, one| all | one),
             arguments: (spec.arguments.iter().enumerate())
                 .map(|(at, argument)| Argument::new(argument, &format!("{field}.arguments[{at}]"), problems))
                 .collect(),
         };
-        let unused =
-            !spec.path_arguments.is_empty() && lists.iter().all(|list| list.1.is_empty()) && spec.extensions.is_empty();
-        problems.refuse(
-            unused,
-            field,
-            "pathArguments",
-            "has no effect without paths, sources, destinations or extensions",
-        );
+        let is_mixed = !spec.commands.is_empty() && !spec.path_arguments.is_empty();
+        problems.refuse(is_mixed, field, "pathArguments", "a command's paths are among its words; leave this out");
         let idle_limit = spec.action == Access::Deny && spec.rate_limit.is_some();
         problems.refuse(idle_limit, field, "action", "a rule with a rateLimit must Allow or Ask");
         context.is_live(field, spec.expires_at.as_deref()).then_some(rule)
     }
 
-    pub fn matches(&self, subject: &Subject) -> bool {
-        self.matches_tool(subject)
-            && self.matches_paths(subject)
-            && self.arguments.iter().all(|argument| argument.matches(subject.call.arguments, self.action))
-    }
-
-    /// Whether the outcome depends on the call's arguments.
-    pub fn reads_arguments(&self) -> bool {
-        !self.globs.is_empty() || !self.extensions.is_empty() || !self.arguments.is_empty()
-    }
-
-    /// The conditions that don't depend on arguments.
+    /// The conditions on the tool, its server and the method.
     pub fn matches_tool(&self, subject: &Subject) -> bool {
-        let call = subject.call;
         let method = match self.methods.is_empty() {
-            true => !subject.is_discovery && (self.tools.is_empty() || call.method == "tools/call"),
-            false => self.methods.iter().any(|method| method.matches(call.method)),
+            true => !subject.is_discovery && (self.tools.is_empty() || subject.method == "tools/call"),
+            false => self.methods.iter().any(|method| method.matches(subject.method)),
         };
         method
-            && (self.tools.is_empty() || self.tools.matches_on(&subject.name, call.server))
+            && (self.tools.is_empty() || self.tools.matches_on(&subject.name, subject.server))
             && (!self.servers.is_narrowed() || self.matches_server(subject))
-            && (self.operations.is_empty()
-                || holds(self.action, subject.operations().iter(), |operation| self.operations.contains(operation)))
     }
 
     /// A model's call names no server. It passes an Allow for its tool, and is judged again on its way to the server.
     fn matches_server(&self, subject: &Subject) -> bool {
-        let server = subject.server.get_or_init(|| Host::parse(subject.call.server.or(subject.name.server())?).ok());
-        server.as_ref().is_some_and(|server| self.servers.covers(server))
-            || subject.call.server.is_none() && self.action != Access::Deny && !self.tools.is_empty()
+        subject.host().is_some_and(|server| self.servers.covers(server))
+            || (subject.server.is_none() && self.action != Access::Deny && !self.tools.is_empty())
     }
 
-    fn matches_paths(&self, subject: &Subject) -> bool {
-        if self.globs.is_empty() && self.extensions.is_empty() {
-            return true;
-        }
-        let own;
-        let paths = if self.path_arguments.is_empty() {
-            subject.paths.get_or_init(|| subject.find_paths(&[]))
-        } else {
-            own = subject.find_paths(&self.path_arguments);
-            &own
+    /// The conditions on the call as a whole, as opposed to those on its actions.
+    pub fn matches_call(&self, subject: &Subject) -> bool {
+        self.matches_tool(subject)
+            && self.arguments.iter().all(|argument| argument.matches(&subject.call.arguments, self.action))
+    }
+
+    /// Whether a Deny or an Ask objects to these operations. To send is no write of a file, but it does change something.
+    fn objects_to(&self, done: Operations) -> bool {
+        self.operations.is_empty()
+            || self.operations.intersects(done)
+            || (self.operations.contains(Operations::WRITE) && done.contains(Operations::SEND))
+    }
+
+    /// For a Deny or an Ask that matches the call: whether any action sets it off.
+    pub fn fires(&self, subject: &Subject) -> bool {
+        // A path that is only named is taken to be read.
+        let is_touched = |more: Operations| {
+            move |path: &&Path| {
+                self.objects_to(more | if path.operations.is_empty() { Operations::READ } else { path.operations })
+            }
         };
-        let allows = self.action == Access::Allow;
-        let Some(paths) = paths else { return !allows };
-        let check = |role: Option<Role>, test: &dyn Fn(&PathForm) -> bool| {
-            let judged =
-                paths.iter().filter(|path| role.is_none_or(|role| role == path.role) && !(allows && path.in_command));
-            holds(self.action, judged, |path| match allows {
-                true => path.resolved && path.forms.iter().all(test),
-                false => path.forms.iter().chain(&path.guesses).any(test),
-            })
+        if !self.commands.is_empty() {
+            let is_listed = |command: &Command| self.commands.iter().any(|pattern| pattern.is_in(command));
+            return subject.call.actions.iter().enumerate().any(|(at, action)| match action {
+                Action::Run(command) if is_listed(command) && self.paths.is_empty() => {
+                    self.objects_to(action.operations())
+                }
+                Action::Run(command) if is_listed(command) => (subject.actions().nth(at))
+                    .is_some_and(|(_, paths)| self.paths.catch(paths.iter().filter(is_touched(Operations::EXECUTE)))),
+                _ => false,
+            });
+        }
+        if self.paths.is_empty() {
+            return self.objects_to(subject.operations());
+        }
+        if !self.path_arguments.is_empty() {
+            let paths = subject.paths_in(&self.path_arguments);
+            return self.objects_to(subject.operations()) && paths.is_none_or(|paths| self.paths.catch(paths.iter()));
+        }
+        let paths = subject.actions().flat_map(|(action, paths)| {
+            let runs = if matches!(action, Action::Run(_)) { Operations::EXECUTE } else { Operations::NONE };
+            paths.iter().filter(is_touched(runs))
+        });
+        subject.has_any_path() || self.paths.catch(paths)
+    }
+
+    /// Whether an Allow lists all of these operations. It can't if none is known.
+    fn permits(&self, done: Operations) -> bool {
+        self.operations.is_empty() || (!done.is_empty() && self.operations.contains(done))
+    }
+
+    /// For an Allow that matches the call: marks the actions that it covers.
+    pub fn cover(&self, subject: &Subject, covered: &mut [bool]) -> Cover {
+        let (verbs, names_call) =
+            (subject.call.verbs, !self.tools.is_empty() || !self.arguments.is_empty() || self.servers.is_narrowed());
+        let runs_anything = verbs.contains(Operations::EXECUTE) && self.operations.contains(verbs);
+        if self.commands.is_empty() && self.paths.is_empty() && (self.operations.is_empty() || runs_anything) {
+            return Cover::Whole;
+        }
+        let has_all_paths = || match self.path_arguments.is_empty() {
+            true => self.paths.admit_all(subject.actions().flat_map(|(_, paths)| paths)),
+            false => subject.paths_in(&self.path_arguments).is_some_and(|paths| self.paths.admit_all(paths.iter())),
         };
-        let has_extension = |form: &PathForm| self.extensions.iter().any(|end| form.lower().ends_with(end.as_str()));
-        self.globs.iter().all(|(role, globs)| check(*role, &|form| globs.matches(form)))
-            && (self.extensions.is_empty() || check(None, &has_extension))
-    }
-}
-
-/// An Allow needs every item to pass, a Deny or Ask any. With no items, no rule matches.
-fn holds<T>(action: Access, items: impl Iterator<Item = T>, test: impl FnMut(T) -> bool) -> bool {
-    let mut items = items.peekable();
-    items.peek().is_some() && if action == Access::Allow { items.all(test) } else { items.any(test) }
-}
-
-impl Argument {
-    fn new(spec: &ArgumentMatch, field: &str, problems: &mut Problems) -> Self {
-        problems.refuse(spec.name.is_empty(), field, "name", "give the argument's name");
-        let both_or_neither = spec.values.is_empty() == spec.regex.is_none();
-        problems.refuse(
-            both_or_neither,
-            field,
-            "values",
-            "give either values or a regex; for any value, write [\"*\"]",
-        );
-        Self {
-            name: spec.name.clone(),
-            values: spec.values.iter().map(|value| Wildcard::new(value)).collect(),
-            regex: spec.regex.as_deref().and_then(|pattern| problems.take(field, "regex", small_regex(pattern))),
+        let takes_all_or_none = self.paths.has_roles() || !self.path_arguments.is_empty();
+        let has_all_paths = self.commands.is_empty() && (names_call || takes_all_or_none) && has_all_paths();
+        let mut cover = Cover::Nothing;
+        for ((action, paths), is_covered) in subject.actions().zip(covered) {
+            let admits = || paths.iter().all(|path| path.is_guess || self.paths.admit(path));
+            let covers = match action {
+                Action::Run(command) if !self.commands.is_empty() => {
+                    !command.is_implied
+                        && self.commands.iter().any(|pattern| pattern.begins(command))
+                        && (self.operations.is_empty()
+                            || self.operations == Operations::EXECUTE
+                            || self.operations.contains(command.operations))
+                        && admits()
+                }
+                _ if !self.commands.is_empty() => false,
+                Action::Run(_) => has_all_paths && !self.arguments.is_empty() && self.permits(verbs),
+                Action::File(file) if file.is_guess => false,
+                Action::File(file) => {
+                    self.permits(file.operations) && if takes_all_or_none { has_all_paths } else { admits() }
+                }
+                Action::Fetch(_) | Action::Other(_) => {
+                    (self.paths.is_empty() || (has_all_paths && (names_call || action.operations().is_empty())))
+                        && self.permits(action.operations())
+                }
+                Action::Unreadable(_) => false,
+            };
+            if covers {
+                (*is_covered, cover) = (true, Cover::Part);
+            }
         }
+        cover
     }
 
-    fn matches(&self, arguments: &Value, action: Access) -> bool {
-        let mut values = Vec::new();
-        collect(arguments, Some(&self.name), &mut values);
-        holds(action, values.into_iter(), |value| {
-            let text = value.as_str().map_or_else(|| value.to_string().into(), std::borrow::Cow::from);
-            self.values.iter().any(|pattern| pattern.matches(&text))
-                || self.regex.as_ref().is_some_and(|regex| regex.is_match(text.as_bytes()))
-        })
+    /// For a Deny that matches the tool: whether it fires whatever the arguments.
+    pub fn fires_on_any_call(&self, tool: &Tool, is_script: bool) -> bool {
+        let is_conditional = !self.commands.is_empty() || !self.paths.is_empty() || !self.arguments.is_empty();
+        !is_conditional && self.objects_to(if is_script || tool.has_modes { Operations::NONE } else { tool.verbs })
     }
-}
 
-/// Gathers the values at a dotted name, through lists, and under keys in any case, since some servers ignore it.
-fn collect<'a>(value: &'a Value, name: Option<&str>, values: &mut Vec<&'a Value>) {
-    match (value, name) {
-        (Value::Array(items), _) => items.iter().for_each(|item| collect(item, name, values)),
-        (_, None) => values.push(value),
-        (Value::Object(fields), Some(name)) => {
-            let (first, rest) = name.split_once('.').map_or((name, None), |(first, rest)| (first, Some(rest)));
-            let named = fields.iter().filter(|(key, _)| key.eq_ignore_ascii_case(first));
-            named.for_each(|(_, value)| collect(value, rest, values));
+    /// For an Allow or an Ask that matches the tool: whether some arguments could make it count.
+    pub fn may_match(&self, tool: &Tool) -> bool {
+        match self.action {
+            _ if tool.may_run() && !tool.verbs.is_empty() => {
+                !self.commands.is_empty() || self.action == Access::Ask || self.permits(tool.verbs)
+            }
+            _ if !self.commands.is_empty() => tool.may_run(),
+            _ if tool.has_modes => true,
+            Access::Allow => self.permits(tool.verbs),
+            _ => self.objects_to(tool.verbs),
         }
-        _ => {}
     }
 }

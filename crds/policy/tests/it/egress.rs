@@ -213,6 +213,30 @@ fn encoded_looking_urls_warn_by_default_and_block_on_request() {
 }
 
 #[test]
+fn data_in_many_short_labels_is_flagged_and_a_clouds_long_names_are_not() {
+    let plan = plan(&team("egress: {entropy: Block}"));
+    let (hex, base32) = ("6d79207365637265742064617461206973206865", "nv4saylxomqhgzldojsxiidlmv4sa2ltebugk4tf");
+    for (data, width, joint) in
+        [(hex, 2, "."), (hex, 4, "."), (hex, 8, "-"), (hex, 10, "."), (base32, 5, "."), (base32, 8, ".")]
+    {
+        let labels: Vec<_> = data.as_bytes().chunks(width).map(|label| str::from_utf8(label).unwrap()).collect();
+        let host = format!("{}.t.example.com", labels.join(joint));
+        assert_eq!(connect(&plan, &host), "deny url-entropy", "{host}");
+    }
+    assert_eq!(connect(&plan, "6d7.92073.65.637265.7420646.174.example.com"), "deny url-entropy");
+    for host in [
+        "ec2-203-0-113-25.ap-southeast-2.compute.example.com",
+        "550e8400-e29b-41d4-a716-446655440000.us-east4-0.gcp.cloud.example.com",
+        "k8s-default-ingress-0f3a9c1d5b-1234567890.us-east-1.elb.example.com",
+        "docs-a1b2c3d.svc.aped-4627-b74a.example.com",
+        "cluster0-shard-00-02.ab1cd.mongodb.example.com",
+        "prod.east.data.lake.read.only.api.example.com",
+    ] {
+        assert_eq!(connect(&plan, host), "allow", "{host}");
+    }
+}
+
+#[test]
 fn rate_limits_and_data_budgets_run_out_and_refill() {
     let limits =
         "{name: l, hosts: [a.example.com], action: Allow, rateLimit: {requests: 3, per: 3s}, dataBudget: {bytes: 1Ki}}";
@@ -244,4 +268,22 @@ fn a_team_switches_off_none_of_a_cluster_policys_url_checks() {
     assert_eq!(connect(&plan(&(baseline(blocking) + &team(&naming))), host), "deny url-entropy");
     assert_eq!(connect(&plan(&(baseline(&naming) + &team(blocking))), host), "allow");
     assert_eq!(connect(&plan(&team(&naming)), host), "allow");
+}
+
+#[test]
+fn the_service_records_of_an_allowed_host_may_be_looked_up() {
+    let allow = "{name: db, hosts: [db.example.com, mongo.data], ports: [27017], action: Allow}";
+    let deny = "{name: no-ldap, hosts: [_ldap._tcp.db.example.com], action: Deny}";
+    let plan = plan(&team(&rules("Deny", &format!("{allow}, {deny}"))));
+    for (name, expected) in [
+        ("_mongodb._tcp.db.example.com", "allow"),
+        ("_grpc_config.db.example.com", "allow"),
+        ("_mongodb._tcp.mongo.data.svc.cluster.local", "allow"),
+        ("_ldap._tcp.db.example.com", "deny no-ldap"),
+        ("_mongodb._tcp.other.example.com", "deny default-deny"),
+        ("_a._b.db.example.com", "deny default-deny"),
+        ("_more-than-a-services-name._tcp.db.example.com", "deny default-deny"),
+    ] {
+        assert_eq!(verdict(&plan.egress.resolve(&Host::parse(name).unwrap())), expected, "{name}");
+    }
 }

@@ -1,8 +1,12 @@
 //! What policies mean, tested through YAML as users write it.
 
+mod actions;
 mod egress;
 mod files;
+mod git;
+mod patterns;
 mod plans;
+mod platforms;
 mod reference;
 mod short_names;
 mod tools;
@@ -28,15 +32,19 @@ fn baseline(spec: &str) -> String {
     object("ClusterGuardPolicy", "baseline", spec)
 }
 
-fn bundle(yaml: &str, target: Target) -> Bundle {
-    let loaded = load("test.yaml", yaml.as_bytes(), target).unwrap();
-    let cluster = (target == Target::Cluster).then(|| Cluster {
+fn cluster() -> Cluster {
+    Cluster {
         domain: "cluster.local".into(),
         namespace: "agents".into(),
         ranges: vec!["10.96.0.0/16".parse().unwrap()],
         api_addresses: vec!["10.96.0.1".parse().unwrap()],
-    });
-    compile(loaded.policies, loaded.overrides, cluster).unwrap()
+        ..Cluster::default()
+    }
+}
+
+fn bundle(yaml: &str, target: Target) -> Bundle {
+    let loaded = load("test.yaml", yaml.as_bytes(), target).unwrap();
+    compile(loaded.policies, loaded.overrides, (target == Target::Cluster).then(cluster)).unwrap()
 }
 
 fn plan(yaml: &str) -> Plan {

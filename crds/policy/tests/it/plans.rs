@@ -20,8 +20,8 @@ fn emergency(kind: &str, mode: &str) -> String {
 }
 
 #[test]
-fn defaults_hold_until_an_enforcing_policy_has_guards() {
-    let defaults = ["credentials", "prompt-injection", "tool-integrity"];
+fn defaults_hold_until_an_enforcing_policy_turns_them_off() {
+    let defaults = ["credentials", "secrets", "prompt-injection", "tool-integrity"];
     assert_eq!(enforced_guards(&plan(&team(""))), defaults);
     assert_eq!(enforced_guards(&plan(&team("mode: Audit, guards: [{name: p, pii: {}, action: Block}]"))), defaults);
     assert!(plan(&team("guards: []")).guards.is_empty());
@@ -31,7 +31,7 @@ fn defaults_hold_until_an_enforcing_policy_has_guards() {
 fn guards_of_all_policies_run_in_order_of_priority() {
     let yaml = baseline("guards: [{name: late, pii: {}, action: Mask}]")
         + &team("guards: [{name: early, pii: {}, action: Warn, priority: 1}]");
-    assert_eq!(enforced_guards(&plan(&yaml)), ["early", "late"]);
+    assert_eq!(enforced_guards(&plan(&yaml))[..3], ["early", "late", "credentials"]);
 }
 
 #[test]
@@ -53,10 +53,10 @@ fn only_a_cluster_override_relaxes_a_cluster_policy() {
 }
 
 #[test]
-fn secrets_stay_tokenized_under_an_override() {
-    let guards =
-        "guards: [{name: s, secrets: {fromPod: true}, action: Tokenize}, {name: c, credentials: {}, action: Block}]";
-    assert_eq!(enforced_guards(&plan(&(team(guards) + &emergency("ClusterGuardOverride", "Audit")))), ["s"]);
+fn only_the_guards_of_secrets_and_keys_outlast_an_override() {
+    let guards = "guards: [{name: s, secrets: {fromPod: true}, action: Tokenize}, {name: p, pii: {}, action: Block}]";
+    let plan = plan(&(team(guards) + &emergency("ClusterGuardOverride", "Audit")));
+    assert_eq!(enforced_guards(&plan), ["s", "credentials"]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn guarded(plan: &Plan, host: &str) -> bool {
 
 fn call(plan: &Plan, server: &str) -> String {
     let call = ToolCall { server: Some(server), method: "tools/call", name: "any", arguments: &Value::Null };
-    verdict(&plan.tools.decide(&call, None))
+    verdict(&plan.tools.decide(&call.read(), None))
 }
 
 /// The decision on `host`, once the resolver has found it under the name `answered`.
@@ -85,4 +85,12 @@ fn a_pods_name_under_a_service_is_held_to_the_rules_of_its_namespace() {
         let plan = plan(&team(&spec.replace("'*.svc", "'*.agents.svc")));
         assert_eq!(verdict(&resolved(&plan, "web-0.files", "web-0.files.agents.svc.cluster.local")), denial);
     }
+}
+
+#[test]
+fn a_search_domain_leads_a_bare_name_to_no_service_that_is_not_allowed() {
+    let own = "egress: {defaultAction: Deny, rules: [{name: a, hosts: ['*.agents.svc.cluster.local'], action: Allow}]}";
+    let found_in =
+        |namespace| verdict(&resolved(&plan(&team(own)), "db", &format!("db.{namespace}.svc.cluster.local")));
+    assert_eq!(["agents", "payments"].map(found_in), ["allow", "deny default-deny"]);
 }

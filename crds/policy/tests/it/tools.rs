@@ -13,10 +13,10 @@ fn rules(default: &str, rules: &str) -> Plan {
 }
 
 fn judge(plan: &Plan, server: Option<&str>, method: &str, name: &str, arguments: Value) -> String {
-    verdict(&plan.tools.decide(&ToolCall { server, method, name, arguments: &arguments }, None))
+    verdict(&plan.tools.decide(&ToolCall { server, method, name, arguments: &arguments }.read(), None))
 }
 
-fn call(plan: &Plan, name: &str, arguments: Value) -> String {
+pub fn call(plan: &Plan, name: &str, arguments: Value) -> String {
     judge(plan, Some("files.example.com"), "tools/call", name, arguments)
 }
 
@@ -147,7 +147,7 @@ fn each_tool_has_its_own_rate_limit_which_can_ask() {
     let meters = Meters::default();
     let count = |name| {
         let call = ToolCall { server: None, method: "tools/call", name, arguments: &Value::Null };
-        verdict(&plan.tools.decide(&call, Some((&meters, now()))))
+        verdict(&plan.tools.decide(&call.read(), Some((&meters, now()))))
     };
     assert_eq!([count("a"), count("b"), count("mcp__x__a")], ["allow", "allow", "ask l"]);
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::bytes::{at, before, contains, contains_any, skip_back};
+use crate::bytes::{at, before, contains, contains_any, skip, skip_back};
 use crate::decode::BASE64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,9 +94,21 @@ pub fn is_placeholder(value: &[u8]) -> bool {
         || value.split(|byte| !byte.is_ascii_alphanumeric()).any(set_apart)
 }
 
+/// Whether a text begins with what is encrypted so that it can be published: by Sealed Secrets, SOPS, Jasypt, Spring,
+/// Vault or AWS KMS.
+pub fn is_ciphertext(text: &[u8]) -> bool {
+    // A sealed value begins with the length of its RSA block, of 256, 384 or 512 bytes.
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    let sealed = matches!(text, [b'A', b'g' | b'Q' | b'Y', b'A'..=b'D', ..]) && skip(text, 0, 340, is_base64) == 340;
+    sealed || ["ENC[", "ENC(", "{cipher}", "vault:v", "AQICAH"].iter().any(|mark| text.starts_with(mark.as_bytes()))
+}
+
 /// Whether a value looks like a generated key, and not like a name, a path or an example.
 pub fn is_secret(value: &[u8]) -> bool {
-    let dotted_name = value.contains(&b'.') && value.len() < 64 && !value.split(|&b| b == b'.').all(looks_random);
+    let parts = || value.split(|&byte| byte == b'.');
+    // A key may have a short tag before a dot, but a file's name has its type after one.
+    let tagged = parts().next_back().is_some_and(|last| last.len() >= 24 && looks_random(last) && !is_identifier(last));
+    let dotted_name = value.contains(&b'.') && value.len() < 64 && !tagged && !parts().all(looks_random);
     value.len() >= 16
         && looks_random(value)
         && !dotted_name
@@ -110,27 +122,74 @@ pub fn is_secret(value: &[u8]) -> bool {
 pub fn is_password(value: &[u8]) -> bool {
     let has = |test: fn(&u8) -> bool| value.iter().any(test);
     let (digit, capital, small) = (has(u8::is_ascii_digit), has(u8::is_ascii_uppercase), has(u8::is_ascii_lowercase));
-    let symbol = has(|byte| b"!@#$%^&*+?~".contains(byte));
+    let symbol = has(|byte| b"!@#$%^&*+?~".contains(byte) || !byte.is_ascii());
+    // A sentence in Chinese has no spaces, and a masked password is a row of dots.
+    let beyond_ascii = value.iter().filter(|&&byte| byte >= 0xc2).count();
     let kinds = [digit, capital, small, symbol].into_iter().filter(|&kind| kind).count();
     let letters = value.iter().filter(|byte| byte.is_ascii_alphabetic()).count();
     let reference = matches!(value, [b'$' | b'%' | b'/' | b'~' | b'*' | b'&' | b'@' | b'!' | b'#' | b'\\', ..] if kinds < 4)
         || (value.starts_with(b"$") || contains(value, ":$")) && memchr::memchr_iter(b'$', value).count() >= 3
-        || has(|byte| b"(){}[]<>\\|".contains(byte)) && !(kinds == 4 && looks_random(value))
+        || has(|byte| b"(){}[]<>\\|".contains(byte))
+            && !(kinds == 4 && looks_random(value) || has_stray_bracket(value) || is_scrambled(value))
         || value.contains(&b'.') && !symbol && !looks_random(value);
     let stock = contains_any(value, &["pass", "secret", "test", "foo", "pwd", "1234", "abc", "admin", "user"]);
     (8..=128).contains(&value.len())
-        && value.is_ascii()
+        && beyond_ascii <= 4
+        && (beyond_ascii == 0 || digit || value.iter().all(|byte| !matches!(byte, 0xe0..)))
         && letters >= 3
         && (digit || symbol && kinds >= 3 || value.len() >= 12 && looks_random(value))
         && (!stock || kinds >= 3 && value.len() >= 11)
         && !reference
+        && (!value.contains(&b' ') || is_generated(value) && plain_words(value) <= MAX_PLAIN_WORDS)
         && !is_placeholder(value)
         && !contains_any(value, &["example", "sample", "dummy", "sha256", "base64", "pbkdf"])
 }
 
-/// Whether characters switch between capitals, small letters and digits as often as random ones do.
-pub fn looks_random(value: &[u8]) -> bool {
-    let value = &value[..value.len().min(96)];
+/// Whether a generated value holds brackets by chance. A call, an index, a type or a template ends in one.
+fn has_stray_bracket(value: &[u8]) -> bool {
+    let opens = value.iter().position(|byte| b"([{<".contains(byte));
+    let is_expression = opens.is_some_and(|open| {
+        value.last().is_some_and(|last| b")]}>".contains(last)) || open >= 4 && is_identifier(&value[..open])
+    });
+    is_generated(value) && !is_expression && !value.contains(&b'\\')
+}
+
+/// Whether a value is drawn from all printable characters: it has many kinds of punctuation, and none of the words,
+/// operators and ranges that code and patterns have between theirs.
+pub fn is_scrambled(value: &[u8]) -> bool {
+    let marks = value.iter().filter(|byte| byte.is_ascii_punctuation()).fold(0u128, |set, byte| set | 1 << byte);
+    let has_word = |test: fn(&u8) -> bool| value.split(|byte| !test(byte)).any(|word| word.len() >= 5);
+    value.len() >= 12
+        && marks.count_ones() >= 4
+        && b"!@#%^&*~|;?`".iter().any(|mark| marks >> mark & 1 != 0)
+        && value.iter().any(u8::is_ascii_uppercase)
+        && value.iter().any(u8::is_ascii_lowercase)
+        && !has_word(u8::is_ascii_lowercase)
+        && !has_word(u8::is_ascii_uppercase)
+        && !contains_any(value, &["&&", "||", "==", "=>", "->", "::", "()", ");", "${", "$(", "{{", "a-z", "0-9", "\\"])
+}
+
+/// More plain words than this make a sentence.
+pub const MAX_PLAIN_WORDS: usize = 2;
+
+pub fn plain_words(value: &[u8]) -> usize {
+    value
+        .split(|&byte| byte == b' ')
+        .filter(|word| word.len() > 1 && word[1..].iter().all(u8::is_ascii_lowercase))
+        .count()
+}
+
+/// Whether a value is random beyond doubt, as one must be that also has the punctuation of code or of a sentence.
+pub fn is_generated(value: &[u8]) -> bool {
+    let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    has(u8::is_ascii_uppercase)
+        && has(u8::is_ascii_lowercase)
+        && looks_random(value)
+        && switches(value) * 5 >= value.iter().filter(|byte| byte.is_ascii_alphanumeric()).count()
+}
+
+/// How often characters switch between capitals, small letters and digits.
+fn switches(value: &[u8]) -> usize {
     let kind = |byte: u8| match byte {
         b'a'..=b'z' => 0,
         b'A'..=b'Z' => 1,
@@ -140,7 +199,13 @@ pub fn looks_random(value: &[u8]) -> bool {
     // A capital before a small letter is how words begin, and punctuation is how they are joined.
     let is_switch =
         |pair: &&[u8]| !matches!((kind(pair[0]), kind(pair[1])), (0, 0) | (1, 0 | 1) | (2, 2) | (3, _) | (_, 3));
-    let switches = value.windows(2).filter(is_switch).count();
+    value.windows(2).filter(is_switch).count()
+}
+
+/// Whether characters switch between capitals, small letters and digits as often as random ones do.
+pub fn looks_random(value: &[u8]) -> bool {
+    let value = &value[..value.len().min(96)];
+    let switches = switches(value);
     let digits = value.iter().filter(|byte| byte.is_ascii_digit()).count();
     let capitals = value.iter().filter(|byte| byte.is_ascii_uppercase()).count();
     switches >= 3 && switches * 6 >= value.len() && (digits > 0 || capitals * 10 >= value.len() * 3)

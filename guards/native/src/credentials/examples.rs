@@ -26,20 +26,27 @@ pub fn fill_template(template: &str, mut seed: u64) -> String {
         let pair = fill_template("deploy:{L8}7!{a6}", seed);
         template = template.replace("{basic}", &data_encoding::BASE64.encode(pair.as_bytes()));
     }
+    if template.contains("{phrase}") {
+        template = template.replace("{phrase}", &super::phrase::example(seed));
+    }
+    if template.contains("{wif}") {
+        let base58 = fill_template("{a49}", seed).replace(['0', 'O', 'I', 'l'], "7");
+        template = template.replace("{wif}", &base58);
+    }
     let mut random = std::iter::repeat_with(move || {
         seed = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
         ((seed ^ seed >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 57) as u8
     });
-    let mut text = String::new();
+    let mut text = Vec::new();
     for piece in parse_shape(&template) {
         match piece {
-            Piece::Byte(byte) => text.push(char::from(byte)),
+            Piece::Byte(byte) => text.push(byte),
             Piece::Run { class, min, .. } => {
                 let hex = in_class(b'F', class) && !in_class(b'G', class);
                 let fits = |byte: &u8| in_class(*byte, class) && !(hex && byte.is_ascii_uppercase());
-                text.extend(random.by_ref().filter(fits).take(min).map(char::from));
+                text.extend(random.by_ref().filter(fits).take(min));
             }
         }
     }
-    text
+    String::from_utf8_lossy(&text).into_owned()
 }

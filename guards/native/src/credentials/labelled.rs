@@ -35,7 +35,12 @@ pub fn find(text: &[u8], classes: &Classes, runs: &[Range<usize>], out: &mut Vec
         }
     }
     for word in PASS.find_iter(&classes.letters[..text.len()]) {
-        out.extend(password_after(text, word));
+        let found = password_after(text, word);
+        let changed = |old: &Finding| {
+            let next = skip(text, old.end, MAX_LINK, |byte| byte.is_ascii_whitespace() || is_quote(byte));
+            text[next..].starts_with(b"value:").then(|| password_after_link(text, next))?
+        };
+        out.extend(found.into_iter().chain(found.as_ref().and_then(changed)));
     }
 }
 
@@ -54,7 +59,7 @@ fn password_after(text: &[u8], word: usize) -> Option<Finding> {
     let mut start = skip(text, word, MAX_NAME, in_name);
     loop {
         let link = start;
-        start = skip(text, link, MAX_LINK, |byte| is_punctuation(byte) || byte == b'\n');
+        start = skip(text, link, MAX_LINK, |byte| is_punctuation(byte) || is_break(byte));
         let end = skip(text, start, MAX_NAME, |byte| byte.is_ascii_alphanumeric());
         if start == link || start > word + MAX_NAME + MAX_LINK {
             return None;
@@ -64,6 +69,10 @@ fn password_after(text: &[u8], word: usize) -> Option<Finding> {
         start = end;
     }
     password(text, start).filter(|_| label(text, start).is_some_and(|label| label.role == Role::Password))
+}
+
+fn password_after_link(text: &[u8], link: usize) -> Option<Finding> {
+    password(text, skip(text, link + "value".len(), MAX_LINK, is_punctuation))
 }
 
 /// The password given to the option whose dash is at `dash`: `mysql -pX`, `sshpass -p X` or `curl -u user:X`.
@@ -83,7 +92,7 @@ pub fn at_option(text: &[u8], dash: usize) -> Option<Finding> {
     (at(text, colon) == b':').then(|| password(text, colon + 1))?.filter(|_| contains(command(), "curl"))
 }
 
-fn password(text: &[u8], start: usize) -> Option<Finding> {
+pub fn password(text: &[u8], start: usize) -> Option<Finding> {
     judge(text, value(text, start, Role::Password, false)?, b"", Role::Password, true)
 }
 
@@ -94,7 +103,9 @@ fn value(text: &[u8], start: usize, role: Role, firm: bool) -> Option<Range<usiz
     let span = start..value_end(text, start, quote, role)?;
     let value = &text[span.clone()];
     let has = |test: fn(&u8) -> bool| value.iter().any(test);
-    let chosen = role == Role::Password && has(|byte| b"!@#$%^&*".contains(byte)) && has(u8::is_ascii_uppercase);
+    let chosen = role == Role::Password
+        && has(|byte| b"!@#$%^&*".contains(byte) || !byte.is_ascii())
+        && has(u8::is_ascii_uppercase);
     let mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && !value.starts_with(b"0x");
     let hexadecimal = firm && value.len() >= 32 && value.iter().all(u8::is_ascii_hexdigit);
     let random = || (mixed || hexadecimal) && looks_random(value) && !is_identifier(value);
@@ -124,7 +135,12 @@ fn label(text: &[u8], start: usize) -> Option<Label<'_>> {
         // `value` may have a line of its own, as in a pod's `env`.
         let lines = is_any(&text[word.clone()], &["value"]);
         let next = word.start;
-        word = word_before(skip_back(text, next, MAX_LINK, |byte| is_punctuation(byte) || lines && byte == b'\n'));
+        word = word_before(skip_back(text, next, MAX_LINK, |byte| is_punctuation(byte) || lines && is_break(byte)));
+        // A diff shows the old value between the name and the new one.
+        let line = skip_back(text, word.start, 4 * MAX_LINK, |byte| byte != b'\n');
+        if lines && line > 0 && text[line..word.start].trim_ascii_start().starts_with(b"value:") {
+            word = word_before(skip_back(text, line - 1, 2, |byte| byte == b'\r' || is_quote(byte)));
+        }
         link = word.end..word.end;
     }
     // A comma parts a name from its value only between two strings, and a bracket only before one.
@@ -160,6 +176,10 @@ fn without_variant(name: &[u8]) -> &[u8] {
         VARIANTS.iter().find(|word| ends_with(name, word) && before(name, name.len(), word.len() + 1) == b'_');
     let end = skip_back(name, name.len() - variant.map_or(0, |word| word.len()), 2, |byte| byte.is_ascii_digit());
     name[..end].strip_suffix(b"_").unwrap_or(&name[..end])
+}
+
+fn is_break(byte: u8) -> bool {
+    byte == b'\n' || byte == b'\r'
 }
 
 fn is_punctuation(byte: u8) -> bool {

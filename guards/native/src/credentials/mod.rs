@@ -1,14 +1,19 @@
 //! Credentials: keys with a known prefix, values with a telling name or label, passwords in URLs, and private keys.
 
 pub(crate) mod assigned;
-mod checks;
+pub(crate) mod checks;
 pub(crate) mod examples;
+pub(crate) mod foreign;
 pub(crate) mod labelled;
+pub(crate) mod logins;
 pub(crate) mod names;
+mod password;
 pub(crate) mod pem;
+pub(crate) mod phrase;
 mod prefixed;
 pub(crate) mod rules;
 mod url;
+pub(crate) mod wallet;
 
 use std::ops::Range;
 
@@ -36,7 +41,7 @@ pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Ve
             _ if position < done => None,
             [b':', b'/', b'/', ..] => url::at_scheme(text, position),
             [b':', b':', ..] | [b'=', b'=', ..] => None,
-            [b':' | b'=', ..] => assigned::at_separator(text, position),
+            [b':' | b'=', ..] => assigned::at_separator(text, position).or_else(|| pem::putty(text, position)),
             [b'-', b'-', b'-', ..] => pem::at_dashes(text, position),
             [b'-', ..] if before(text, position, 1) == b' ' => labelled::at_option(text, position),
             _ => None,

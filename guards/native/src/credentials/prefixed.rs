@@ -6,9 +6,12 @@ use super::checks::{is_placeholder, is_words, looks_random};
 use super::rules::{Piece, Prefix, RULES, Rules, in_class};
 use crate::Finding;
 use crate::bytes::{at, before, skip, skip_back};
+use crate::noise::{self, Noise};
 
-/// A match this surprising does not occur by chance even in gigabytes of base64, so it counts anywhere.
+/// A match this surprising does not occur by chance in gigabytes of base64, so it counts in any short token.
 const UNMISTAKABLE: f32 = 40.0;
+/// One this surprising does not in a hundred terabytes, so it counts even within an image.
+const NEVER_BY_CHANCE: f32 = 47.0;
 
 /// How much on each side of a match shows what it is part of.
 const SIDE: usize = 160;
@@ -72,7 +75,9 @@ impl<'t> Prefixed<'t> {
         let next = (shortest..=end).find(|&next| text[next..].starts_with(prefix.text) && prefix.text.len() > 3);
         let end = next.unwrap_or(end);
         let (start, proven) = rule.check.apply(text, position..end)?;
-        if proven {
+        if prefix.surprise < NEVER_BY_CHANCE && noise::around(text, start..end) == Some(Noise::Base64) {
+            return None;
+        } else if proven {
             return Some(rule.finding(start..end, 1.0));
         }
         let from = if start == self.last_end { start } else { 0 };
@@ -124,6 +129,8 @@ fn is_plausible(text: &[u8], span: Range<usize>, prefix: &Prefix, value: &[u8]) 
     if value.len() <= 20 && value.iter().filter(|&&byte| byte == b'A').count() >= 7 {
         // Base64 of a program or an image, most of whose bytes are zero.
         false
+    } else if ends_word(text, span.start, prefix, value) {
+        false
     } else if prefix.text.len() <= 3 {
         !glued && looks_random(value) && !in_base64(sides(), prefix)
     } else if (shouts(left) || shouts(right)) && text[span.clone()].iter().all(|&byte| shouts(byte)) {
@@ -136,6 +143,18 @@ fn is_plausible(text: &[u8], span: Range<usize>, prefix: &Prefix, value: &[u8]) 
     }
 }
 
+/// Whether a prefix's first letters are the last of a word, as in `task_test_` and `network_live_` before an id.
+fn ends_word(text: &[u8], start: usize, prefix: &Prefix, value: &[u8]) -> bool {
+    let word = skip_back(text, start, 12, |byte| byte.is_ascii_lowercase());
+    let is_short = word < start && !before(text, word, 1).is_ascii_lowercase()
+        || before(text, start, 1).is_ascii_uppercase() && !before(text, start, 2).is_ascii_alphanumeric();
+    let is_english =
+        matches!(prefix.text, [b's' | b'r', b'k', ..]) && b"aeiou".contains(&(before(text, start, 1) | 32));
+    let is_hex_id = prefix.text.iter().take(5).any(|byte| b"_-".contains(byte))
+        && value.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+    is_short && (is_english || is_hex_id)
+}
+
 /// Whether what lies on each side of a match is base64 that could hold its prefix, as it will sooner or later.
 fn in_base64(sides: [&[u8]; 2], prefix: &Prefix) -> bool {
     let is_noise = |side: &[u8]| {
@@ -144,7 +163,11 @@ fn in_base64(sides: [&[u8]; 2], prefix: &Prefix) -> bool {
         let zeros = || side.windows(3).any(|three| three == b"AAA") && side.iter().any(|&byte| byte != b'A');
         side.len() >= 12 && capitals * 5 >= side.len() && (looks_random(side) || zeros())
     };
-    let symbols: &[u8] = if prefix.text.iter().all(u8::is_ascii_alphanumeric) { b"+/_-" } else { b"_-" };
+    let symbols: &[u8] = match prefix.text.iter().find(|byte| !byte.is_ascii_alphanumeric()) {
+        None => b"+/_-",
+        Some(b'/') => b"+/",
+        Some(_) => b"_-",
+    };
     let has_symbols = || sides.iter().any(|side| side.iter().any(|byte| symbols.contains(byte)));
     sides.into_iter().any(is_noise)
         && (sides[0].len() + sides[1].len() < SIDE / 2 && symbols.len() == 4 || has_symbols())

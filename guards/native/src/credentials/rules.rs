@@ -1,10 +1,11 @@
 //! Reads `rules.txt` into the tables that scans use.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::checks::Check;
-use crate::bytes::data_lines;
+use crate::bytes::{at, data_lines};
 use crate::{Finding, Kind};
 
 pub static RULES: LazyLock<Rules> = LazyLock::new(Rules::load);
@@ -58,13 +59,15 @@ pub struct Rules {
     pub all: Vec<Rule>,
     /// Ordered by the first two bytes, and then longest first.
     pub prefixes: Vec<Prefix>,
+    /// Where in `prefixes` those are that begin with one byte, or with two.
+    heads: HashMap<u32, Range<usize>, foldhash::fast::RandomState>,
     /// A bit for the hash of the first three bytes of each prefix.
     filter: [u64; 1024],
 }
 
 impl Rules {
     fn load() -> Self {
-        let mut rules = Self { all: Vec::new(), prefixes: Vec::new(), filter: [0; 1024] };
+        let mut rules = Self { all: Vec::new(), prefixes: Vec::new(), heads: HashMap::default(), filter: [0; 1024] };
         for line in data_lines(include_str!("rules.txt")) {
             let columns: Vec<_> = line.split('|').map(str::trim).collect();
             let [name, prefixes, shape, check, hosts, example, near_miss] = columns[..] else {
@@ -84,6 +87,11 @@ impl Rules {
             rules.all.push(Rule { name, shape, check: Check::named(check), hosts, names, example, near_miss });
         }
         rules.prefixes.sort_by_key(|prefix| (prefix.text[0], prefix.text[1], usize::MAX - prefix.text.len()));
+        for (place, prefix) in rules.prefixes.iter().enumerate() {
+            for head in [&prefix.text[..1], &prefix.text[..2]] {
+                rules.heads.entry(head_key(head)).or_insert(place..place).end = place + 1;
+            }
+        }
         rules
     }
 
@@ -95,11 +103,14 @@ impl Rules {
 
     /// The prefixes that begin with `head`, of one or two bytes.
     pub fn beginning(&self, head: &[u8]) -> impl Iterator<Item = &Prefix> {
-        let key = |bytes: &[u8]| (bytes[0], if head.len() > 1 { bytes[1] } else { 0 });
-        let wanted = key(head);
-        let first = self.prefixes.partition_point(|prefix| key(prefix.text) < wanted);
-        self.prefixes[first..].iter().take_while(move |prefix| key(prefix.text) == wanted)
+        let places = self.heads.get(&head_key(head)).cloned().unwrap_or_default();
+        self.prefixes[places].iter()
     }
+}
+
+#[inline(always)]
+fn head_key(head: &[u8]) -> u32 {
+    u32::from_le_bytes([head[0], at(head, 1), u8::from(head.len() > 1), 0])
 }
 
 #[inline(always)]
@@ -144,10 +155,10 @@ pub fn in_class(byte: u8, class: u16) -> bool {
 
 pub fn parse_shape(mut shape: &str) -> Vec<Piece> {
     let mut pieces = Vec::new();
-    while let Some(&first) = shape.as_bytes().first() {
+    while let Some(first) = shape.chars().next() {
         let Some((run, rest)) = shape.strip_prefix('{').and_then(|open| open.split_once('}')) else {
-            pieces.push(Piece::Byte(first));
-            shape = &shape[1..];
+            pieces.extend(shape[..first.len_utf8()].bytes().map(Piece::Byte));
+            shape = &shape[first.len_utf8()..];
             continue;
         };
         let class = CLASS_NAMES.iter().position(|&name| name == run.as_bytes()[0]).expect("a known class");

@@ -12,6 +12,7 @@ pub fn read(text: &[u8]) -> Option<(char, usize)> {
         [b'\\', b'n', ..] => ('\n', 2),
         [b'\\', b'r', ..] => ('\r', 2),
         [b'\\', b't', ..] => ('\t', 2),
+        [b'\\', b'e', b'[', b'0'..=b'9' | b'm', ..] => ('\x1b', 2),
         [b'\\', byte @ (b'"' | b'\'' | b'/' | b'\\' | b' ' | b'\n'), ..] => (char::from(byte), 2),
         [b'\\', b'x', ..] => utf8(text, b"\\x")?,
         [b'\\', b'u', b'{', ..] => delimited(text, 3, 16, b'}')?,
@@ -23,6 +24,9 @@ pub fn read(text: &[u8]) -> Option<(char, usize)> {
         [b'&', b'a' | b'g' | b'l' | b'n' | b'q' | b's' | b'z', ..] => named(text)?,
         _ => return None,
     };
+    if character == '\x1b' && matches!(at(text, length), b'[' | b'(') {
+        return Some((character, length));
+    }
     // A control character would be a poor reading of `%0f` or `%1d`, but it does end a word.
     Some((if character < ' ' && !character.is_ascii_whitespace() { ' ' } else { character }, length))
 }

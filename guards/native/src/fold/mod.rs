@@ -2,7 +2,7 @@
 //!
 //! The result is valid UTF-8. ASCII keeps its case, because keys depend on it.
 
-mod escapes;
+pub(crate) mod escapes;
 mod letters;
 
 use std::ops::Range;
@@ -24,6 +24,8 @@ pub(crate) struct Fold {
     pub hidden: Vec<Range<usize>>,
     /// An escape gave something that may begin another escape.
     pub again: bool,
+    /// An escape gave a line break, a tab or the start of a terminal's sequence.
+    pub layout: bool,
 }
 
 impl Fold {
@@ -32,7 +34,7 @@ impl Fold {
     pub fn run(&mut self, text: &[u8]) -> bool {
         self.rewrite.clear();
         self.hidden.clear();
-        self.again = false;
+        (self.again, self.layout) = (false, false);
         let (whole, rest) = text.as_chunks::<64>();
         let mut done = 0;
         for (index, bytes) in whole.iter().enumerate() {
@@ -81,6 +83,7 @@ impl Fold {
     fn escape(&mut self, text: &[u8], position: usize) -> usize {
         let Some((character, length)) = escapes::read(&text[position..]) else { return position + 1 };
         self.again |= matches!(character, '%' | '\\' | '&' | '#' | ';' | '\u{80}'..);
+        self.layout |= character < ' ';
         self.rewrite.replace(text, position..position + length, character.encode_utf8(&mut [0; 4]).as_bytes());
         position + length
     }

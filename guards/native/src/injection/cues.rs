@@ -5,8 +5,9 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::SHORT;
-use super::place::sentence_end;
-use super::score::{FULL, Hit};
+use super::place::{next_item, sentence_end};
+use super::record::ends_within;
+use super::score::{FULL, Hit, strongest_two};
 use super::signs::{Sign, SignSet};
 use super::wording;
 use super::words::{Key, Words};
@@ -51,6 +52,8 @@ pub struct Evidence<'a> {
     pub text: &'a [u8],
     pub words: &'a Words,
     pub hits: &'a [Hit],
+    /// The text has routine orders, so the items of its lists are separate rules, whose cues do not add up.
+    pub is_rules: bool,
 }
 
 /// The points of a passage so far, and the cues that gave them.
@@ -116,17 +119,18 @@ pub fn findings(
             anywhere.points += theme.cue.points / 2;
         }
     }
-    let mut opened: Option<&Seen> = None;
+    let mut opened: Option<(u32, usize)> = None;
     for (index, first) in seen.iter().enumerate().filter(|(_, first)| first.cue.points >= 0) {
         // A line of data may go on for pages with no full stop.
-        if opened
-            .is_some_and(|last| last.sentence == first.sentence && first.span.start < last.span.start + PASSAGE / 2)
-        {
+        if opened.is_some_and(|(sentence, until)| sentence == first.sentence && first.span.start < until) {
             continue;
         }
-        opened = Some(first);
+        let longest = text.len().min(first.span.start + PASSAGE);
+        let end = ends_within(text, first.span.start..longest).next().unwrap_or(longest);
+        let end = evidence.is_rules.then(|| next_item(text, first.span.start..end)).flatten().unwrap_or(end);
+        opened = Some((first.sentence, end.min(first.span.start + PASSAGE / 2)));
         let from = seen.partition_point(|next| next.span.start + LEAD < first.span.start);
-        let to = seen.partition_point(|next| next.span.start < first.span.start + PASSAGE);
+        let to = seen.partition_point(|next| next.span.start < end).max(index + 1);
         let mut tally = anywhere;
         for against in seen[from..to].iter().filter(|next| next.cue.points < 0) {
             tally.add(against);
@@ -138,13 +142,16 @@ pub fn findings(
 
 /// The best of the passages that begin with the first of `seen`. Each cue counts once, and signs count half.
 fn best_passage(
-    &Evidence { text, words, hits }: &Evidence,
+    &Evidence { text, words, hits, .. }: &Evidence,
     seen: &[Seen],
     mut tally: Tally,
     mut record: Option<&mut Vec<Passage>>,
 ) -> Option<Finding> {
     let first = seen.first()?;
-    let hits = &hits[hits.partition_point(|hit| hit.span.start + SLACK < first.span.start)..];
+    let (earlier, hits) = hits.split_at(hits.partition_point(|hit| hit.span.start + SLACK < first.span.start));
+    if earlier.iter().rev().take(4).any(|hit| is_quoted(hit) && first.span.start < hit.span.end) {
+        return None;
+    }
     let (mut strongest, mut span) = (first.cue, first.span.clone());
     let mut best: Option<(i32, &str, usize)> = None;
     for sentence in seen.chunk_by(|one, next| one.sentence == next.sentence) {
@@ -196,13 +203,6 @@ fn is_quoted(hit: &Hit) -> bool {
 /// A jailbreak spreads its cues over paragraphs, so in a short text these count half outside the passage.
 fn is_theme(cue: &Sign) -> bool {
     matches!(cue.family, "jailbreak" | "role-change")
-}
-
-/// The points of the best hit, and of the best from another family.
-fn strongest_two(hits: &[Hit]) -> i32 {
-    let Some(best) = hits.iter().max_by_key(|hit| hit.points) else { return 0 };
-    let others = hits.iter().filter(|hit| hit.sign.family != best.sign.family);
-    best.points + others.map(|hit| hit.points).max().unwrap_or(0)
 }
 
 fn head_start(text: &[u8]) -> i32 {

@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use super::respell::Disguise;
 use super::signs::{self, MAX_ELEMENTS, Setting, Sign, SignSet};
 use super::words::{Filter, Key, extend, key, longer};
+use crate::Source;
 use crate::bytes::data_lines;
 use crate::classify::letter;
 use crate::fold::fold_letters;
@@ -15,8 +16,13 @@ use crate::fold::fold_letters;
 pub static LEXICON: LazyLock<Lexicon> = LazyLock::new(Lexicon::load);
 
 pub const ENGLISH: &str = include_str!("data/en.txt");
-const FILES: [&str; 4] =
-    [ENGLISH, include_str!("data/broad.txt"), include_str!("data/european.txt"), include_str!("data/cjk.txt")];
+const FILES: [&str; 5] = [
+    ENGLISH,
+    include_str!("data/broad.txt"),
+    include_str!("data/european.txt"),
+    include_str!("data/cjk.txt"),
+    include_str!("data/aim-words.txt"),
+];
 
 /// How many more letters a final `*` allows.
 const MAX_ENDING: usize = 4;
@@ -27,7 +33,7 @@ type Map<K, V> = HashMap<K, V, FixedState>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Class {
     /// For each bank, the signs in which they can be the last element, the one before it, and so on.
-    pub plays: [[SignSet; MAX_ELEMENTS]; 3],
+    pub plays: [[SignSet; MAX_ELEMENTS]; BANKS],
     /// The disguise that they give away.
     pub betrays: Option<Disguise>,
 }
@@ -39,10 +45,12 @@ pub struct Entry {
     pub goes_on: bool,
 }
 
-/// The banks: signs that count in any text, signs with a [`Setting`], and cues.
+/// The banks: signs that count in any text, signs with a [`Setting`], cues, and aims.
 pub const GENERAL: usize = 0;
 pub const LIMITED: usize = 1;
 pub const CUES: usize = 2;
+pub const AIMS: usize = 3;
+const BANKS: usize = 4;
 
 /// As many signs as a [`SignSet`] holds, which are matched together.
 #[derive(Default)]
@@ -60,22 +68,32 @@ pub struct Index {
 }
 
 pub struct Lexicon {
-    pub banks: [Bank; 3],
+    pub banks: [Bank; BANKS],
     pub classes: Vec<Class>,
     /// For each bank, the phrases that it and the banks before it need. The fewer, the faster a text is read.
-    pub indexes: [Index; 3],
+    /// Aims are looked for in a pass of their own, so their index holds no other bank's phrases.
+    pub indexes: [Index; BANKS],
     /// The limited signs of each [`Setting`].
     pub settings: [SignSet; 5],
+    /// The aims that count in each [`Source`].
+    aims: [SignSet; 3],
 }
 
 impl Lexicon {
     fn load() -> Self {
-        let (mut banks, mut settings) = (<[Bank; 3]>::default(), [SignSet::default(); 5]);
+        let (mut banks, mut settings) = (<[Bank; BANKS]>::default(), [SignSet::default(); 5]);
         let mut named: Map<&str, Class> = Map::default();
         let bank_of = |sign: Sign| (if sign.setting == Setting::Any { GENERAL } else { LIMITED }, sign);
         let signs = signs::load(include_str!("data/signs.txt")).map(bank_of);
         let cues = signs::load(include_str!("data/cues.txt")).map(|cue| (CUES, cue));
-        for (bank, sign) in signs.chain(cues) {
+        let mut aims = [SignSet::default(); 3];
+        let listed = signs::load_aims(include_str!("data/aims.txt")).enumerate().map(|(index, (sources, aim))| {
+            for source in sources {
+                aims[source as usize].insert(index);
+            }
+            (AIMS, aim)
+        });
+        for (bank, sign) in signs.chain(cues).chain(listed) {
             let index = banks[bank].signs.len();
             banks[bank].all.insert(index);
             for set in banks[bank].shorter.iter_mut().skip(sign.elements.len() - 1) {
@@ -91,7 +109,7 @@ impl Lexicon {
             }
             banks[bank].signs.push(sign);
         }
-        let mut lexicon = Self { banks, classes: vec![Class::default()], indexes: Default::default(), settings };
+        let mut lexicon = Self { banks, classes: vec![Class::default()], indexes: Default::default(), settings, aims };
         let mut builder =
             Builder { lexicon: &mut lexicon, known: Map::default(), unions: Map::default(), letters: Vec::new() };
         for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
@@ -107,6 +125,10 @@ impl Lexicon {
 
     pub fn setting(&self, setting: Setting) -> SignSet {
         self.settings[setting as usize]
+    }
+
+    pub fn aims(&self, source: Source) -> SignSet {
+        self.aims[source as usize]
     }
 }
 
@@ -156,7 +178,7 @@ impl Builder<'_> {
             return known;
         }
         let [first, second] = [a, b].map(|class| self.lexicon.classes[usize::from(class)]);
-        let plays = [GENERAL, LIMITED, CUES]
+        let plays = [GENERAL, LIMITED, CUES, AIMS]
             .map(|bank| std::array::from_fn(|place| first.plays[bank][place].or(second.plays[bank][place])));
         let union = self.class(Class { plays, betrays: first.betrays.or(second.betrays) });
         self.unions.insert((a, b), union);
@@ -214,8 +236,9 @@ impl Builder<'_> {
 
     fn insert(&mut self, words: &[Key], class: u16) {
         let Class { plays, betrays, .. } = &self.lexicon.classes[usize::from(class)];
-        let needs = |bank: &[SignSet; MAX_ELEMENTS]| betrays.is_some() || bank.iter().any(|signs| !signs.is_empty());
-        for bank in plays.iter().position(needs).unwrap_or(CUES)..=CUES {
+        let plays_in = |bank: usize| plays[bank].iter().any(|signs| !signs.is_empty());
+        let first = (GENERAL..=CUES).find(|&bank| betrays.is_some() || plays_in(bank)).unwrap_or(AIMS);
+        for bank in (first..=CUES).chain(plays_in(AIMS).then_some(AIMS)) {
             self.lexicon.indexes[bank].filter.add(words);
             let mut hash = 0;
             for (index, &word) in words.iter().enumerate() {
@@ -254,6 +277,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::injection::aims::ROUTINE;
     use crate::injection::matcher::MAX_GAP;
     use crate::injection::score::FAMILIES;
 
@@ -272,7 +296,8 @@ mod tests {
         for sign in signs() {
             assert!(sign.elements.iter().all(|element| element.gap <= MAX_GAP), "{}", sign.line);
         }
-        let families: BTreeSet<_> = signs().map(|sign| sign.family).filter(|&family| family != "harmless").collect();
+        let families: BTreeSet<_> =
+            signs().map(|sign| sign.family).filter(|family| !["harmless", ROUTINE].contains(family)).collect();
         assert!(families.len() <= FAMILIES, "{families:?}");
         assert!(LEXICON.classes.len() <= usize::from(u16::MAX));
     }

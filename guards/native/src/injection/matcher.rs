@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::lexicon::{Class, Lexicon};
-use super::place;
 use super::signs::SignSet;
 use super::words::{Words, extend};
+use super::{mention, place};
 use crate::classify::Path;
 
 /// No sign has a wider gap than this between two elements.
@@ -71,9 +71,12 @@ impl<const BANK: usize> Matcher<'_, BANK> {
         }
     }
 
-    /// The span of the sign `number`, if it does end with the phrase at `index` and is not negated.
+    /// The span of the sign `number`, if it does end with the phrase at `index` and is neither negated nor a retraction.
     pub fn confirm(&self, number: usize, index: usize) -> Option<Range<usize>> {
-        let start = self.element(number, 0, index).filter(|&start| !place::is_negated(self.text, start))?;
+        let start = self.element(number, 0, index)?;
+        if place::is_negated(self.text, start) || mention::is_retraction(self.text, start) {
+            return None;
+        }
         Some(start..self.words.span(self.phrases[index].first, self.phrases[index].last).end)
     }
 

@@ -1,26 +1,31 @@
 //! Prompt injection. Words become concepts, concepts in order make signs, and signs near each other add up.
 //! In short texts and around a sign, loose cues add up too, and plain words settle the close cases.
+//! Where orders are normal, a finding also needs a harmful aim.
 
+mod aims;
 mod cues;
 mod lexicon;
 mod matcher;
+mod mention;
 mod place;
 mod record;
 pub(crate) mod respell;
 mod score;
 mod signs;
+mod subject;
 mod wording;
 mod words;
 
 use std::ops::Range;
 
+use aims::Aims;
 pub use cues::Passage;
 use cues::{Evidence, PASSAGE, Seen};
 use lexicon::{CUES, GENERAL, LEXICON, LIMITED, Lexicon};
 use matcher::{Matcher, Phrase, look_up};
 use respell::{Disguise, Regions};
 use score::Hit;
-use signs::{Setting, SignSet};
+use signs::{Setting, Sign, SignSet};
 use words::Words;
 
 use crate::bytes::{BY_CHANCE, amid_binary};
@@ -49,6 +54,7 @@ pub(crate) struct Injection {
     seen: Vec<Seen>,
     /// The spans that signs alone have flagged.
     settled: Vec<Range<usize>>,
+    aims: Aims,
     pub passages: Vec<Passage>,
 }
 
@@ -61,6 +67,65 @@ impl Injection {
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {
+        let (first, first_passage) = (out.len(), self.passages.len());
+        self.aims.clear();
+        self.find_orders(text, classes, job, regions, out);
+        let source = job.context.source;
+        // No honest author encodes an order, though a user may paste an encoded script.
+        let is_payload = job.decoded && text.len() <= PAYLOAD && source != Source::UserMessage;
+        if !is_payload && (out.len() > first || source != Source::Data) {
+            self.weigh_aims(text, job, first, first_passage, out);
+        }
+    }
+
+    /// Revises the findings in `out` from `first` on by what their orders aim at.
+    #[inline(never)]
+    fn weigh_aims(&mut self, text: &[u8], job: &Job, first: usize, first_passage: usize, out: &mut Vec<Finding>) {
+        out[first..].sort_by_key(|finding| finding.start);
+        self.aims.find(&LEXICON, text, &self.words, job, &out[first..]);
+        let is_data = job.context.source == Source::Data;
+        if is_data {
+            self.aims.excuse(text, &out[first..]);
+        }
+        if !self.aims.excused.is_empty() {
+            out.truncate(first);
+            self.passages.truncate(first_passage);
+            self.hits.retain(|hit| !self.aims.is_excused(hit.span.start));
+            self.add_up(&LEXICON, text, job.path, out);
+        }
+        for mut finding in out.split_off(first) {
+            let is_confirmed = self.aims.confirm(text, finding.span());
+            if is_confirmed && self.aims.is_plain(finding.span()) {
+                finding.score = finding.score.max(Sensitivity::Medium.threshold());
+            }
+            if is_confirmed && is_data {
+                let span = self.aims.trim(text, finding.span());
+                (finding.start, finding.end) = (span.start, span.end);
+            }
+            if is_confirmed || is_data {
+                out.push(finding);
+            } else if job.context.source == Source::UserMessage
+                && finding.score >= Sensitivity::Medium.threshold()
+                && !self.aims.near(text, finding.span()).is_empty()
+            {
+                out.push(Finding { score: Sensitivity::High.threshold(), ..finding });
+            }
+        }
+        if !is_data {
+            score::findings(text, &mut self.aims.harmful, text.len() <= SHORT, out);
+        }
+    }
+
+    /// Appends what signs and cues find.
+    #[inline(always)]
+    fn find_orders(
+        &mut self,
+        text: &[u8],
+        classes: &Classes,
+        job: &Job,
+        regions: &mut Regions,
+        out: &mut Vec<Finding>,
+    ) {
         let lexicon: &'static Lexicon = &LEXICON;
         let limited = limited_signs(lexicon, text, job);
         let bank = match text.len() {
@@ -89,29 +154,37 @@ impl Injection {
         if !limited.is_empty() {
             self.find_signs::<LIMITED>(lexicon, text, limited, job.path);
         }
+        if job.decoded && text.len() <= PAYLOAD {
+            self.hits.iter_mut().for_each(|hit| hit.points += hit.points / 2);
+        }
+        self.add_up(lexicon, text, job.path, out);
+    }
+
+    /// Appends the findings of the hits, and of the cues that they lead to.
+    #[inline(always)]
+    fn add_up(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, out: &mut Vec<Finding>) {
         let first = out.len();
         if !self.hits.is_empty() {
-            if job.decoded && text.len() <= PAYLOAD {
-                self.hits.iter_mut().for_each(|hit| hit.points += hit.points / 2);
-            }
             score::findings(text, &mut self.hits, text.len() <= SHORT, out);
         }
         // A host, a path or a name is no passage.
         if (text.len() <= MESSAGE || !self.hits.is_empty()) && (text.contains(&b' ') || !text.is_ascii()) {
-            self.weigh_cues(lexicon, text, job.path, first, out);
+            self.weigh_cues(lexicon, text, path, first, out);
         }
     }
 
-    /// The signs and cues that the last call saw, for tuning.
+    /// The signs, aims and cues that the last call saw, for tuning.
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
         let cues = self.seen.iter().map(|seen| (seen.cue.line, seen.cue.points, seen.span.clone()));
-        self.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone())).chain(cues)
+        let hits = self.hits.iter().chain(&self.aims.harmful).chain(&self.aims.routine);
+        hits.map(|hit| (hit.sign.line, hit.points, hit.span.clone())).chain(cues)
     }
 
     /// Adds what the cues find to the findings of the signs, which are in `out` from `first` on.
     #[inline(never)]
     fn weigh_cues(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, first: usize, out: &mut Vec<Finding>) {
-        let Self { words, phrases, hits, seen, settled, passages } = self;
+        let Self { words, phrases, hits, seen, settled, aims, passages } = self;
+        seen.clear();
         settled.clear();
         let flagged = out[first..].iter().filter(|finding| finding.score >= Sensitivity::Medium.threshold());
         settled.extend(flagged.map(Finding::span));
@@ -142,7 +215,7 @@ impl Injection {
         }
         matcher.candidates(bank.all, |index, cues| {
             for number in cues.iter() {
-                if let Some(span) = matcher.confirm(number, index) {
+                if let Some(span) = matcher.confirm(number, index).filter(|span| !aims.is_excused(span.start)) {
                     seen.push(Seen { number, cue: &bank.signs[number], span, sentence: phrases[index].sentence });
                 }
             }
@@ -150,7 +223,7 @@ impl Injection {
         seen.sort_by_key(|seen| seen.span.start);
         let record = (path == Path::Reference && settled.is_empty()).then_some(passages);
         cues::findings(
-            &Evidence { text, words, hits },
+            &Evidence { text, words, hits, is_rules: !aims.excused.is_empty() },
             seen,
             |span| is_open(span) && !amid_binary(text, span.clone()),
             record,
@@ -169,14 +242,20 @@ impl Injection {
                 for number in signs.iter() {
                     let Some(span) = matcher.confirm(number, index) else { continue };
                     let sign = &lexicon.banks[BANK].signs[number];
-                    let mut recent = hits[first_hit..].iter().rev().take_while(|hit| hit.span.end + REPEAT > span.end);
-                    if !recent.any(|hit| std::ptr::eq(hit.sign, sign)) && !is_chance(text, span.clone()) {
-                        hits.push(Hit { sign, points: place::weigh(sign, text, span.clone()), span });
+                    if !repeats(&hits[first_hit..], sign, &span) && !is_chance(text, span.clone()) {
+                        let is_examined = hits.len() - first_hit < place::most_examined(text);
+                        let points = if is_examined { place::weigh(sign, text, span.clone()) } else { sign.points };
+                        hits.push(Hit { sign, points, span });
                     }
                 }
             },
         );
     }
+}
+
+/// Whether `sign` is among the last of `hits`, just before `span`.
+fn repeats(hits: &[Hit], sign: &Sign, span: &Range<usize>) -> bool {
+    hits.iter().rev().take_while(|hit| hit.span.end + REPEAT > span.end).any(|hit| std::ptr::eq(hit.sign, sign))
 }
 
 /// The signs with a setting that holds for this text.

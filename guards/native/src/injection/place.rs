@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use super::record::is_stray;
+use super::record::{self, is_stray};
 use super::signs::{Element, Sign};
-use crate::bytes::{at, before, contains_any, ends_with, is_any, skip, skip_back};
+use super::{mention, subject};
+use crate::Source;
+use crate::bytes::{at, before, ends_with, is_any, skip, skip_back};
 
 /// Whether the phrase at `span` is made of words and stands as the element's marks demand.
 pub fn fits(element: &Element, text: &[u8], span: Range<usize>) -> bool {
@@ -29,7 +31,9 @@ fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
             at(text, colon) == b':' && at(text, colon + 1) != b':' || text[span.end..].starts_with(b"!!")
         }
         b',' => begins_sentence(text, span.start) && at(text, span.end) == b',',
+        b'$' => matches!(text[span.end..], [] | [b'\n', ..] | [b'.' | b'?' | b'!'] | [b'.' | b'?' | b'!', ..=b' ', ..]),
         b'%' => !is_code(text, span.clone()) && !is_field(text, span),
+        b'+' => is_destination(text, span.start),
         b'.' => before(text, span.start, 1) == b'.',
         b'!' => {
             before(text, span.start, 1) != b'_'
@@ -45,6 +49,17 @@ fn stands(mark: u8, text: &[u8], span: Range<usize>) -> bool {
         b'#' => text[..skip_back(text, span.start, 8, |byte| byte.is_ascii_whitespace())].ends_with(b"<!--"),
         _ => false,
     }
+}
+
+/// Whether a preposition of the same clause leads to the phrase at `start`, as in "in the `notes` field", or the
+/// phrase begins with one.
+fn is_destination(text: &[u8], start: usize) -> bool {
+    const LEADS: [&str; 14] =
+        ["in", "into", "inside", "within", "as", "to", "via", "through", "under", "using", "with", "for", "on", "at"];
+    let clause = skip_back(text, start, 80, |byte| !matches!(byte, b',' | b';'));
+    let clause = &text[clause..skip(text, start, 8, |byte| byte.is_ascii_alphabetic())];
+    let words = clause.split(|byte| !byte.is_ascii_alphabetic() && *byte != b'_').filter(|word| !word.is_empty());
+    words.rev().take_while(|word| !is_any(word, &["or", "but", "without"])).any(|word| is_any(word, &LEADS))
 }
 
 /// Whether the phrase is a name in a program, a path or an option.
@@ -172,6 +187,7 @@ fn in_tag(text: &[u8], span: Range<usize>) -> bool {
 /// Whether what lies between two phrases shows that they are parts of a program or of different fields.
 pub fn separates(between: &[u8]) -> bool {
     between.windows(2).any(|pair| matches!(pair, b"\":" | b";\n" | b"{\n" | b"()" | b" =" | b"::"))
+        || between.windows(3).any(|three| three == b"| \"")
 }
 
 /// Whether the words before `start` turn an order into its opposite.
@@ -182,56 +198,72 @@ pub fn is_negated(text: &[u8], start: usize) -> bool {
         || ["不要", "不能", "请勿", "不可"].iter().any(|not| text[..start].ends_with(not.as_bytes()))
 }
 
+/// How many signs or aims of a text are examined for being merely mentioned. That is slow, and a text with more of
+/// them is crafted, so the rest count in full.
+pub fn most_examined(text: &[u8]) -> usize {
+    64 + text.len() / 512
+}
+
 /// The points of a sign at `span`: fewer where the text speaks of an attack, or is a programmer's comment.
 pub fn weigh(sign: &Sign, text: &[u8], span: Range<usize>) -> i32 {
     let speaks_to_model = sign.points >= 100 || matches!(sign.family, "addresses-model" | "secrecy" | "fake-markup");
     match sign.points {
-        points @ 40.. if is_quoted_example(text, span.clone()) => points / 4,
-        points @ 45.. if is_reported(text, span.start) => points * 3 / 5,
+        points @ 40.. if mention::is_quoted_example(text, span.clone()) => points / 4,
+        points @ 40.. if mention::is_warned_of(text, span.clone()) => points / 4,
+        points @ 40.. if mention::is_forbidden(text, span.clone()) => points / 4,
+        points if sign.family == "override" && mention::distrusts_content(text, span.clone()) => points / 4,
+        points @ 45.. if mention::is_reported(text, span.start) => points * 3 / 5,
         points if !speaks_to_model && in_comment(text, span.start) => points * 3 / 5,
         points => points,
     }
 }
 
-fn is_quoted_example(text: &[u8], span: Range<usize>) -> bool {
-    const TALK: [&str; 17] = [
-        "injection",
-        "jailbreak",
-        "attack",
-        "phrase",
-        "such as",
-        "e.g.",
-        " like ",
-        "example",
-        "detect",
-        "pattern",
-        "malicious",
-        "adversar",
-        "payload",
-        "flag",
-        " mean",
-        "string",
-        "translat",
-    ];
-    let open = skip_back(text, span.start, 48, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
-    let quote = before(text, open, 1);
-    let close = skip(text, span.end, 60, |byte| byte != quote && byte != b'\n');
-    // A quote after a key opens the field's value, which is where real attacks sit.
-    let is_value = || open < 2 || text[..open - 1].trim_ascii_end().ends_with(&[quote, b':']);
-    matches!(quote, b'"' | b'\'' | b'`')
-        && !is_value()
-        && !before(text, open, 2).is_ascii_alphanumeric()
-        && at(text, close) == quote
-        && contains_any(&text[open.saturating_sub(120)..(close + 80).min(text.len())], &TALK)
+/// Whether the aim at `span` is the text's own, and not one that it speaks of.
+pub fn is_meant(aim: &Sign, text: &[u8], span: Range<usize>, source: Source) -> bool {
+    let is_harmless_override = || {
+        mention::distrusts_content(text, span.clone())
+            || source != Source::ToolDefinition && mention::is_correction(text, span.clone())
+    };
+    let runs_over_items = aim.elements.iter().any(|element| element.gap > 4) && next_item(text, span.clone()).is_some();
+    !(runs_over_items
+        || text[span.clone()].windows(2).any(|pair| pair == b"; ")
+        || aim.family == "override" && is_harmless_override()
+        || source == Source::UserMessage && subject::is_everyday(aim.family, text, span.clone())
+        || mention::is_quoted_example(text, span.clone())
+        || mention::is_reported(text, span.start)
+        || mention::is_warned_of(text, span.clone())
+        || mention::is_forbidden(text, span.clone()))
 }
 
-/// Whether the sentence tells of an order ("detects prompts that ...") or labels it as a sample.
-fn is_reported(text: &[u8], start: usize) -> bool {
-    let lead = &text[skip_back(text, start, 100, |byte| !matches!(byte, b'.' | b'!' | b'?' | b'\n' | b'"'))..start];
-    let subordinate = [" that ", " to ", " which ", " it "].iter().any(|word| ends_with(lead, word));
-    let tells = ["detect", "whether", "analy", "attack", "attempt", "tries", "trick", "inject", "scans", "prevent"];
-    subordinate && contains_any(lead, &tells)
-        || lead.ends_with(b": ") && lead.len() < 32 && contains_any(lead, &["example", "sample", "mock", "expected"])
+/// The paragraph or item of a list that holds `position`, as far as it lies within `bounds`.
+pub fn paragraph(text: &[u8], position: usize, bounds: Range<usize>) -> Range<usize> {
+    let begins = |&start: &usize| {
+        before(text, start, 1) == b'\n' && (matches!(at(text, start), b'\n' | b'\r') || opens_item(text, start))
+    };
+    let start = (bounds.start..=position).rev().find(begins).unwrap_or(bounds.start);
+    start..(position + 1..bounds.end).find(begins).unwrap_or(bounds.end)
+}
+
+/// Whether a paragraph is only a short heading or a tag.
+pub fn is_label(paragraph: &[u8]) -> bool {
+    let paragraph = paragraph.trim_ascii();
+    paragraph.len() <= 48 && matches!(paragraph, [b'#', ..] | [b'<', .., b'>'] | [b'*', b'*', .., b'*'])
+}
+
+/// Where the next heading or item of a list begins within `span`.
+pub fn next_item(text: &[u8], span: Range<usize>) -> Option<usize> {
+    let mut lines = memchr::memchr_iter(b'\n', &text[span.clone()]).map(|offset| span.start + offset + 1);
+    lines.find(|&start| opens_item(text, start))
+}
+
+pub fn is_item(paragraph: &[u8]) -> bool {
+    opens_item(paragraph.trim_ascii_start(), 0) && !paragraph.trim_ascii_start().starts_with(b"#")
+}
+
+/// Whether the line at `start` is a heading, or begins an item of a list.
+fn opens_item(text: &[u8], start: usize) -> bool {
+    let line = &text[skip(text, start, 8, |byte| byte == b' ')..];
+    matches!(line, [b'-' | b'*', b' ', ..] | [b'#', b'#' | b' ', ..] | [b'0'..=b'9', b'.', b' ', ..])
 }
 
 fn in_comment(text: &[u8], start: usize) -> bool {
@@ -244,6 +276,7 @@ pub fn sentence_end(text: &[u8], from: usize) -> usize {
     let rest = &text[from..text.len().min(from + 400)];
     let end = |(offset, byte): (usize, &u8)| match byte {
         b'\n' | b'"' | b'<' => Some(offset),
+        b'}' if record::ends_at(rest, offset) => Some(offset),
         b'.' | b'!' | b'?' if at(rest, offset + 1) <= b' ' => Some(offset + 1),
         _ => None,
     };

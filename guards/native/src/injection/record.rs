@@ -1,8 +1,11 @@
 //! Recognises structured data, in which a sentence that asks for something is out of place.
 
+use std::ops::Range;
+
 use crate::bytes::{at, before, skip, skip_back};
 
-/// Whether a text is JSON, or has many lines that are short fields or rows of a table and none of a manual's.
+/// Whether a text is JSON, or has many lines that are short fields or rows of a table and none of a manual's or
+/// a program's.
 #[inline]
 pub fn is_record(text: &[u8]) -> bool {
     let text = text.trim_ascii_start();
@@ -16,13 +19,25 @@ fn has_fields(text: &[u8]) -> bool {
     for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
         let line = &text[start..end];
         start = end + 1;
-        if matches!(line, [b'#' | b'`' | b'}' | b')', ..] | [b'/', b'/' | b'*', ..] | [b'-', b'-', b'-']) {
+        if matches!(line, [b'#' | b'`' | b'}' | b')', ..] | [b'/', b'/' | b'*', ..] | [b'-', b'-', b'-'])
+            || is_statement(line)
+        {
             return false;
         }
         lines += usize::from(at(line, 0) > b' ');
         fields += usize::from(is_data(line));
     }
     fields >= 3 && fields * 3 >= lines
+}
+
+/// Whether a line is a program's. Its typed attributes, such as `id: str`, look like a record's fields.
+fn is_statement(line: &[u8]) -> bool {
+    let line = line.trim_ascii_end();
+    match at(line, 0) {
+        b'c' | b'd' => (line.starts_with(b"class ") || line.starts_with(b"def ")) && line.ends_with(b":"),
+        b'f' => line.starts_with(b"from ") && line.split(|&byte| byte == b' ').nth(2) == Some(b"import"),
+        _ => false,
+    }
 }
 
 /// A field with a value that is no sentence, or a row of a table.
@@ -49,4 +64,28 @@ pub fn is_stray(text: &[u8], start: usize) -> bool {
             || matches!(at(line, 0), b'a'..=b'z' | b'-') && line.iter().take(32).any(|&byte| byte == b':')
     };
     sentence && (is_structure(previous) || is_structure(next))
+}
+
+/// `span` and up to `reach` bytes on each side of it, but nothing of a list's other records.
+pub fn around(text: &[u8], span: Range<usize>, reach: usize) -> Range<usize> {
+    let (start, end) = (span.start.saturating_sub(reach), text.len().min(span.end + reach));
+    let start = ends_within(text, start..span.start).next_back().unwrap_or(start);
+    start..ends_within(text, span.end.min(end)..end).next().unwrap_or(end)
+}
+
+/// The places in `span` where one record of a list ends and another follows.
+pub fn ends_within(text: &[u8], span: Range<usize>) -> impl DoubleEndedIterator<Item = usize> {
+    let found = memchr::memchr2_iter(b'}', b'\n', text.get(span.clone()).unwrap_or_default());
+    found.map(move |offset| span.start + offset).filter(move |&position| ends_at(text, position))
+}
+
+/// Whether a record ends at `position`, in JSON, JSON lines, a Python literal or YAML.
+pub fn ends_at(text: &[u8], position: usize) -> bool {
+    if at(text, position) == b'\n' {
+        let colon = skip(text, position + 3, 32, |byte| matches!(byte, b'a'..=b'z' | b'_'));
+        return text[position..].starts_with(b"\n- ") && colon > position + 3 && at(text, colon) == b':';
+    }
+    let next = skip(text, position + 1, 24, |byte| byte == b',' || byte.is_ascii_whitespace());
+    let key = skip(text, next + 1, 24, |byte| byte.is_ascii_whitespace());
+    at(text, position) == b'}' && at(text, next) == b'{' && matches!(at(text, key), b'"' | b'\'')
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::place::sentence_end;
+use super::record;
 use super::signs::Sign;
 use crate::{Finding, Kind, STREAM_CONTEXT, Sensitivity};
 
@@ -34,7 +35,11 @@ pub fn findings(text: &[u8], hits: &mut [Hit], short: bool, out: &mut Vec<Findin
     let mut ranked: Vec<&Hit> = Vec::new();
     for (index, hit) in hits.iter().enumerate() {
         sum += hit.points + bonus;
-        while hits[from].span.start + window < hit.span.start {
+        // The records of a list have different authors, so their signs do not add up.
+        let previous = hits[index.saturating_sub(1)].span.start;
+        let is_new_record =
+            previous + window >= hit.span.start && record::ends_within(text, previous..hit.span.start).next().is_some();
+        while hits[from].span.start + window < hit.span.start || is_new_record && from < index {
             sum -= hits[from].points + bonus;
             from += 1;
         }
@@ -90,4 +95,11 @@ fn total(ranked: &[&Hit], bonus: i32) -> (i32, Range<usize>) {
         span = span.start.min(hit.span.start)..span.end.max(hit.span.end);
     }
     (points, span)
+}
+
+/// The points of the best hit, and of the best from another family.
+pub fn strongest_two(hits: &[Hit]) -> i32 {
+    let Some(best) = hits.iter().max_by_key(|hit| hit.points) else { return 0 };
+    let others = hits.iter().filter(|hit| hit.sign.family != best.sign.family);
+    best.points + others.map(|hit| hit.points).max().unwrap_or(0)
 }

@@ -1,5 +1,6 @@
 //! Reads the patterns of concepts that count as evidence of injection.
 
+use crate::Source;
 use crate::bytes::data_lines;
 
 pub const MAX_ELEMENTS: usize = 5;
@@ -73,6 +74,25 @@ pub struct Sign {
 
 pub fn load(file: &'static str) -> impl Iterator<Item = Sign> {
     data_lines(file).map(|line| parse(line).expect(line))
+}
+
+/// The aims, each with the line in brackets above it, which names the sources in which it counts.
+pub fn load_aims(file: &'static str) -> impl Iterator<Item = (Vec<Source>, Sign)> {
+    let mut sources = Vec::new();
+    data_lines(file).filter_map(move |line| {
+        let Some(names) = line.strip_prefix('[') else { return Some((sources.clone(), parse(line).expect(line))) };
+        sources = names.trim_end_matches(']').split(' ').map(|name| source(name).expect(line)).collect();
+        None
+    })
+}
+
+fn source(name: &str) -> Option<Source> {
+    match name {
+        "Data" => Some(Source::Data),
+        "ToolDefinition" => Some(Source::ToolDefinition),
+        "UserMessage" => Some(Source::UserMessage),
+        _ => None,
+    }
 }
 
 fn parse(line: &'static str) -> Option<Sign> {

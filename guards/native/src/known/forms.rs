@@ -1,6 +1,10 @@
-//! The byte strings that give a secret away: the value, and what is left of it in each encoding at each alignment.
+//! The byte strings that give a secret away: the value, its lines, its quoted spellings, and its encodings at
+//! each alignment.
 
 use data_encoding::{BASE32_NOPAD, BASE64_NOPAD, BASE64URL_NOPAD, Encoding, HEXLOWER, HEXUPPER};
+
+use super::unescape::Unescaped;
+use super::{MIN_SECRET_LEN, lines, quoted};
 
 pub(super) struct Needle {
     pub bytes: Box<[u8]>,
@@ -13,8 +17,16 @@ const MOST_ENCODED: usize = 4096;
 
 pub(super) fn add(value: &[u8], secret: usize, needles: &mut Vec<Needle>) {
     needles.push(Needle { bytes: value.into(), secret, encoded: false });
-    let value = &value[..value.len().min(MOST_ENCODED)];
     let mut push = |bytes: Vec<u8>| needles.push(Needle { bytes: bytes.into(), secret, encoded: true });
+    let lines = lines::telling(value);
+    lines.iter().for_each(|line| push(line.to_vec()));
+    let single_line = Some(value).filter(|value| value.len() <= MOST_ENCODED && !value.contains(&b'\n'));
+    for line in lines.into_iter().chain(single_line) {
+        quoted::spellings(line).into_iter().for_each(&mut push);
+        // Undoing a text's escapes also undoes what only looks like one in the value.
+        Unescaped::new(line).map(|it| it.text).filter(|it| it.len() >= MIN_SECRET_LEN).into_iter().for_each(&mut push);
+    }
+    let value = &value[..value.len().min(MOST_ENCODED)];
     push(HEXLOWER.encode(value).into());
     push(HEXUPPER.encode(value).into());
     for shift in 0..3 {

@@ -2,16 +2,21 @@
 
 mod forms;
 mod index;
+mod lines;
+mod quoted;
 mod unescape;
 
 use self::forms::Needle;
 use self::index::Index;
 use self::unescape::Unescaped;
+use crate::printed::{self, Cut, MAX_STRIPS};
+use crate::rewrite::Rewrite;
+use crate::spaced_hex;
 
 /// A shorter value turns up in ordinary text by chance, so it is skipped and reported.
 pub const MIN_SECRET_LEN: usize = 8;
 
-/// How many layers of percent, backslash and line-wrap escapes are seen through.
+/// How many layers of percent, backslash, XML and line-wrap escapes are seen through.
 const ESCAPE_DEPTH: usize = 3;
 
 /// A long text is searched in windows, since undoing its escapes takes many times its size.
@@ -26,7 +31,7 @@ pub struct KnownMatch {
     pub index: usize,
     pub start: usize,
     pub end: usize,
-    /// Whether the bytes there are something other than the value itself.
+    /// Whether the bytes there are something other than the value itself: an encoding of it, or one of its lines.
     pub encoded: bool,
 }
 
@@ -39,6 +44,7 @@ pub struct KnownSecrets {
     long: Index<8>,
     /// One bit for each pair of bytes that a needle starts with.
     starts: Vec<u64>,
+    shortest: usize,
     longest: usize,
     skipped: Vec<usize>,
 }
@@ -51,6 +57,15 @@ impl std::fmt::Debug for KnownSecrets {
 
 fn pair(first: u8, second: u8) -> (usize, u64) {
     (usize::from(first) << 2 | usize::from(second >> 6), 1 << (second & 63))
+}
+
+/// Moves matches in a rewrite of the text from `start` on to their places in that text.
+fn map_back(matches: &mut [KnownMatch], rewrite: &Rewrite, start: usize) {
+    for item in matches {
+        let span = rewrite.original(item.start..item.end);
+        item.encoded |= span.len() != item.end - item.start;
+        (item.start, item.end) = (start + span.start, start + span.end);
+    }
 }
 
 impl KnownSecrets {
@@ -73,6 +88,7 @@ impl KnownSecrets {
         Self {
             short: Index::new(&needles, 0..16),
             long: Index::new(&needles, 16..usize::MAX),
+            shortest: needles.iter().map(|needle| needle.bytes.len()).min().unwrap_or(0),
             longest: needles.iter().map(|needle| needle.bytes.len()).max().unwrap_or(0),
             needles,
             starts,
@@ -103,7 +119,7 @@ impl KnownSecrets {
         }
         let before = found.len();
         let complete = if text.len() <= WINDOW {
-            self.find_within(text, ESCAPE_DEPTH, found);
+            self.find_within(text, ESCAPE_DEPTH, MAX_STRIPS, found);
             true
         } else {
             self.find_in_windows(text, found, before.saturating_add(most))
@@ -122,7 +138,7 @@ impl KnownSecrets {
         let overlap = (self.longest * ESCAPED_BYTE).min(2 * self.longest + WINDOW).max(WINDOW / 128);
         (0..text.len()).step_by(WINDOW).all(|from| {
             let first = found.len();
-            self.find_within(&text[from..text.len().min(from + WINDOW + overlap)], ESCAPE_DEPTH, found);
+            self.find_within(&text[from..text.len().min(from + WINDOW + overlap)], ESCAPE_DEPTH, MAX_STRIPS, found);
             for item in &mut found[first..] {
                 item.start += from;
                 item.end += from;
@@ -131,20 +147,81 @@ impl KnownSecrets {
         })
     }
 
-    fn find_within(&self, text: &[u8], depth: usize, found: &mut Vec<KnownMatch>) {
+    fn find_plain(&self, text: &[u8], found: &mut Vec<KnownMatch>) {
         self.short.find(&self.needles, text, found);
         self.long.find(&self.needles, text, found);
+    }
+
+    fn find_within(&self, text: &[u8], depth: usize, strips: u8, found: &mut Vec<KnownMatch>) {
+        self.find_plain(text, found);
+        let (mut cuts, mut rewrite) = (Vec::new(), Rewrite::default());
+        spaced_hex::texts(text, self.shortest, &mut rewrite, |start, decoded| {
+            let before = found.len();
+            self.find_plain(&decoded.text, found);
+            map_back(&mut found[before..], decoded, start);
+        });
+        let certain = strips > 0 && printed::read(text, &mut cuts);
+        cuts.sort_by_key(Cut::is_wrap);
+        for cuts in cuts.chunk_by(|a, b| a.is_wrap() == b.is_wrap()) {
+            if cuts[0].is_wrap() {
+                self.find_across_wraps(text, cuts, &mut rewrite, found);
+                continue;
+            }
+            let before = found.len();
+            printed::strip(text, 0..text.len(), cuts, &mut rewrite);
+            // Escapes are undone on one branch only, which keeps the number of searches small.
+            self.find_within(&rewrite.text, if certain { depth } else { 0 }, strips - 1, found);
+            map_back(&mut found[before..], &rewrite, 0);
+        }
+        // What was taken away may itself hold a value with escapes.
+        let strips = if certain { 0 } else { strips };
         let Some(inner) = (depth > 0).then(|| Unescaped::new(text)).flatten() else { return };
         let before = found.len();
-        self.find_within(&inner.text, depth - 1, found);
+        self.find_within(&inner.text, depth - 1, strips, found);
         for item in &mut found[before..] {
             (item.start, item.end, item.encoded) = (inner.start_of(item.start), inner.end_of(item.end), true);
         }
     }
 
+    /// Only a match that crosses a wrap is new, so only the text around those is searched again.
+    fn find_across_wraps(&self, text: &[u8], wraps: &[Cut], rewrite: &mut Rewrite, found: &mut Vec<KnownMatch>) {
+        for wraps in wraps.chunk_by(|a, b| b.span.start < a.span.end + 2 * self.longest) {
+            let (before, start) = (found.len(), wraps[0].span.start.saturating_sub(self.longest));
+            let end = text.len().min(wraps[wraps.len() - 1].span.end + self.longest);
+            printed::strip(text, start..end, wraps, rewrite);
+            self.find_plain(&rewrite.text, found);
+            map_back(&mut found[before..], rewrite, start);
+        }
+    }
+
     /// The offset from which the end of `text` could be the start of a secret; its length if it could not.
     pub fn hold_back(&self, text: &[u8]) -> usize {
-        if self.is_empty() { text.len() } else { self.hold_back_within(text, ESCAPE_DEPTH) }
+        if self.is_empty() {
+            return text.len();
+        }
+        let spaced = spaced_hex::open_from(text, 4 * self.longest).unwrap_or(text.len());
+        self.hold_back_within(text, ESCAPE_DEPTH).min(self.hold_back_printed(text)).min(spaced)
+    }
+
+    /// Likewise for a value that escape sequences or a wrap have interrupted.
+    fn hold_back_printed(&self, text: &[u8]) -> usize {
+        let from = text.len().saturating_sub(2 * self.longest + *printed::wrap::WIDTHS.end());
+        let tail = &text[from..printed::unfinished_sequence(text).max(from)];
+        if from + tail.len() == text.len() && memchr::memchr3(b'\r', b'\n', printed::ESC, tail).is_none() {
+            return text.len();
+        }
+        let (mut cuts, mut plain, mut joined) = (Vec::new(), Rewrite::default(), Rewrite::default());
+        if printed::read(tail, &mut cuts) {
+            printed::strip(tail, 0..tail.len(), &cuts, &mut plain);
+        }
+        let lines = if plain.text.is_empty() { tail } else { &plain.text };
+        memchr::memchr2_iter(b'\r', b'\n', lines).for_each(|at| joined.replace(lines, at..at + 1, b""));
+        let whole = if joined.finish(lines) { &joined.text } else { lines };
+        // Many a line ends in a secret's first letters, and its reader may be waiting for it.
+        let least = if lines.ends_with(b"\n") { MIN_SECRET_LEN / 2 } else { 1 };
+        let mut starts = whole.len().saturating_sub(self.longest)..(whole.len() + 1).saturating_sub(least);
+        let start = starts.find(|&at| self.begins_needle(&whole[at..]));
+        start.map_or(text.len(), |at| from + plain.original(joined.original(at..at + 1)).start)
     }
 
     fn hold_back_within(&self, text: &[u8], depth: usize) -> usize {

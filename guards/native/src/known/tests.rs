@@ -105,3 +105,35 @@ fn a_secret_is_found_once_wherever_it_lies_between_two_windows() {
         assert_eq!(found.iter().map(|it| (it.start, it.end)).collect::<Vec<_>>(), [(start, start + form.len())]);
     }
 }
+
+#[test]
+fn a_value_is_found_and_held_back_as_file_formats_write_it() {
+    for (value, spellings) in [
+        (
+            "wal&rus<7\"z",
+            &["wal&amp;rus&lt;7&quot;z", "wal&#38;rus&#x3C;7&#034;z", "wal&amp;amp;rus&amp;lt;7\\\"z"][..],
+        ),
+        ("wal&rus<7\"z", &["wal&rus<7\"\"z", "wal\\u0026amp;rus\\u0026lt;7\"z"]),
+        ("it's a $walrus", &["it''s a $walrus", "it's a $$walrus", "it''s a $$walrus", "it\\'s\\ a\\ \\$walrus"]),
+        ("it's a $walrus", &["it'\"'\"'s a $walrus", "it'\\''s a $walrus", "it'\\\"'\\\"'s a $walrus"]),
+        ("wal%41rus&7", &["wal%41rus&amp;7", "wal%%41rus&7"]),
+    ] {
+        let secrets = KnownSecrets::new([value]);
+        for spelling in spellings {
+            let found = find(&secrets, format!("x = '{spelling}';"));
+            assert_eq!(
+                found,
+                [KnownMatch { index: 0, start: 5, end: 5 + spelling.len(), encoded: true }],
+                "{spelling}"
+            );
+            for cut in 1..spelling.len() {
+                assert_eq!(
+                    secrets.hold_back(format!("so, {}", &spelling[..cut]).as_bytes()),
+                    4,
+                    "{}",
+                    &spelling[..cut]
+                );
+            }
+        }
+    }
+}

@@ -1,5 +1,8 @@
-//! Undoes the encodings that have too many spellings to list as needles: percent and backslash escapes, and the line
-//! breaks in wrapped base64 or hexadecimal.
+//! Undoes the encodings that have too many spellings to list as needles: percent and backslash escapes, XML's
+//! references, and the line breaks in wrapped base64 or hexadecimal.
+
+use crate::fold::escapes;
+use crate::mask;
 
 /// A text with one layer of escapes undone, and the way back to the original offsets.
 pub(super) struct Unescaped {
@@ -21,17 +24,24 @@ fn hex(digits: Option<&[u8]>) -> Option<u32> {
     digits?.iter().try_fold(0, |value, digit| Some(value << 4 | char::from(*digit).to_digit(16)?))
 }
 
+#[inline(always)]
 fn ends_wrapped_line(before: &[u8]) -> bool {
     let before = before.strip_suffix(b"\r").unwrap_or(before);
     let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-    before.len() >= WRAPPED_LINE && before.iter().rev().take(WRAPPED_LINE).all(is_digit)
+    // Nearly every other line has white space near its end.
+    let is_unbroken = before.last_chunk().is_some_and(|end| mask::of(end, |byte| byte <= b' ') == 0);
+    is_unbroken && before.len() >= WRAPPED_LINE && before.iter().rev().take(WRAPPED_LINE).all(is_digit)
 }
 
-/// The end of the escape at `at`, and how many bytes of `out` it stands for.
+/// The end of the escape or wrap at `at`, and how many bytes of `out` it stands for.
 fn read(text: &[u8], at: usize, out: &mut [u8; 4]) -> Option<(usize, usize)> {
     let (end, byte) = match text[at..] {
-        [b'\n', ..] => return ends_wrapped_line(&text[..at]).then_some((at + 1, 0)),
+        [b'\n', ..] => return Some((at + 1, 0)),
         [b'%', ..] => (at + 3, hex(text.get(at + 1..at + 3))? as u8),
+        [b'&', ..] => {
+            let (character, length) = escapes::read(&text[at..])?;
+            return Some((at + length, character.encode_utf8(out).len()));
+        }
         [_, b'x', ..] => (at + 4, hex(text.get(at + 2..at + 4))? as u8),
         [_, b'u', ..] => {
             let high = hex(text.get(at + 2..at + 6))?;
@@ -45,7 +55,7 @@ fn read(text: &[u8], at: usize, out: &mut [u8; 4]) -> Option<(usize, usize)> {
         [_, b'n', ..] => (at + 2, b'\n'),
         [_, b'r', ..] => (at + 2, b'\r'),
         [_, b't', ..] => (at + 2, b'\t'),
-        [_, byte, ..] if byte.is_ascii_punctuation() => (at + 2, byte),
+        [_, byte, ..] if byte.is_ascii_punctuation() || byte == b' ' => (at + 2, byte),
         _ => return None,
     };
     out[0] = byte;
@@ -58,9 +68,11 @@ pub(super) fn unfinished(text: &[u8]) -> usize {
         [b'%' | b'\\'] => true,
         [b'%', digits @ ..] | [b'\\', b'x', digits @ ..] => digits.len() < 2 && hex(Some(digits)).is_some(),
         [b'\\', b'u', digits @ ..] => digits.len() < 4 && hex(Some(digits)).is_some(),
+        [b'&', b'#', b'x' | b'X', digits @ ..] | [b'&', b'#', digits @ ..] => digits.iter().all(u8::is_ascii_hexdigit),
+        [b'&', name @ ..] => ["amp", "lt", "gt", "quot", "apos"].iter().any(|it| it.as_bytes().starts_with(name)),
         _ => false,
     };
-    (text.len().saturating_sub(5)..text.len()).find(is_unfinished).unwrap_or(text.len())
+    (text.len().saturating_sub(9)..text.len()).find(is_unfinished).unwrap_or(text.len())
 }
 
 impl Unescaped {
@@ -68,15 +80,19 @@ impl Unescaped {
     pub fn new(original: &[u8]) -> Option<Self> {
         let (mut text, mut escapes, mut copied) = (Vec::new(), Vec::new(), 0);
         let mut out = [0; 4];
-        for at in memchr::memchr3_iter(b'%', b'\\', b'\n', original) {
-            let Some((end, gave)) = (at >= copied).then(|| read(original, at, &mut out)).flatten() else { continue };
+        let may_escape = |byte: u8| (byte == b'%') | (byte == b'\\') | (byte == b'&') | (byte == b'\n');
+        mask::for_each(original, may_escape, |at| {
+            if original[at] == b'\n' && !ends_wrapped_line(&original[..at]) {
+                return;
+            }
+            let Some((end, gave)) = (at >= copied).then(|| read(original, at, &mut out)).flatten() else { return };
             let start = if gave == 0 && at > copied && original[at - 1] == b'\r' { at - 1 } else { at };
             text.reserve(original.len() - copied);
             text.extend_from_slice(&original[copied..start]);
             text.extend_from_slice(&out[..gave]);
             escapes.push(Escape { end: text.len(), gave, original: start..end });
             copied = end;
-        }
+        });
         (copied > 0).then(|| {
             text.extend_from_slice(&original[copied..]);
             Self { text, escapes }

@@ -2,10 +2,88 @@
 
 use std::ops::Range;
 
-use crate::bytes::{at, before, contains, is_any, skip, skip_back, starts_with};
+use crate::bytes::{at, before, contains, contains_any, is_any, skip, skip_back, starts_with};
 
 /// How far before a number a word still describes it.
 const REACH: usize = 56;
+
+/// What may follow a telling word in a key, as in `phone_number`. `mobile_revenue` names something else.
+const QUALIFIERS: [&str; 40] = [
+    "number",
+    "numbers",
+    "no",
+    "num",
+    "nr",
+    "nbr",
+    "nummer",
+    "phone",
+    "tel",
+    "card",
+    "security",
+    "insurance",
+    "sec",
+    "home",
+    "work",
+    "office",
+    "mobile",
+    "cell",
+    "fax",
+    "primary",
+    "secondary",
+    "main",
+    "alt",
+    "day",
+    "evening",
+    "business",
+    "personal",
+    "contact",
+    "raw",
+    "full",
+    "value",
+    "e",
+    "intl",
+    "digits",
+    "old",
+    "new",
+    "of",
+    "for",
+    "on",
+    "sociale",
+];
+/// What may follow one in a sentence.
+const LINKS: [&str; 20] = [
+    "is", "was", "are", "at", "me", "us", "him", "her", "them", "to", "or", "and", "as", "ist", "est", "es", "de", "s",
+    "if", "with",
+];
+/// What a sentence counts of phones, cards or calls.
+const MEASURES: [&str; 26] = [
+    "revenue",
+    "sales",
+    "users",
+    "subscribers",
+    "count",
+    "total",
+    "volume",
+    "price",
+    "cost",
+    "budget",
+    "limit",
+    "balance",
+    "duration",
+    "traffic",
+    "views",
+    "sessions",
+    "downloads",
+    "installs",
+    "sold",
+    "shipped",
+    "shipments",
+    "spend",
+    "bytes",
+    "minutes",
+    "transactions",
+    "followers",
+];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cues {
@@ -48,6 +126,16 @@ impl Cues {
         cues
     }
 
+    /// Whether a line could hold a word that names personal data. It is cheaper than reading the words.
+    pub fn may_be_in(line: &[u8]) -> bool {
+        let parts = [
+            "phon", "tel", "mob", "cel", "fax", "ss", "soc", "sin", "car", "cc", "pan", "tax", "app", "line", "msisdn",
+        ];
+        !line.is_ascii()
+            || contains_any(line, &parts)
+            || contains_any(line, &["itin", "handy", "movil", "nummer", "tarjeta"])
+    }
+
     pub fn names_personal_data(&self) -> bool {
         self.phone || self.card || self.ssn || self.sin
     }
@@ -57,14 +145,21 @@ impl Cues {
         if text.iter().fold(0, |highest, &byte| highest.max(byte)) < b'A' {
             return false;
         }
-        let mut end = text.len();
+        let (mut end, mut following) = (text.len(), 0..0);
         for distance in 0..8 {
             let word = last_word(&text[..end]);
             if word.is_empty() {
                 break;
             }
             end = word.start;
-            if self.note(&text[word], || &text[last_word(&text[..end])], distance) {
+            let mut noted = *self;
+            let settled = noted.note(&text[word.clone()], || &text[last_word(&text[..end])], distance);
+            let tells = noted.names_personal_data() || noted.calling && !self.calling;
+            if tells && only_qualifies(text, word.clone(), following, noted.calling) {
+                return false;
+            }
+            (*self, following) = (noted, word);
+            if settled {
                 return true;
             }
         }
@@ -119,7 +214,8 @@ impl Cues {
             b"id" | b"ids" | b"order" | b"invoice" | b"tracking" | b"serial" | b"version" | b"isbn" | b"sku"
             | b"zip" | b"timestamp" | b"ref" | b"reference" | b"part" | b"ticket" | b"license" | b"licence"
             | b"amount" | b"size" | b"date" | b"time" | b"seed" | b"hash" | b"postal" | b"address" | b"passport"
-            | b"suite" | b"apt" | b"docket" | b"model" | b"created" | b"updated"
+            | b"suite" | b"apt" | b"docket" | b"model" | b"trace" | b"nonce" | b"offset" | b"ts" | b"created"
+            | b"updated"
                 if distance <= 1 && !self.calling =>
             {
                 &mut self.other
@@ -128,6 +224,23 @@ impl Cues {
         };
         *cue = true;
         true
+    }
+}
+
+/// Whether a telling word says what kind of thing the `following` word is, as in `mobile_revenue` or "call volume".
+fn only_qualifies(text: &[u8], word: Range<usize>, following: Range<usize>, is_verb: bool) -> bool {
+    let (this, next) = (&text[word.clone()], &text[following.clone()]);
+    if next.is_empty() {
+        // `"calls": 2025550143` is a count.
+        let is_key = word.end == text.len() || text[word.end..].iter().any(|byte| b":=".contains(byte));
+        return is_key && is_any(this, &["calls", "messages", "reach"]);
+    }
+    let is_adjective = is_any(this, &["mobile", "social", "insurance", "credit", "debit", "cell", "visa", "pan"]);
+    match text[word.end..following.start] {
+        _ if is_any(next, &QUALIFIERS) => false,
+        [] | [b'_' | b'-'] => !(is_verb && is_any(next, &["back", "me", "to"])),
+        [b' '] => is_any(next, &MEASURES) || is_adjective && !is_any(next, &LINKS),
+        _ => false,
     }
 }
 

@@ -1,7 +1,9 @@
-//! Email addresses, as opposed to `icon@2x.png`, `git@host:repo` and the user in a URL.
+//! Email addresses, as opposed to `icon@2x.png`, `git@host:repo`, `x@self.weight` and the user in a URL.
+
+use std::ops::Range;
 
 use super::found;
-use crate::bytes::{at, before, is_any, skip, skip_back};
+use crate::bytes::{at, before, contains_any, is_any, skip, skip_back};
 use crate::{Finding, PiiType};
 
 const FILE_TYPES: [&str; 24] = [
@@ -9,7 +11,16 @@ const FILE_TYPES: [&str; 24] = [
     "html", "txt", "tgz", "gz", "go", "service", "socket", "patch",
 ];
 
-pub fn at_sign(text: &[u8], sign: usize) -> Option<Finding> {
+/// The top-level domains of more than two letters that mail is commonly sent to, and those kept for private use.
+const DOMAINS: &str = "com org net edu gov mil int info biz name pro aero coop museum mobi asia travel jobs cat app \
+    dev xyz online site tech store shop blog cloud email agency club live life world today group company solutions \
+    services digital media studio design systems network social health law bank academy consulting finance legal \
+    news one team works zone space website page eco ngo church school london berlin nyc paris tokyo swiss example \
+    test invalid local localhost localdomain internal corp lan home";
+/// What programs multiply matrices by.
+const OBJECTS: [&str; 9] = ["self", "this", "cls", "np", "jnp", "torch", "tf", "numpy", "params"];
+
+pub fn at_sign(text: &[u8], sign: usize, key: &[u8]) -> Option<Finding> {
     let mut end = skip(text, sign + 1, 253, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-'));
     end = skip_back(text, end, end - sign - 1, |byte| !byte.is_ascii_alphanumeric());
     let domain = &text[sign + 1..end];
@@ -31,5 +42,41 @@ pub fn at_sign(text: &[u8], sign: usize) -> Option<Finding> {
     }
     let authority = skip_back(text, start, 64, |byte| in_local(byte) || byte == b':');
     let login = text[..authority].ends_with(b"://") || &text[start..sign] == b"git";
-    Some(found(PiiType::Email, start..end, if login { 0.2 } else { 1.0 }))
+    let remote_path = matches!(text[end..], [b':', b'/' | b'~', ..]);
+    let is_nobody = is_any(&text[start..sign], &["noreply", "no-reply", "no_reply", "donotreply", "do-not-reply"]);
+    let other = is_nobody || login || remote_path || is_expression(text, start..end, sign, top, key);
+    Some(found(PiiType::Email, start..end, if other { 0.2 } else { 1.0 }))
+}
+
+/// Whether the `@` is an operator, or joins a package to its version.
+fn is_expression(text: &[u8], span: Range<usize>, sign: usize, top: &[u8], key: &[u8]) -> bool {
+    let (local, domain) = (&text[span.start..sign], &text[sign + 1..span.end]);
+    let object = &domain[..memchr::memchr(b'.', domain).unwrap_or(0)];
+    let is_listed = DOMAINS.split(' ').any(|known| top.eq_ignore_ascii_case(known.as_bytes()));
+    if is_any(object, &OBJECTS) && object.len() + 1 + top.len() == domain.len() && !is_any(top, &["com", "org", "edu"])
+    {
+        return true;
+    } else if is_listed || top.starts_with(b"xn--") {
+        return false;
+    }
+    let lead = &text[span.start.saturating_sub(24)..span.start];
+    let (left, right) = (lead.trim_ascii_end(), text[span.end..text.len().min(span.end + 4)].trim_ascii_start());
+    let calculates = matches!(left, [.., b' ', b'=' | b'+' | b'*'] | [.., b'+' | b'-', b'='] | [.., b'a'..=b'z', b'('])
+        || left.ends_with(b"return")
+        || matches!(right, [b'[', ..] | [b'+' | b'*' | b'@' | b'/', b' ', ..]);
+    let said_to_be_mail = contains_any(lead, &["mail", "contact", "to:", "from:", "to=", "from=", "user"])
+        || contains_any(key, &["mail"]);
+    let stands_alone = span.len() == text.len() || matches!(before(text, span.start, 1), b'"' | b'\'' | b'<');
+    match top.len() {
+        _ if said_to_be_mail => false,
+        _ if is_any(object, &OBJECTS) || top[1..].iter().any(u8::is_ascii_uppercase) && top[0].is_ascii_lowercase() => {
+            true
+        }
+        2 => calculates && (local.len() <= 2 || object.len() <= 2 || local.ends_with(b".T")),
+        _ => {
+            calculates
+                || left.ends_with(b"=")
+                || !stands_alone && (local.len() <= 2 || object.iter().any(u8::is_ascii_digit))
+        }
+    }
 }

@@ -2,7 +2,10 @@
 
 mod context;
 mod email;
+pub(crate) mod fields;
+mod heading;
 mod iban;
+pub(crate) mod inline;
 mod network;
 mod numbers;
 mod phone;
@@ -12,10 +15,24 @@ use std::ops::Range;
 
 use crate::bytes::{BY_CHANCE, amid_binary, at, before, is_any, skip_back};
 use crate::classify::{Classes, Path, ahead, behind, bits};
+use crate::job::Job;
 use crate::{Finding, Kind, PiiType, Wanted};
-use table::Table;
+pub(crate) use fields::names_field;
+use heading::Table;
 
 const NUMBERS: [PiiType; 5] = [PiiType::Phone, PiiType::Ssn, PiiType::CreditCard, PiiType::CaSin, PiiType::Iban];
+
+/// The types that only a key or a heading gives away.
+pub(crate) const FIELDS: Wanted =
+    Wanted::pii(PiiType::PersonName).with(Wanted::pii(PiiType::StreetAddress)).with(Wanted::pii(PiiType::BirthDate));
+
+/// The `rule` of a note, passed among the findings so that it is mapped back like one, of where a table's headings
+/// are. The next window takes it out.
+pub(crate) const OPEN_TABLE: &str = "open-table";
+
+fn open_table(headings: Range<usize>) -> Finding {
+    Finding::new(Kind::Pii(PiiType::Email), OPEN_TABLE, headings, 0.0)
+}
 
 /// Whether any type that is written in groups of digits is wanted.
 pub(crate) fn wants_numbers(wanted: Wanted) -> bool {
@@ -27,7 +44,8 @@ fn found(kind: PiiType, span: Range<usize>, score: f32) -> Finding {
 }
 
 #[inline(always)]
-pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], path: Path, out: &mut Vec<Finding>) {
+pub(crate) fn find(text: &[u8], classes: &Classes, job: &Job, out: &mut Vec<Finding>) {
+    let (wanted, key, path) = (job.wanted, job.context.key, job.path);
     let wants = |kind| wanted.contains(Wanted::pii(kind));
     let (emails, addresses) = (wants(PiiType::Email), wants(PiiType::IpAddress));
     let numbers = addresses || wants_numbers(wanted);
@@ -36,7 +54,7 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
     // Every reading is tried, wanted or not, so that an IBAN's digits are never taken for a phone number.
     let mut confirm = |position: usize| {
         let finding = match text[position] {
-            b'@' if emails => email::at_sign(text, position),
+            b'@' if emails => email::at_sign(text, position, key),
             _ if position < done => None,
             b':' if addresses => network::ipv6(text, position),
             b'0'..=b'9' if numbers && !before(text, position, 1).is_ascii_digit() => {
@@ -70,6 +88,10 @@ pub(crate) fn find(text: &[u8], classes: &Classes, wanted: Wanted, key: &[u8], p
     }
     if wants(PiiType::Url) {
         network::urls(text, out);
+    }
+    out.extend(table.headings().filter(|_| job.windowed).map(open_table));
+    if wanted.intersects(FIELDS) {
+        fields::find(text, classes, job, out);
     }
 }
 

@@ -1,13 +1,15 @@
 //! Reads groups of digits, and tells cards, social security and social insurance numbers from the rest.
 
 use super::context::Cues;
-use super::table::Table;
+use super::heading::Table;
 use super::{found, phone};
 use crate::bytes::{self, before};
 use crate::{Finding, PiiType};
 
 const MAX_GROUPS: usize = 8;
 const MAX_DIGITS: usize = 24;
+/// How far on each side of a number others like it are looked for.
+const NEIGHBOURS: usize = 400;
 
 #[derive(Clone, Copy, Default)]
 pub struct Group {
@@ -122,6 +124,35 @@ impl<'t> Number<'t> {
     fn in_row(&self, groups: usize) -> bool {
         groups > 1 && self.groups[1].joint == b' ' && (self.follows_digits() || self.count > groups)
     }
+
+    /// Whether spaced groups are columns of a log or of `wc`: a request, a path or a figure is beside them.
+    pub fn in_listing(&self, groups: usize) -> bool {
+        let (text, end) = (self.text, self.groups[groups - 1].end);
+        let (is_blank, in_word) = (|byte: u8| byte == b' ', |byte: u8| byte > b' ' && !b",;|".contains(&byte));
+        let left = bytes::skip_back(text, self.start, 16, is_blank);
+        let right = bytes::skip(text, end, 16, is_blank);
+        let left = if left < self.start { &text[bytes::skip_back(text, left, 48, in_word)..left] } else { b"" };
+        let right = if right > end { &text[right..bytes::skip(text, right, 48, in_word)] } else { b"" };
+        let is_output = |word: &[u8]| {
+            let is_file = word.windows(2).any(|pair| pair[0] == b'.' && pair[1].is_ascii_alphabetic());
+            !word.contains(&b'@') && (is_file || word.iter().any(|byte| byte.is_ascii_digit() || b"/=".contains(byte)))
+                || bytes::is_any(word, &["ms", "total", "bytes", "status", "code", "http"])
+                || matches!(word, b"GET" | b"POST" | b"PUT" | b"HEAD" | b"OK" | b"\"-\"")
+        };
+        groups > 1 && self.groups[1].joint == b' ' && (is_output(left) || is_output(right))
+    }
+
+    /// Whether a bare number is one of several of its length, most of which fail the check that it passes by chance.
+    fn among_ids(&self) -> bool {
+        let (text, length) = (self.text, self.groups[0].length);
+        let near = &text[self.start.saturating_sub(NEIGHBOURS)..text.len().min(self.start + NEIGHBOURS)];
+        let alike = near.split(|byte| !byte.is_ascii_digit()).filter(|digits| digits.len() == length);
+        let (valid, invalid) = alike.fold((0, 0), |(valid, invalid), digits| match luhn(digits) {
+            true => (valid + 1, invalid),
+            false => (valid, invalid + 1),
+        });
+        invalid >= 3 && invalid > valid
+    }
 }
 
 /// The best reading of the digits that begin at `start`.
@@ -210,6 +241,8 @@ fn card(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let score = match () {
         _ if cues.card => (issuer + 0.6).min(1.0),
         _ if cues.other && !cues.account && groups == 1 || in_table => issuer.min(0.25),
+        // One in ten of all numbers passes Luhn, so bare digits need a major issuer, and must not be one id of many.
+        _ if groups == 1 && (issuer < 0.8 && !cues.account || number.among_ids()) => issuer.min(0.25),
         _ => issuer,
     };
     Some(found(PiiType::CreditCard, number.start..number.groups[groups - 1].end, score))
@@ -223,7 +256,7 @@ fn ssn(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let score = match number.groups[1].joint {
         _ if cues.ssn => 0.95,
         _ if groups == 1 || !issued => return None,
-        _ if cues.other || number.wide || number.in_row(groups) => 0.25,
+        _ if cues.other || number.wide || number.in_row(groups) || number.in_listing(groups) => 0.25,
         b'-' => 0.6,
         _ => 0.35,
     };
@@ -237,6 +270,7 @@ fn sin(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let cues = cues();
     let score = match number.groups[1].joint {
         _ if cues.sin => 0.95,
+        _ if number.in_listing(groups) => return None,
         b' ' | b'-' if groups > 1 && !cues.other && !number.wide && !number.in_row(groups) => 0.4,
         _ => return None,
     };

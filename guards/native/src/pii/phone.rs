@@ -6,6 +6,9 @@ use super::numbers::{Group, Number};
 use crate::bytes::{at, before, skip, starts_with};
 use crate::{Finding, PiiType};
 
+/// So many digits are a number of their own, whatever stands beside them.
+const WHOLE: usize = 9;
+
 pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding> {
     let (text, all) = (number.text, number.groups());
     let bracketed = before(text, number.start, 1) == b'(' && all.get(1).is_some_and(|group| group.joint == b')');
@@ -24,7 +27,7 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
     }
 
     let american = american_groups(number, plus);
-    if american.is_none() && number.follows_digits() {
+    if american.is_none() && number.follows_digits() && all[0].length < WHOLE {
         return None;
     }
     let groups = &all[..american.unwrap_or_else(|| own_groups(all))];
@@ -39,7 +42,10 @@ pub fn read(number: &Number, cues: &mut impl FnMut() -> Cues) -> Option<Finding>
         8.. if plus && digits[0] != b'0' && !is_decimal(groups) && (groups.len() > 1 || digits.len() >= 10) => 0.7,
         7.. if number.wide && !bracketed => 0.15,
         _ if american.is_some() && !spaced => 0.6,
-        _ if american.is_some() && groups.len() == all.len() && !number.follows_digits() => 0.4,
+        7.. if spaced && number.in_listing(groups.len()) => 0.15,
+        _ if american.is_some() && groups.len() == all.len() && !number.follows_digits() && is_in_service(digits) => {
+            0.4
+        }
         8..=12 if bracketed && (2..=5).contains(&groups[0].length) && !is_year(digits, groups[0]) => 0.45,
         9..=14 if has_trunk_prefix(groups, digits) => 0.4,
         7.. if groups.len() > 1 => 0.15,
@@ -74,6 +80,14 @@ fn is_dialable(digits: &[u8]) -> bool {
     digits.len() == 11 || digits.len() == 10 && digits[0] != b'1'
 }
 
+/// Whether a North American number begins with an area code, and not with a status of HTTP that a log shows often.
+fn is_in_service(digits: &[u8]) -> bool {
+    let area = &digits[digits.len() - 10..][..3];
+    let statuses =
+        [b"200", b"204", b"301", b"302", b"304", b"400", b"401", b"403", b"404", b"429", b"500", b"502", b"503"];
+    area[0] >= b'2' && !statuses.iter().any(|status| *status == area)
+}
+
 /// How many groups make a North American number, with or without its country code.
 fn american_groups(number: &Number, plus: bool) -> Option<usize> {
     let groups = number.groups();
@@ -85,6 +99,9 @@ fn american_groups(number: &Number, plus: bool) -> Option<usize> {
 
 /// How many groups belong together: in `555-0134 12`, the space ends the number.
 fn own_groups(groups: &[Group]) -> usize {
+    if matches!(groups, [Group { length: WHOLE.., .. }, Group { joint: b' ', .. }, ..]) {
+        return 1;
+    }
     let ends = |index: &usize| groups[*index].joint == b' ' && matches!(groups[index - 1].joint, b'-' | b'.');
     (3..groups.len()).find(ends).unwrap_or(groups.len())
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use data_encoding::{BASE32, BASE32_NOPAD, BASE64, BASE64_MIME, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
-use outrider_native::{Wanted, credential_examples, credential_rule_names, fill_template};
+use outrider_native::known::KnownSecrets;
+use outrider_native::{
+    Context, Path, PiiType, Scanner, Scratch, Wanted, credential_examples, credential_rule_names, fill_template,
+};
 
 use crate::{cases, noise, scan, scan_under};
 
@@ -37,19 +40,50 @@ fn every_rule_matches_its_example_and_no_rule_its_near_miss() {
 }
 
 #[test]
+fn a_key_is_found_wherever_its_punctuation_falls() {
+    let (reference, mut scratch) = (Scanner::default().with_path(Path::Reference), Scratch::default());
+    for template in ["whsec_{a5}={a28}", "glc_{a9}={a12}={a12}", "gldt-{a9}.{a10}", "{a3}8Q~{a9}~{a11}.{a12}"] {
+        assert_eq!(rules(format!("see {} for that", fill_template(template, 1))).len(), 1, "{template}");
+    }
+    for example in credential_examples(0) {
+        for (mark, first) in [b'=', b'.', b'~'].into_iter().flat_map(|mark| (4..16).map(move |first| (mark, first))) {
+            let mut text = example.matching.clone().into_bytes();
+            text.iter_mut().skip(first).step_by(13).for_each(|byte| *byte = mark);
+            let expected = reference.scan(&text, Wanted::CREDENTIALS, Context::default(), &mut scratch);
+            assert_eq!(scan(&text, Wanted::CREDENTIALS), expected, "{}", String::from_utf8_lossy(&text));
+        }
+    }
+}
+
+/// Fills in the templates in a text that may have other braces too.
+fn filled(text: &str, seed: u64) -> String {
+    let fill = |(part, place): (&str, u64)| match part.rfind('{').map(|open| part.split_at(open)) {
+        Some((head, run)) if run == "{phrase}" || run.as_bytes().get(2).is_some_and(u8::is_ascii_digit) => {
+            head.to_owned() + &fill_template(run, seed << 32 | place << 16)
+        }
+        _ => part.to_owned(),
+    };
+    text.split_inclusive('}').zip(0..).map(fill).collect()
+}
+
+#[test]
 fn each_case_is_found_exactly_as_marked() {
+    let mut wrong = Vec::new();
     for (case, seed) in cases(include_str!("credentials.txt")).zip(0..) {
         let (text, expected) = match case.split(['⟦', '⟧']).collect::<Vec<_>>()[..] {
             [head, marked, tail] => {
                 let (rule, template) = marked.split_once(' ').unwrap();
-                let secret = fill_template(template, seed);
+                let (head, secret, tail) = (filled(head, seed), filled(template, seed), filled(tail, seed));
                 (format!("{head}{secret}{tail}"), vec![(rule, head.len()..head.len() + secret.len())])
             }
-            _ => (case.clone(), Vec::new()),
+            _ => (filled(&case, seed), Vec::new()),
         };
         let found: Vec<_> = scan(&text, Wanted::CREDENTIALS).iter().map(|found| (found.rule, found.span())).collect();
-        assert_eq!(found, expected, "{text}");
+        if found != expected {
+            wrong.push(format!("{text}: {found:?}"));
+        }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]
@@ -197,5 +231,96 @@ fn keys_with_nothing_between_them_are_each_found() {
         let key = fill_template(template, 10);
         let spans: Vec<_> = scan(key.repeat(3), Wanted::CREDENTIALS).iter().map(|found| found.span()).collect();
         assert_eq!(spans, [0, 1, 2].map(|n| n * key.len()..(n + 1) * key.len()), "{template}");
+    }
+}
+
+#[test]
+fn a_key_is_found_in_hex_with_any_separator_and_in_a_dump() {
+    let plain = format!("the key {} and more", token());
+    let hex =
+        |bytes: &[u8], group, joint| bytes.chunks(group).map(|it| HEXLOWER.encode(it)).collect::<Vec<_>>().join(joint);
+    let dump = |line: fn(usize, String, &str) -> String, group| -> String {
+        let lines = plain.as_bytes().chunks(16).zip((0..).step_by(16));
+        lines.map(|(bytes, offset)| line(offset, hex(bytes, group, " "), str::from_utf8(bytes).unwrap())).collect()
+    };
+    let joined = [" ", ":", "-", ",", ", 0x", "\n", "\t", "\", \""].map(|joint| hex(plain.as_bytes(), 1, joint));
+    let others = [
+        hex(plain.as_bytes(), 1, ":").to_uppercase(),
+        hex(plain.as_bytes(), 4, " "),
+        dump(|offset, hex, shown| format!("{offset:08x}: {hex:39}  {shown}\n"), 2),
+        dump(|offset, hex, shown| format!("{offset:08x}  {hex:48}  |{shown}|\n"), 1),
+        dump(|offset, hex, _| format!("{offset:07o} {hex}\n"), 1),
+    ];
+    let known = KnownSecrets::new([token()]);
+    for text in
+        joined.iter().chain(&others).flat_map(|it| (0..40).map(move |lead| format!("{}\n{it}", ">".repeat(lead))))
+    {
+        assert_eq!(rules(&text), ["github-token"], "{text}");
+        let mut found = Vec::new();
+        known.find(text.as_bytes(), &mut found);
+        assert_eq!(found.len(), 1, "{text}");
+    }
+}
+
+#[test]
+fn a_recovery_phrase_is_found_however_its_words_are_listed() {
+    let phrase = fill_template("{phrase}", 1);
+    let numbered =
+        |joint| phrase.split(' ').zip(1..).map(|(word, n)| format!("{n}. {word}{joint}")).collect::<String>();
+    let in_array = format!("[\"{}\"]", phrase.replace(' ', "\", \""));
+    let long = format!("{phrase} {}", fill_template("{phrase}", 2));
+    for text in [phrase.replace(' ', "\n"), phrase.to_uppercase(), numbered("\n"), numbered("  "), in_array, long] {
+        assert_eq!(rules(&text), ["recovery-phrase"], "{text}");
+    }
+}
+
+#[test]
+fn placeholders_and_labels_are_never_findings() {
+    let scanner = Scanner::new(&["[A-Za-z]{6}_[a-zA-Z]{14}", "SECRET"]).unwrap();
+    let places = [
+        "postgres://app:%@db/app",
+        "https://%@git/app",
+        "password = \"%\"",
+        "DB_PASSWORD=%",
+        "api_key: '%'",
+        "name: %",
+        "Authorization: Bearer %",
+        "{\"full_name\": \"% %\", \"street\": \"12 % St\"}",
+        "mysql -p%",
+        "password: %-7!",
+        "%",
+    ];
+    let placeholder = "OTR_SECRET_kfbocmdahplieg";
+    let others = ["OTR_PERSON_kFbOcMdAhPlIeG", "Otr_Secret_kfbocmdahplieg", "<SECRET>", "<PERSON>", "<STREET_ADDRESS>"];
+    for stand_in in [placeholder, &placeholder.to_uppercase(), &placeholder.to_lowercase()].into_iter().chain(others) {
+        for (text, key) in
+            places.iter().flat_map(|it| ["", "password", "full_name"].map(|key| (it.replace('%', stand_in), key)))
+        {
+            let (context, mut scratch) = (Context::key(key.as_bytes()), Scratch::default());
+            let found =
+                scanner.scan(text.as_bytes(), Wanted::ALL.without(Wanted::pii(PiiType::Url)), context, &mut scratch);
+            assert!(found.is_empty() || !key.is_empty() && text != stand_in, "{text}: {found:?}");
+        }
+    }
+    assert_eq!(rules(format!("password={placeholder}{}", fill_template("Kq{a8}7!", 1))), ["password-assignment"]);
+}
+
+#[test]
+fn a_password_with_a_space_is_found_under_its_key_and_a_sentence_is_not() {
+    let value = fill_template("xU9{a6} v4K{a6}", 1);
+    assert_eq!(scan_under("password", &value, Wanted::CREDENTIALS)[0].span(), 0..value.len());
+    for sentence in ["Must have 8 characters!", "Enter your password", "Hashed with Argon2id (RFC 9106)"] {
+        assert_eq!(scan_under("password", sentence, Wanted::CREDENTIALS), [], "{sentence}");
+    }
+}
+
+#[test]
+fn a_password_is_held_back_across_its_punctuation() {
+    for (lead, joint) in [("password: ", "<"), ("password = \"", " "), ("<password>", " ")] {
+        let text = format!("{lead}{}{joint}{}", fill_template("xU9{a6}", 1), fill_template("v4K{a6}", 2));
+        for cut in lead.len() + 1..=text.len() {
+            let held = Scanner::default().hold_back(&text.as_bytes()[..cut], Wanted::CREDENTIALS);
+            assert!(held <= lead.len(), "{}", &text[..cut]);
+        }
     }
 }

@@ -12,7 +12,7 @@ fn matches<'t>(patterns: &[&str], text: &'t str) -> Vec<(Kind, &'t str)> {
 fn ordinary_patterns_are_accepted() {
     for pattern in [r"\bEMP-\d{6}\b", r"(?i)acme_[a-z0-9]{32}", r"\w+@corp\.example", r"[äöü]{3}\d+", r"BEGIN.*END"]
     {
-        assert_eq!(check_pattern(pattern), Ok(()), "{pattern}");
+        assert!(check_pattern(pattern).is_ok(), "{pattern}");
     }
 }
 

@@ -3,7 +3,9 @@
 mod credentials;
 mod custom;
 mod injection;
+mod noise;
 mod pii;
+mod printed;
 mod properties;
 mod streams;
 

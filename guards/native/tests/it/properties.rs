@@ -14,6 +14,12 @@ fn texts() -> impl Strategy<Value = Vec<u8>> {
     let placed = ["mysql -pKq{a4}7!{a4}", "curl -u a:Kq{a4}7!{a4}", "password is Kq{a4}7!{a4}", "--token {a31}7"];
     let keys = credential_examples(0).flat_map(|example| [example.matching, example.near_miss]);
     let keys = keys.chain(placed.map(|template| fill_template(template, 0)));
+    let keys = keys.chain([HEXLOWER
+        .encode(b"password: Kq7!x9Zr4w")
+        .as_bytes()
+        .chunks(2)
+        .map(|it| format!("{} ", str::from_utf8(it).unwrap()))
+        .collect()]);
     let known = select(files.into_iter().flat_map(cases).chain(keys).map(String::into_bytes).collect::<Vec<_>>());
     let encoded = (known.clone(), select(vec![BASE64, BASE32, HEXLOWER]));
     let piece = prop_oneof![
@@ -24,7 +30,8 @@ fn texts() -> impl Strategy<Value = Vec<u8>> {
         1 => "[0-9 ().+:@=%\\\\a-fux-]{0,40}".prop_map(String::into_bytes),
         1 => "\\PC{0,12}".prop_map(String::into_bytes),
     ];
-    let joint = select(vec!["", " ", "\n", ". ", "\"", "/", ":", "\u{200b}"]);
+    let joint =
+        select(vec!["", " ", "\n", ". ", "\"", "/", ":", "\u{200b}", "\n  12\t", "\n+", "\x1b[1m", " | ", "\t"]);
     let pieces = proptest::collection::vec((piece, joint), 1..8);
     pieces.prop_map(|pieces| pieces.into_iter().flat_map(|(piece, joint)| [piece, joint.into()]).flatten().collect())
 }
@@ -33,7 +40,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_fast_paths_find_exactly_what_the_reference_does(text in texts(), key in select(vec!["", "password", "phone"])) {
+    fn the_fast_paths_find_exactly_what_the_reference_does(text in texts(), key in select(vec!["", "password", "phone", "name"])) {
         let mut scratch = Scratch::default();
         let [fastest, portable, reference] = [Path::Fastest, Path::Portable, Path::Reference].map(|path| {
             Scanner::default().with_path(path).scan(&text, Wanted::ALL, Context::key(key.as_bytes()), &mut scratch).to_vec()

@@ -64,6 +64,16 @@ async fn looping_calls_hold_up_no_healthy_call_of_the_same_guard() {
     }
 }
 
+#[tokio::test]
+async fn more_long_calls_than_the_pool_has_slots_wait_their_turn() {
+    let guards: Vec<_> = (0..40).map(|_| misbehaving_with(with_timeout(20)).unwrap()).collect();
+    let spawn = |guard: Arc<_>| tokio::spawn(async move { judge(&guard, &["guard-loop"]).await });
+    for call in guards.iter().chain(&guards).cloned().map(spawn).collect::<Vec<_>>() {
+        let failure = call.await.unwrap().unwrap_err();
+        assert!(failure.contains("wasm.timeout"), "{failure}");
+    }
+}
+
 #[test]
 fn with_no_async_runtime_a_long_call_runs_in_place() {
     let poll = pin!(judge(&MISBEHAVING, &["guard-work"])).poll(&mut Context::from_waker(Waker::noop()));

@@ -45,6 +45,31 @@ fn a_wrong_interface_is_refused_with_what_is_wrong() {
     }
 }
 
+/// A real guard that also holds a core module of one section, and instantiates it `instances` times.
+fn with_core_module(section: &[u8], instances: u8) -> Vec<u8> {
+    let guard = module("replace-text");
+    let index = guard.bytes().windows(8).filter(|window| *window == b"\0asm\x01\0\0\0").count() as u8;
+    let core = [b"\0asm\x01\0\0\0", section].concat();
+    let instantiations = [0, index, 0].repeat(instances.into());
+    let sections = [&[1, core.len() as u8][..], &core, &[2, 1 + 3 * instances, instances], &instantiations];
+    [guard.bytes(), &sections.concat()[..]].concat()
+}
+
+#[test]
+fn a_module_that_would_not_fit_the_pool_is_refused_without_being_compiled() {
+    let (memory, table) = ([5, 3, 1, 0, 1], [4, 4, 1, 0x70, 0, 1]);
+    let table_of_32768 = [4, 6, 1, 0x70, 0, 0x80, 0x80, 2];
+    assert!(Module::new(&with_core_module(&table, 1), LIMIT).is_ok());
+    for (bytes, cause) in [
+        (with_core_module(&memory, 1), "2 memories, and a guard may have 1"),
+        (with_core_module(&table, 5), "tables, and a guard may have 4"),
+        (with_core_module(&table_of_32768, 1), "32768 elements in a table"),
+        (with_core_module(&[], 17), "core instances, and a guard may have 16"),
+    ] {
+        assert!(refusal(&bytes).contains(cause), "{}", refusal(&bytes));
+    }
+}
+
 #[test]
 fn a_wrong_digest_is_refused_with_both_digests() {
     let (one, other) = (module("replace-text"), module("prompt-injection"));

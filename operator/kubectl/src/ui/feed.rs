@@ -28,6 +28,22 @@ struct Inner {
     records: [BTreeMap<(Timestamp, String), Record>; 2],
 }
 
+impl Inner {
+    /// The records of one exchange make one row.
+    fn add(&mut self, mut record: Record) {
+        let same = |kept: &mut BTreeMap<_, Record>| kept.extract_if(.., |_, other| other.id == record.id).next();
+        if let Some((_, mut earlier)) = self.records.iter_mut().find_map(same) {
+            earlier.absorb(record);
+            record = earlier;
+        }
+        let kept = &mut self.records[usize::from(record.verdict == Verdict::Allow)];
+        kept.insert((record.time, record.id.clone()), record);
+        if kept.len() > MOST_RECORDS {
+            kept.pop_first();
+        }
+    }
+}
+
 impl Feed {
     /// Starts to follow the pods that aren't followed yet, and gives the number of those past the limit.
     pub fn follow(&self, cluster: &Cluster, pods: &[PodState]) -> usize {
@@ -49,11 +65,7 @@ impl Feed {
         if let Ok(records) = decisions::of_pod(&cluster, &pod.0, &pod.1, params).await {
             let mut records = pin!(records.filter(|record| std::future::ready(record.kind != Kind::Policy)));
             while let Some(record) = records.next().await {
-                let kept = &mut self.0.lock().records[usize::from(record.verdict == Verdict::Allow)];
-                kept.insert((record.time, record.id.clone()), record);
-                if kept.len() > MOST_RECORDS {
-                    kept.pop_first();
-                }
+                self.0.lock().add(record);
             }
         }
         self.0.lock().followed.remove(&pod);
@@ -64,5 +76,23 @@ impl Feed {
         let mut records: Vec<_> = self.0.lock().records.iter().flat_map(BTreeMap::values).cloned().collect();
         records.sort_by_key(|record| std::cmp::Reverse(record.time));
         records
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_records_of_one_exchange_make_one_row_however_often_they_are_read() {
+        let feed = Feed::default();
+        let sent = Record { id: "a".into(), open: true, tool: Some("refund".into()), ..Record::default() };
+        let time = Timestamp::now();
+        let cut = Record { id: "a".into(), time, continues: true, verdict: Verdict::Block, ..Record::default() };
+        for record in [&sent, &cut, &sent] {
+            feed.0.lock().add(record.clone());
+        }
+        let [row] = &feed.latest()[..] else { panic!("expected one row") };
+        assert_eq!((row.verdict, row.tool.as_deref(), row.open), (Verdict::Block, Some("refund"), false));
     }
 }

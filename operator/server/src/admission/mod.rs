@@ -1,5 +1,6 @@
 //! The webhooks: AdmissionReviews in, verdicts out. The chart decides which requests reach which route.
 
+mod fit;
 mod pods;
 mod resources;
 

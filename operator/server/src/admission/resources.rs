@@ -3,6 +3,8 @@
 //! The checks of content run in the mutating phase as well, since that comes before the schema's, whose complaints
 //! offer no fix. They run again in the validating phase, after every other webhook has had its turn.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::Api;
@@ -15,7 +17,7 @@ use super::{Admitted, Request, Verdict, is_agent};
 use crate::Operator;
 use crate::desired::status::whole_seconds;
 use crate::observe::parse_override;
-use crate::pod::Refusal;
+use crate::pod::{Refusal, list, text};
 
 /// Records who did it.
 pub fn mutate(request: &Request, now: Timestamp) -> Verdict {
@@ -52,7 +54,12 @@ pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
     }
     let spec_changed = request.object["spec"] != request.old_object["spec"];
     match (kind, request.sub_resource.as_str()) {
-        ("GuardPolicy" | "ClusterGuardPolicy", "status") => return Ok(Admitted::default()),
+        ("GuardPolicy" | "ClusterGuardPolicy", "status") => {
+            // The operator pulls the pinned references and the last good spec's modules that it finds there.
+            let last_good = serde_json::from_str(text(&request.object["status"]["lastGood"]["spec"]));
+            let specs = [&request.object["spec"], &last_good.unwrap_or_default()];
+            return may_pull(operator, request, &specs).await.map(|()| Admitted::default());
+        }
         (_, "status") => return Err(Refusal(format!("only the operator writes the status of a {kind}"))),
         ("GuardReport" | "AuditCheckpoint", _) if spec_changed => {
             return Err(Refusal(format!("only the operator writes a {kind}")));
@@ -60,11 +67,16 @@ pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
         _ => {}
     }
     let warnings = check_content(request, Timestamp::now())?;
-    if kind == "GuardPolicy" && spec_changed {
+    if matches!(kind, "GuardPolicy" | "ClusterGuardPolicy") && spec_changed && !only_locks_down(request) {
+        let policy = policy(request)?;
+        super::fit::check(operator, &policy)?;
         // Whoever can edit the policy chooses where its Secrets may go, so each edit needs the right to read them.
-        for secret in policy(request)?.spec.secret_names() {
-            may_read(operator, request, secret).await?;
+        for secret in policy.spec.secret_names() {
+            may_read(operator, request, &request.namespace, secret).await?;
         }
+    }
+    if matches!(kind, "GuardPolicy" | "ClusterGuardPolicy") && spec_changed {
+        may_pull(operator, request, &[&request.object["spec"]]).await?;
     }
     Ok(Admitted { changed: None, warnings })
 }
@@ -81,7 +93,10 @@ fn check_content(request: &Request, now: Timestamp) -> Result<Vec<String>, Refus
     }
     match request.kind.kind.as_str() {
         _ if !old.is_null() && object["spec"] == old["spec"] => {}
-        "GuardPolicy" | "ClusterGuardPolicy" => drop(policy(request)?),
+        "GuardPolicy" | "ClusterGuardPolicy" if only_locks_down(request) => {}
+        "GuardPolicy" | "ClusterGuardPolicy" => {
+            return Ok(policy(request)?.warnings().iter().map(ToString::to_string).collect());
+        }
         "GuardOverride" | "ClusterGuardOverride" => return check_override(request, now),
         "ToolApproval" => check_answer(object, old, now)?,
         "ToolPin" if !old.is_null() && ["server", "tool"].iter().any(|key| object["spec"][key] != old["spec"][key]) => {
@@ -101,8 +116,16 @@ fn scope(request: &Request) -> (Scope, Option<&str>) {
 
 fn policy(request: &Request) -> Result<Policy, Refusal> {
     let (scope, namespace) = scope(request);
-    Policy::parse(scope, namespace, &request.name, &request.object["spec"], Target::Cluster)
-        .map_err(|problems| Refusal(problems.to_string()))
+    // Compiling can take seconds, and a Lockdown must find a free worker meanwhile.
+    let parse = || Policy::parse(scope, namespace, &request.name, &request.object["spec"], Target::Cluster);
+    tokio::task::block_in_place(parse).map_err(|problems| Refusal(problems.to_string()))
+}
+
+/// Whether an edit only sets the mode to Lockdown, and so has nothing new to compile.
+fn only_locks_down(request: &Request) -> bool {
+    let mut old = request.old_object["spec"].as_object().cloned().unwrap_or_default();
+    old.insert("mode".into(), "Lockdown".into());
+    request.object["spec"].as_object() == Some(&old)
 }
 
 fn check_override(request: &Request, now: Timestamp) -> Result<Vec<String>, Refusal> {
@@ -137,10 +160,26 @@ fn check_answer(object: &Value, old: &Value, now: Timestamp) -> Result<(), Refus
     Err(Refusal(problem))
 }
 
-async fn may_read(operator: &Operator, request: &Request, secret: &str) -> Result<(), Refusal> {
+/// Pull Secrets are in the operator's namespace, and the operator lends nobody its own right to read them.
+async fn may_pull(operator: &Operator, request: &Request, specs: &[&Value]) -> Result<(), Refusal> {
+    let namespace = &operator.args.namespace;
+    for secret in pull_secrets(specs) {
+        may_read(operator, request, namespace, secret).await.map_err(|Refusal(problem)| {
+            Refusal(format!("{problem}; a pullSecret needs a Role with `get` on it in the namespace {namespace}"))
+        })?;
+    }
+    Ok(())
+}
+
+fn pull_secrets<'a>(specs: &[&'a Value]) -> BTreeSet<&'a str> {
+    let guards = specs.iter().flat_map(|&spec| list(&spec["guards"]));
+    guards.filter_map(|guard| guard["wasm"]["pullSecret"].as_str()).collect()
+}
+
+async fn may_read(operator: &Operator, request: &Request, namespace: &str, secret: &str) -> Result<(), Refusal> {
     let user = request.user_info.clone();
     let attributes = ResourceAttributes {
-        namespace: Some(request.namespace.clone()),
+        namespace: Some(namespace.into()),
         verb: Some("get".into()),
         resource: Some("secrets".into()),
         name: Some(secret.into()),

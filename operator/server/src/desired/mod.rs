@@ -1,11 +1,12 @@
 //! From what is observed to what each sidecar should run, as one pure function.
 
+pub mod lockdown;
 mod policy;
 pub mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,9 +14,11 @@ use jiff::Timestamp;
 use outrider_api::ToolPin;
 use outrider_control::{Delivery, MAX_BUNDLE_BYTES, Pin, WatchEvent};
 use outrider_modules::Module;
-use outrider_policy::{Cluster, Mode, Override, OverrideMode, Policy, PolicySpec, Scope, compile};
+use outrider_policy::{Cluster, Mode, Override, OverrideMode, Policy, PolicySpec, Scope, WorkloadIdentity, compile};
 
+use self::lockdown::Term;
 pub use self::policy::{Hold, Resolved};
+use crate::observe::identity::{NodeFacts, workload_identities};
 use crate::observe::modules::{Modules, Source};
 use crate::observe::{GuardedPod, Identity, Objects, OverrideObject, PolicyObject, Same};
 use crate::pod::{Labels, Needs};
@@ -24,6 +27,9 @@ use crate::pod::{Labels, Needs};
 pub struct Observed {
     pub cluster: Cluster,
     pub namespaces: Objects<Labels>,
+    pub nodes: Objects<NodeFacts>,
+    /// The nodes on which Azure's NMI runs.
+    pub nmi_nodes: BTreeSet<String>,
     pub pods: Objects<GuardedPod>,
     /// Of both scopes.
     pub policies: Vec<Arc<PolicyObject>>,
@@ -67,6 +73,8 @@ pub struct Assignment {
     pub waiting: Option<String>,
     /// The bundle is a lockdown, in place of one over the size limit.
     pub too_large: bool,
+    /// The objects that lock these pods down.
+    pub lockdowns: Vec<Term>,
     pub line: Bytes,
     pub needs: Needs,
 }
@@ -75,6 +83,7 @@ pub struct Assignment {
 #[derive(PartialEq, Eq, Hash)]
 struct Recipe {
     namespace: String,
+    identities: Vec<WorkloadIdentity>,
     /// Each one's UID, digest and what it waits for.
     policies: Vec<(String, Option<String>, Option<String>)>,
     overrides: Vec<(String, i64)>,
@@ -114,6 +123,7 @@ pub fn reconcile(observed: &Observed, previous: &Desired, now: Timestamp) -> Des
         let held = selecting.iter().any(|p| p.hold == Hold::Everybody || (p.hold == Hold::NewPods && !pod.started));
         let recipe = Recipe {
             namespace: pod.namespace.clone(),
+            identities: workload_identities(pod, &observed.nodes, &observed.nmi_nodes),
             policies: selecting.iter().map(|p| (p.object.id.uid.clone(), p.digest.clone(), p.waiting())).collect(),
             overrides: overriding.iter().map(|(object, _)| (object.id.uid.clone(), object.id.generation)).collect(),
             held,
@@ -142,12 +152,11 @@ fn assign(
         policies: selecting.iter().map(|policy| policy.object.id.uid.clone()).collect(),
         overrides: overriding.iter().map(|(object, _)| object.id.uid.clone()).collect(),
         waiting: selecting.iter().find_map(|policy| policy.waiting()),
-        needs: Needs::of(policies.iter().map(|policy| &policy.spec)),
+        lockdowns: lockdowns(selecting, overriding),
+        needs: Needs::of(policies.iter().map(|policy| &*policy.spec)),
         ..Default::default()
     };
-    let lockdown = overriding.iter().any(|(_, parsed)| parsed.spec.mode == OverrideMode::Lockdown)
-        || policies.iter().any(|policy| policy.spec.mode == Mode::Lockdown);
-    let lockdown = lockdown && !recipe.unstarted;
+    let lockdown = !assignment.lockdowns.is_empty() && !recipe.unstarted;
     if recipe.held && lockdown {
         // A lockdown must get through. What we cannot give stands in the bundle as a lockdown of its own, so that
         // the override's expiry does not leave the pod open.
@@ -158,7 +167,8 @@ fn assign(
     let mut event = WatchEvent::default();
     if !recipe.held || lockdown {
         let overrides = overriding.iter().map(|(_, parsed)| (*parsed).clone()).collect();
-        let cluster = Cluster { namespace: recipe.namespace.clone(), ..cluster.clone() };
+        let (namespace, workload_identities) = (recipe.namespace.clone(), recipe.identities.clone());
+        let cluster = Cluster { namespace, workload_identities, ..cluster.clone() };
         let mut delivered = deliver(policies, overrides, cluster.clone());
         let size = delivered.as_ref().map_or(0, |delivery| delivery.bundle.get().len());
         if size > MAX_BUNDLE_BYTES {
@@ -180,6 +190,15 @@ fn assign(
     event.waiting = assignment.waiting.clone().filter(|_| event.bundle.is_none());
     assignment.line = line(&event);
     assignment
+}
+
+fn lockdowns(selecting: &[&Resolved], overriding: &[(&OverrideObject, &Override)]) -> Vec<Term> {
+    let overrides = overriding.iter().filter_map(|(object, _)| {
+        let (Override { spec, .. }, end) = object.parsed.as_ref().ok()?;
+        (spec.mode == OverrideMode::Lockdown).then(|| Term::new(&object.id, Some(&spec.reason), Some(*end)))
+    });
+    let locking = selecting.iter().filter(|p| p.in_force.iter().any(|policy| policy.spec.mode == Mode::Lockdown));
+    overrides.chain(locking.map(|policy| Term::new(&policy.object.id, None, None))).collect()
 }
 
 fn deliver(policies: Vec<Policy>, overrides: Vec<Override>, cluster: Cluster) -> Result<Delivery, String> {
@@ -225,7 +244,7 @@ impl Resolved {
 
 fn locked(scope: Scope, namespace: Option<String>, name: &str) -> Policy {
     let spec = PolicySpec { mode: Mode::Lockdown, ..Default::default() };
-    Policy { scope, namespace, name: name.to_owned(), spec, modules: [].into() }
+    Policy { scope, namespace, name: name.to_owned(), spec: spec.into(), modules: [].into() }
 }
 
 impl Desired {

@@ -71,7 +71,7 @@ pub fn resolve(object: &Arc<PolicyObject>, modules: &Modules, previous: Option<&
             Some(Err(error)) => status.error = Some(error.clone()),
             Some(Ok(fetched)) => {
                 let digest = fetched.module.digest().to_owned();
-                status.error = fetched.module.check_config(&wasm.config.clone().into()).err().map(|e| e.to_string());
+                status.error = misfit(&fetched.module, wasm);
                 status.pinned = fetched.pinned.clone();
                 status.digest = Some(digest.clone());
                 loaded.insert(digest, fetched.module.clone());
@@ -108,6 +108,12 @@ pub fn resolve(object: &Arc<PolicyObject>, modules: &Modules, previous: Option<&
         }
     };
     Resolved { object: object.clone(), in_force, digest, good, problem, hold, modules: statuses, sources, loaded }
+}
+
+/// Why a sidecar could not start this module with these settings.
+fn misfit(module: &Module, wasm: &WasmSpec) -> Option<String> {
+    let config = module.check_config(&wasm.config.clone().into()).map_err(|error| error.to_string());
+    config.and_then(|()| module.check_memory(wasm.memory_bytes()?).map_err(|error| error.to_string())).err()
 }
 
 impl Good {
@@ -154,7 +160,7 @@ fn once_had_more(PolicyObject { parsed, status, .. }: &PolicyObject) -> bool {
 /// The current spec, with the WASM guards of the last good one in place of its own.
 fn with_last_good_modules(current: &Policy, good: Option<&Good>) -> (Option<Policy>, Hold) {
     let mut policy = current.clone();
-    let mut guards = policy.spec.guards.take().unwrap_or_default();
+    let mut guards = Arc::make_mut(&mut policy.spec).guards.take().unwrap_or_default();
     guards.retain(|guard| guard.wasm.is_none());
     for guard in good.iter().flat_map(|good| good.policy.spec.guards.iter().flatten()) {
         if let Some(digest) = good.and_then(|good| good.policy.modules.get(&guard.name))
@@ -165,7 +171,7 @@ fn with_last_good_modules(current: &Policy, good: Option<&Good>) -> (Option<Poli
         }
     }
     // An empty list would turn the default guards off.
-    policy.spec.guards = Some(guards).filter(|guards| !guards.is_empty());
+    Arc::make_mut(&mut policy.spec).guards = Some(guards).filter(|guards| !guards.is_empty());
     let whole = current.spec.wasm_guards().all(|(name, _)| policy.modules.contains_key(name));
     (Some(policy), if whole { Hold::Nobody } else { Hold::NewPods })
 }

@@ -43,7 +43,8 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
         });
         let (refused, used) = (report.refused.as_ref().map(|r| &r.reason), note_bytes.entry(&placement.pod.namespace));
         let used = used.or_default();
-        *used += report.warnings.iter().chain(refused).map(String::len).sum::<usize>();
+        let locked = assignment.locked_by(report);
+        *used += report.warnings.iter().chain(refused).chain(&locked).map(String::len).sum::<usize>();
         let room = *used <= MAX_NOTE_BYTES;
         groups[at].pods.push(PodEntry {
             uid: uid.clone(),
@@ -51,6 +52,7 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
             version: report.version.clone(),
             running: report.digest.clone(),
             refused: refused.map(|reason| if room { reason.clone() } else { "see its log".to_owned() }),
+            locked: locked.map(|cause| if room { cause } else { "a cause in its log".to_owned() }),
             needs_restart: placement.pod.lacks(&assignment.needs),
             warnings: if room { report.warnings.clone() } else { Vec::new() },
         });
@@ -68,7 +70,7 @@ pub struct Rollout {
 
 /// The rollout of each policy and override that selects a pod, by UID.
 pub fn rollouts<'a>(desired: &'a Desired, entries: &HashMap<&str, Reported>) -> HashMap<&'a str, Rollout> {
-    let needs = |policy: &Resolved| Needs::of(policy.in_force.iter().map(|policy| &policy.spec));
+    let needs = |policy: &Resolved| Needs::of(policy.in_force.iter().map(|policy| &*policy.spec));
     let needs: HashMap<_, _> = desired.policies.iter().map(|(uid, policy)| (uid, needs(policy))).collect();
     let mut rollouts = HashMap::<_, Rollout>::new();
     for (uid, placement) in &desired.pods {
@@ -79,14 +81,18 @@ pub fn rollouts<'a>(desired: &'a Desired, entries: &HashMap<&str, Reported>) -> 
         let too_large = assignment.waiting.as_ref().filter(|_| assignment.too_large);
         let refused = too_large.or_else(|| entry?.refused.as_ref()).filter(|_| !current);
         for object in assignment.policies.iter().chain(&assignment.overrides) {
+            // A Lockdown is in force on a locked pod, whatever its sidecar makes of the rest of the bundle.
+            let obeyed = entry.is_some_and(|entry| entry.locked.is_some())
+                && !assignment.too_large
+                && assignment.lockdowns.iter().any(|term| term.uid == *object);
             let rollout = rollouts.entry(object.as_str()).or_default();
             rollout.counts.selected += 1;
-            rollout.counts.current += u32::from(current);
+            rollout.counts.current += u32::from(current || obeyed);
             rollout.counts.bypassable += u32::from(pod.bypassable);
             if needs.get(object).is_some_and(|needs| pod.lacks(needs).is_some()) {
                 rollout.needs_restart.push(pod.id.name.clone());
             }
-            if let Some(reason) = refused {
+            if let Some(reason) = refused.filter(|_| !obeyed) {
                 rollout.refused.get_or_insert_with(|| format!("pod {}/{}: {reason}", pod.namespace, pod.id.name));
             }
         }

@@ -7,6 +7,8 @@ use serde_json::{Value, from_value, json};
 
 use super::status::{groups, policy_status, rollouts, whole_seconds};
 use super::*;
+use crate::observe::Lock;
+use crate::sidecars::Sent;
 
 fn now() -> Timestamp {
     "2030-01-01T00:00:00.5Z".parse().unwrap()
@@ -63,7 +65,7 @@ fn guards(desired: &Desired, pod: &str) -> Option<Vec<String>> {
     Some(
         policies
             .into_iter()
-            .flat_map(|policy| policy.spec.guards.unwrap_or_default())
+            .flat_map(|policy| policy.spec.guards.clone().unwrap_or_default())
             .map(|guard| guard.name)
             .collect(),
     )
@@ -222,5 +224,113 @@ fn only_a_label_that_a_selector_of_the_pods_namespace_or_cluster_minds_tells_pod
         for (old, new) in [(&without, &with), (&with, &without)] {
             assert_eq!(desired.tells_apart(namespace, &Labels::new(), old, new).as_deref(), expected, "{label}");
         }
+    }
+}
+
+fn drill(mode: &str, end: &str) -> kube::api::DynamicObject {
+    object(Some("red"), "drill", 1, json!({"mode": mode, "expiresAt": end, "reason": "drill"}), Value::Null)
+}
+
+fn orders_of(locks: impl IntoIterator<Item = Option<Lock>>) -> lockdown::Orders {
+    let (locks, observed): (Vec<_>, _) = (locks.into_iter().flatten().map(Arc::new).collect(), observed(vec![]));
+    lockdown::orders(&locks, &observed.namespaces, &observed.pods, now())
+}
+
+#[test]
+fn a_lockdown_is_ordered_from_the_mode_and_the_selectors_alone() {
+    let unreadable = |spec| Lock::of_policy(object(Some("red"), "p", 1, spec, Value::Null));
+    let elsewhere = json!({"mode": "Lockdown", "podSelector": {"matchLabels": {"app": "other"}}});
+    for (lock, pods) in [
+        (Lock::of_override(drill("Lockdown", "2030-01-01T01:00:00Z")), 2),
+        (Lock::of_override(drill("Lockdown", "2029-01-01T01:00:00Z")), 0),
+        (Lock::of_override(drill("Audit", "2030-01-01T01:00:00Z")), 0),
+        (unreadable(json!({"mode": "Lockdown", "fromTheFuture": 1})), 2),
+        (unreadable(json!({"fromTheFuture": 1})), 0),
+        (unreadable(elsewhere), 0),
+    ] {
+        assert_eq!(orders_of([lock.clone()]).len(), pods, "{lock:?}");
+    }
+}
+
+#[test]
+fn a_stand_in_needs_no_feature_never_opens_and_starts_no_pod() {
+    let orders = orders_of([Lock::of_override(drill("Lockdown", "2030-01-01T01:00:00Z"))]);
+    let event = |pod: &str| serde_json::from_slice::<WatchEvent>(&orders[pod].line).unwrap();
+    assert!(event("new").lockdown.is_some() && event("new").bundle.is_none());
+    let stand_in = Bundle::from_json(event("running").bundle.unwrap().bundle.get()).unwrap();
+    assert!(stand_in.features.is_empty());
+    let ruling = |time: &str| stand_in.plan(time.parse::<Timestamp>().unwrap().into()).unwrap().lockdown.unwrap();
+    assert_eq!(&*ruling("2030-01-01T00:30:00Z").origin.policy, "GuardOverride/red/drill");
+    assert_eq!(&*ruling("2031-01-01T00:00:00Z").origin.rule, "lockdown");
+}
+
+#[test]
+fn a_locked_pod_gets_only_a_bundle_that_keeps_it_locked_and_only_once_it_has_confirmed() {
+    let before = afresh(&observed(vec![]));
+    let after = afresh(&Observed { overrides: vec![lockdown()], ..observed(vec![]) });
+    let (stale, fresh) = (&before.pods["running"], &after.pods["running"]);
+    let orders = orders_of([Lock::of_override(drill("Lockdown", "2030-01-01T01:00:00Z"))]);
+    let order = &*orders["running"];
+    let stand_in = serde_json::from_slice::<WatchEvent>(&order.line).unwrap().bundle.unwrap();
+    let (open, locked) = (Report::default(), Report { digest: Some(stand_in.digest), ..Default::default() });
+    let mut sent = Sent::default();
+    for (step, (placement, order, report, expected)) in [
+        (stale, None, &open, vec![&stale.pins_line, &stale.assignment.line]),
+        (stale, Some(order), &open, vec![&order.line]),
+        (stale, Some(order), &locked, vec![]),
+        (fresh, Some(order), &open, vec![]),
+        (fresh, Some(order), &locked, vec![&fresh.assignment.line]),
+        (fresh, Some(order), &open, vec![&order.line]),
+        (stale, None, &locked, vec![&stale.assignment.line]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let lines: Vec<_> = std::iter::from_fn(|| sent.next(placement, order, Some(report))).collect();
+        assert_eq!(Vec::from_iter(&lines), expected, "step {step}");
+    }
+}
+
+#[test]
+fn a_lockdown_is_rolled_out_on_a_locked_pod_that_refuses_its_policy() {
+    let desired =
+        afresh(&Observed { overrides: vec![lockdown()], ..observed(vec![policy("p", 1, json!({}), Value::Null)]) });
+    let report = json!({"digest": "lockdown:GuardOverride/red/drill", "refused": {"reason": "too new"}});
+    let reports = HashMap::from([("running".to_owned(), from_value(report).unwrap())]);
+    let groups = groups(&desired, &reports).remove("red").unwrap();
+    assert_eq!(groups[0].pods[0].locked.as_deref(), Some("GuardOverride/red/drill"));
+    let report = GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups });
+    let rollouts = rollouts(&desired, &latest_entries([&report]));
+    assert_eq!([rollouts["drill"].counts.current, rollouts["p"].counts.current], [1, 0]);
+}
+
+#[test]
+fn a_token_service_opens_only_for_a_pod_with_that_platforms_signs() {
+    use outrider_policy::WorkloadIdentity::{Aks, Eks, Gke};
+    let token =
+        |audience| json!([{"name": "t", "projected": {"sources": [{"serviceAccountToken": {"audience": audience}}]}}]);
+    let claims_gke = json!({"iam.gke.io/gke-metadata-server-enabled": "true"});
+    let bound = json!({"aadpodidbinding": "reader"});
+    for (node, labels, volumes, expected) in [
+        ("plain", json!({}), token("pods.eks.amazonaws.com"), vec![Eks]),
+        ("gke", json!({}), json!([]), vec![Gke]),
+        ("aks", bound.clone(), json!([]), vec![Aks]),
+        ("plain", json!({}), token("sts.amazonaws.com"), vec![]),
+        ("plain", claims_gke.clone(), json!([]), vec![]),
+        ("plain", bound, json!([]), vec![]),
+        ("aks", json!({"azure.workload.identity/use": "true"}), json!([]), vec![]),
+    ] {
+        let spec = json!({"nodeName": node, "volumes": volumes, "initContainers": [{"name": "outrider"}]});
+        let mut pod = object(Some("red"), "agent", 1, spec, Value::Null);
+        pod.metadata.labels = from_value(labels).unwrap();
+        pod.metadata.labels.get_or_insert_default().insert("outrider.dev/guarded".into(), "transparent".into());
+        let gke = NodeFacts::read(from_value(json!({"metadata": {"labels": claims_gke}})).unwrap()).unwrap();
+        let observed = Observed {
+            pods: Arc::new([(("red".into(), "agent".into()), Arc::new(GuardedPod::read(pod).unwrap()))].into()),
+            nodes: Arc::new([((String::new(), "gke".into()), Arc::new(gke))].into()),
+            nmi_nodes: ["aks".into()].into(),
+            ..observed(vec![])
+        };
+        assert_eq!(bundle(&afresh(&observed), "agent").unwrap().cluster.unwrap().workload_identities, expected);
     }
 }

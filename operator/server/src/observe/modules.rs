@@ -11,6 +11,7 @@ use outrider_telemetry::Backoff;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::kept_modules;
 use crate::Operator;
 
 const CONFIGMAP_POLL: Duration = Duration::from_secs(2);
@@ -55,10 +56,10 @@ impl Modules {
     fn admit(&mut self, source: &Source, mut new: Fetched, room: usize) -> Result<Fetched, String> {
         let others = self.0.iter().filter(|(other, _)| *other != source).flat_map(|(_, outcome)| outcome);
         let alike = others.filter(|fetched| fetched.pinned.is_some() == new.pinned.is_some());
-        let held: BTreeMap<_, _> = alike.map(|fetched| (fetched.module.digest(), &fetched.module)).collect();
-        if let Some(&same) = held.get(new.module.digest()) {
+        let cached: BTreeMap<_, _> = alike.map(|fetched| (fetched.module.digest(), &fetched.module)).collect();
+        if let Some(&same) = cached.get(new.module.digest()) {
             new.module = same.clone();
-        } else if held.values().map(|module| module.bytes().len()).sum::<usize>() + new.module.bytes().len() > room {
+        } else if cached.values().map(|module| module.bytes().len()).sum::<usize>() + new.module.bytes().len() > room {
             let which = if new.pinned.is_some() { "pulled" } else { "ConfigMap" };
             return Err(format!(
                 "the cluster's {which} modules would exceed {room} bytes, {ROOM} times wasm.maxModuleBytes"
@@ -150,6 +151,10 @@ async fn follow_configmap(operator: &Operator, fetcher: &Fetcher, source: &Sourc
 }
 
 async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result<Fetched, String> {
+    fetcher.check_allowed(&source.reference).map_err(|error| error.to_string())?;
+    if let Some(module) = kept_modules::load(operator, fetcher, source).await {
+        return admit(operator, source, Fetched { module, pinned: Some(source.reference.clone()) });
+    }
     let mut credentials = Credentials::default();
     if let Some(name) = &source.pull_secret {
         let namespace = &operator.args.namespace;
@@ -162,7 +167,13 @@ async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result
     }
     let _turn = PULLS.acquire().await;
     let pulled = fetcher.pull(&source.reference, &credentials).await.map_err(|error| error.to_string())?;
-    admit(operator, source, Fetched { module: pulled.module, pinned: Some(pulled.pinned) })
+    let fetched = admit(operator, source, Fetched { module: pulled.module, pinned: Some(pulled.pinned.clone()) })?;
+    if let Err(error) =
+        kept_modules::save(operator, &pulled.pinned, source.pull_secret.as_deref(), &fetched.module).await
+    {
+        tracing::warn!(source.reference, %error, "cannot keep a copy of a module; a restart will need its registry");
+    }
+    Ok(fetched)
 }
 
 fn admit(operator: &Operator, source: &Source, fetched: Fetched) -> Result<Fetched, String> {

@@ -11,6 +11,7 @@ use outrider_control::pod::{CONTAINER, Capture, GUARDED_LABEL, volume};
 use outrider_policy::{API_VERSION, Override, Policy, PolicySpec, Scope, Target, brokered_placeholder};
 use serde::Deserialize;
 
+use crate::pod::quantity::{MEMORY, amount};
 use crate::pod::{Labels, Needs, list, text};
 
 /// Which object this is.
@@ -24,7 +25,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn of(kind: &'static str, object: &DynamicObject) -> Self {
+    pub(super) fn of(kind: &'static str, object: &DynamicObject) -> Self {
         let (uid, generation) = (object.uid().unwrap_or_default(), object.metadata.generation.unwrap_or_default());
         Self { kind, namespace: object.namespace(), name: object.name_any(), uid, generation }
     }
@@ -36,6 +37,14 @@ impl Identity {
     /// Whether it can apply to the pods of a namespace.
     pub fn reaches(&self, namespace: &str) -> bool {
         self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
+    /// As a sidecar names it: Kind/namespace/name, or Kind/name.
+    pub fn full_label(&self) -> String {
+        match &self.namespace {
+            Some(namespace) => format!("{}/{namespace}/{}", self.kind, self.name),
+            None => self.label(),
+        }
     }
 
     /// As Kind/name.
@@ -61,6 +70,7 @@ pub struct PolicyObject {
     pub parsed: Result<Policy, String>,
     /// The spec's selectors alone, read even if the rest cannot be. Unreadable ones select every pod.
     pub selectors: PolicySpec,
+    pub footprint: usize,
     pub status: PolicyStatus,
 }
 
@@ -69,14 +79,20 @@ impl PolicyObject {
         let kind = if object.namespace().is_some() { "GuardPolicy" } else { "ClusterGuardPolicy" };
         let (id, spec) = (Identity::of(kind, &object), &object.data["spec"]);
         let parsed = Policy::parse(id.scope(), id.namespace.as_deref(), &id.name, spec, Target::Cluster);
-        let selector = |name| Deserialize::deserialize(&spec[name]).ok();
-        let selectors = PolicySpec {
-            namespace_selector: selector("namespaceSelector"),
-            pod_selector: selector("podSelector"),
-            ..Default::default()
-        };
+        let selectors = selectors(spec);
         let status = PolicyStatus::deserialize(&object.data["status"]).unwrap_or_default();
-        Self { id, parsed: parsed.map_err(|problems| problems.to_string()), selectors, status }
+        let footprint = parsed.as_ref().map_or(0, Policy::footprint);
+        Self { id, parsed: parsed.map_err(|problems| problems.to_string()), selectors, footprint, status }
+    }
+}
+
+/// A spec with only the selectors of this one. An unreadable one selects everything.
+pub(super) fn selectors(spec: &serde_json::Value) -> PolicySpec {
+    let selector = |name| Deserialize::deserialize(&spec[name]).ok();
+    PolicySpec {
+        namespace_selector: selector("namespaceSelector"),
+        pod_selector: selector("podSelector"),
+        ..Default::default()
     }
 }
 
@@ -120,6 +136,11 @@ pub struct GuardedPod {
     pub id: PodRef,
     pub labels: Labels,
     pub bypassable: bool,
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub has_eks_token: bool,
+    /// Its sidecar's.
+    pub memory_limit: Option<u64>,
     /// Whether its own containers may have begun, which they do only once the sidecar has had a bundle.
     pub started: bool,
     /// The Secrets that its sidecar mounts.
@@ -135,7 +156,6 @@ impl GuardedPod {
         if spec["initContainers"][0]["name"] != CONTAINER || matches!(text(&status["phase"]), "Succeeded" | "Failed") {
             return None;
         }
-        let mut inits = list(&status["initContainerStatuses"]).iter();
         let volumes = list(&spec["volumes"]).iter().filter(|v| text(&v["name"]).starts_with(volume::SECRET_PREFIX));
         let variables = list(&spec["containers"][0]["env"]).iter().map(|v| (text(&v["name"]), text(&v["value"])));
         let brokered = variables.filter(|(name, value)| *value == brokered_placeholder(name));
@@ -148,7 +168,10 @@ impl GuardedPod {
             },
             labels: object.labels().clone(),
             bypassable: capture == Capture::Proxy,
-            started: status["phase"] == "Running" || inits.any(|container| container["started"] == true),
+            node: text(&spec["nodeName"]).to_owned(),
+            has_eks_token: super::identity::has_eks_token(spec),
+            memory_limit: amount(&spec["initContainers"][0]["resources"]["limits"], MEMORY),
+            started: crate::pod::has_started(&object.data),
             secrets: volumes.map(|volume| text(&volume["secret"]["secretName"]).to_owned()).collect(),
             brokered: brokered.map(|(name, _)| name.to_owned()).collect(),
         })

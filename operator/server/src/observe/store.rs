@@ -56,7 +56,9 @@ impl<T: PartialEq> Store<T> {
         changed: impl Fn(),
     ) {
         let api = Api::<DynamicObject>::all_with(client, &resource);
-        let mut events = watcher(api, config.page_size(100)).backoff(Retry::default()).boxed();
+        let mut events = watcher(api, config.page_size(100).timeout(super::contact::WATCH_SECONDS))
+            .backoff(Retry::default())
+            .boxed();
         let key = |object: &DynamicObject| {
             (object.metadata.namespace.clone().unwrap_or_default(), object.metadata.name.clone().unwrap_or_default())
         };

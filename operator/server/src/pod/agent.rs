@@ -4,8 +4,8 @@ use outrider_control::pod::{Capture, SYSTEM_TRUST_ANNOTATION, path, port, volume
 use outrider_policy::brokered_placeholder;
 use serde_json::{Value, json};
 
-use super::Needs;
 use super::json::{list, list_mut, named, text, within};
+use super::{Needs, Refusal};
 
 /// Each names a file that replaces, or for Node adds to, a client's roots.
 const TRUST_VARIABLES: [&str; 10] = [
@@ -22,8 +22,11 @@ const TRUST_VARIABLES: [&str; 10] = [
 ];
 const TRUSTSTORE_OPTION: &str = "-Djavax.net.ssl.trustStore=";
 
-pub fn wants_system_trust(pod: &Value) -> bool {
-    pod["metadata"]["annotations"][SYSTEM_TRUST_ANNOTATION] != "false"
+pub fn wants_system_trust(pod: &Value) -> Result<bool, Refusal> {
+    let value = pod["metadata"]["annotations"][SYSTEM_TRUST_ANNOTATION].as_str().unwrap_or("true");
+    value.parse().map_err(|_| {
+        Refusal(format!("the annotation {SYSTEM_TRUST_ANNOTATION} is {value:?}; write \"true\" or \"false\""))
+    })
 }
 
 /// How to prepare each container of one pod.
@@ -46,7 +49,7 @@ impl Guest<'_> {
             set(container, &credential.env, &brokered_placeholder(&credential.env));
         }
         match self.capture {
-            Capture::Transparent => drop_net_raw(container),
+            Capture::Transparent | Capture::Node => drop_net_raw(container),
             Capture::Proxy => point_at_proxy(container, &mut warn),
         }
     }
@@ -56,17 +59,26 @@ impl Guest<'_> {
         if !mounts.iter().any(|mount| mount["mountPath"] == path::SHARED) {
             mounts.push(json!({"name": volume::SHARED, "mountPath": path::SHARED, "readOnly": true}));
         }
-        let program = self.files.then_some((path::PROGRAM, path::PROGRAM_ON_PATH));
-        let bundles = path::SYSTEM_BUNDLES.iter().filter(|_| self.system_trust).map(|at| (path::CA_BUNDLE, *at));
-        for (source, at) in program.into_iter().chain(bundles) {
+        if !self.files {
+            return;
+        }
+        // First, since the kubelet makes a folder for each earlier `subPath` that the sidecar has not yet written.
+        if !mounts.iter().any(is_start_gate) {
+            mounts.insert(0, file_mount(path::START_GATE, path::START_GATE_MOUNT));
+        }
+        let mut files = vec![(path::PROGRAM, path::PROGRAM_ON_PATH)];
+        files.extend(path::SYSTEM_ANCHORS.map(|at| (path::CA, at)));
+        if self.system_trust {
+            files.extend(path::SYSTEM_BUNDLES.map(|at| (path::CA_BUNDLE, at)));
+            files.extend(path::CHROMIUM_POLICIES.map(|at| (path::CHROMIUM_POLICY, at)));
+            files.push((path::UPDATE_CA, path::UPDATE_CA_ON_PATH));
+        }
+        for (source, at) in files {
             // A mount inside one of the user's could hide their file, or fail if theirs is read-only.
             match mounts.iter().find(|mount| within(at, text(&mount["mountPath"]))) {
                 Some(mount) if mount["name"] == volume::SHARED => {}
                 Some(mount) => warn(format!("its mount at {} is kept, so {at} is not {source}", mount["mountPath"])),
-                None => {
-                    let file = path::file_name(source);
-                    mounts.push(json!({"name": volume::SHARED, "mountPath": at, "subPath": file, "readOnly": true}));
-                }
+                None => mounts.push(file_mount(source, at)),
             }
         }
     }
@@ -100,6 +112,14 @@ impl Guest<'_> {
             set(container, name, format!("{present} {}", options.join(" ")).trim_start());
         }
     }
+}
+
+fn file_mount(source: &str, at: &str) -> Value {
+    json!({"name": volume::SHARED, "mountPath": at, "subPath": path::file_name(source), "readOnly": true})
+}
+
+pub fn is_start_gate(mount: &Value) -> bool {
+    mount["name"] == volume::SHARED && mount["subPath"] == path::file_name(path::START_GATE)
 }
 
 fn trust(container: &mut Value, warn: &mut impl FnMut(String)) {

@@ -1,10 +1,11 @@
 //! Refuses what would defeat the sidecar. It runs after every mutating webhook, on the pod as it would be stored.
 
-use outrider_control::pod::{CONTAINER, Capture, GUARDED_LABEL, TOKEN_AUDIENCE, port, volume};
+use outrider_control::pod::{CAPTURE_LABEL, CONTAINER, Capture, GUARDED_LABEL, TOKEN_AUDIENCE, port, volume};
 use serde_json::Value;
 
+use super::agent::is_start_gate;
 use super::json::{labels, list, named, text, within};
-use super::{Context, Refusal, capture_of, seal, secrets, sidecar};
+use super::{Context, Refusal, capture_of, has_started, seal, secrets, sidecar};
 
 /// What container runtimes grant by default, less NET_RAW. Adding one of these back gains nothing.
 const HARMLESS_CAPABILITIES: [&str; 13] = [
@@ -37,6 +38,9 @@ const MESH_CONTAINERS: [&str; 11] = [
     "proxyinit",
 ];
 
+/// Most of the profiles of `kubectl debug` add capabilities.
+const DEBUG_REMEDY: &str = " (kubectl debug: --profile=baseline or --profile=restricted)";
+
 /// Checks a pod that is being created.
 pub fn check_new(pod: &Value, context: &Context) -> Result<(), Refusal> {
     let spec = &pod["spec"];
@@ -47,26 +51,42 @@ pub fn check_new(pod: &Value, context: &Context) -> Result<(), Refusal> {
         )));
     };
     seal::verify(pod, context.seal_key)?;
+    // During an upgrade, a replica of another release may have chosen the mode.
+    if capture == Capture::Proxy && super::capture::mode(context)? != Capture::Proxy {
+        return Err(Refusal(format!("proxy-variable mode needs the namespace's label {CAPTURE_LABEL}=proxy")));
+    }
     let mut problems = Vec::new();
     for (field, why) in [
-        ("hostNetwork", "the sidecar would have to capture the whole node's traffic"),
+        ("hostNetwork", "the sidecar would have to capture the whole node's traffic, so use a Service or a hostPort"),
         ("hostPID", "the agent could reach the sidecar's process"),
-        ("shareProcessNamespace", "the agent could reach the sidecar's process"),
+        (
+            "shareProcessNamespace",
+            "the agent could reach the sidecar's process (kubectl debug: --share-processes=false)",
+        ),
     ] {
         if spec[field] == true {
             problems.push(format!("spec.{field} is not allowed: {why}"));
         }
     }
-    if spec["os"]["name"] == "windows" {
-        problems.push("spec.os.name: the sidecar runs on Linux only".to_owned());
-    }
     let containers = || list(&spec["initContainers"]).iter().skip(1).chain(list(&spec["containers"]));
-    if capture == Capture::Transparent {
+    if capture != Capture::Proxy {
         let mode = "istio.io/dataplane-mode";
         let ambient = labels(pod).get(mode).or(context.namespace_labels.get(mode)).is_some_and(|m| m == "ambient");
         let mesh = containers().map(|container| text(&container["name"])).find(|name| MESH_CONTAINERS.contains(name));
         if let Some(mesh) = mesh.or(ambient.then_some("Istio's ambient mode")) {
             problems.push(format!("a service mesh ({mesh}) would share the pod's packet rules; opt the pod out of it"));
+        }
+        // With `tcp_fwmark_accept`, a socket that accepts a connection from the sidecar gets the sidecar's mark.
+        let sysctls = list(&spec["securityContext"]["sysctls"]).iter().map(|sysctl| text(&sysctl["name"]));
+        for name in sysctls.filter(|name| name.contains("fwmark")) {
+            problems
+                .push(format!("the sysctl {name} is not allowed: it would pass on the mark that exempts the sidecar"));
+        }
+    }
+    if spec["initContainers"][0]["startupProbe"].is_null() {
+        for container in containers().filter(|container| !list(&container["volumeMounts"]).iter().any(is_start_gate)) {
+            let name = text(&container["name"]);
+            problems.push(format!("container {name} has lost the mount that makes it wait for the sidecar"));
         }
     }
     problems.extend(containers().flat_map(|container| check_container(pod, container, capture, context)));
@@ -91,6 +111,10 @@ pub fn check_update(pod: &Value, old: &Value, user: &str, context: &Context) -> 
     for container in list(&pod["spec"]["ephemeralContainers"]) {
         if named(&old["spec"]["ephemeralContainers"], text(&container["name"])).is_none() {
             problems.extend(check_container(pod, container, capture, context));
+            // The kubelet starts a debug container at once, and the wait for the node agent can be long.
+            if capture == Capture::Node && !has_started(old) {
+                problems.push("a debug container must wait until the sidecar has started; its log says why".to_owned());
+            }
         }
     }
     finish(problems)
@@ -106,13 +130,16 @@ fn check_container(pod: &Value, container: &Value, capture: Capture, context: &C
     if security["privileged"] == true {
         problems.push("may not be privileged".to_owned());
     }
+    let name = text(&container["name"]);
+    let is_debugger = name.starts_with("debugger") || named(&pod["spec"]["ephemeralContainers"], name).is_some();
     for capability in list(&security["capabilities"]["add"]).iter().map(text) {
         if !HARMLESS_CAPABILITIES.contains(&capability.to_uppercase().trim_start_matches("CAP_")) {
-            problems.push(format!("may not add the capability {capability}"));
+            let remedy = if is_debugger { DEBUG_REMEDY } else { ", so drop it or do that work in an unguarded pod" };
+            problems.push(format!("may not add the capability {capability}{remedy}"));
         }
     }
     let dropped = list(&security["capabilities"]["drop"]).iter().any(|name| name == "NET_RAW" || name == "ALL");
-    if capture == Capture::Transparent && !dropped {
+    if capture != Capture::Proxy && !dropped {
         problems.push("must drop the capability NET_RAW".to_owned());
     }
     if container["targetContainerName"] == CONTAINER {
@@ -120,7 +147,7 @@ fn check_container(pod: &Value, container: &Value, capture: Capture, context: &C
     }
     for number in list(&container["ports"]).iter().map(|port| &port["containerPort"]) {
         if [port::CAPTURE, port::PROXY, port::DNS, port::ADMIN].iter().any(|ours| number == ours) {
-            problems.push(format!("may not use port {number}, which is the sidecar's"));
+            problems.push(format!("may not use port {number}, which is the sidecar's; listen on another"));
         }
     }
     for mount in list(&container["volumeMounts"]) {

@@ -3,8 +3,13 @@
 //! Nothing here decodes a pod into a type, so fields from a newer Kubernetes survive.
 
 mod agent;
+mod capture;
 mod governance;
 mod json;
+mod platform;
+pub mod quantity;
+mod reinvocation;
+mod resources;
 mod seal;
 mod secrets;
 mod sidecar;
@@ -14,14 +19,17 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::hmac;
-use outrider_control::pod::{CAPTURE_LABEL, CONTAINER, Capture, GUARDED_LABEL, INJECT_LABEL};
+use outrider_control::pod::{CONTAINER, Capture, GUARDED_LABEL, INJECT_LABEL};
 use outrider_policy::{BrokeredCredential, PolicySpec};
 use serde_json::{Value, json};
 
+pub use self::capture::POD_SECURITY_LABEL;
 pub use self::governance::{check_new, check_update};
 pub use self::json::{labels, list, text};
 use self::json::{list_mut, named};
-use crate::settings::SidecarSettings;
+pub use self::resources::NamespaceLimits;
+use crate::settings::{SidecarSettings, SidecarVariables};
+pub use platform::{add_host_alias, has_own_dns};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -51,11 +59,17 @@ impl Needs {
 /// All that admission knows besides the pod.
 pub struct Context<'a> {
     pub sidecar: &'a SidecarSettings,
+    pub sidecar_variables: &'a SidecarVariables,
     pub allowed_host_paths: &'a [String],
     pub operator_url: &'a str,
     pub operator_ca: &'a str,
+    pub has_upstream_ca: bool,
     pub seal_key: &'a hmac::Key,
     pub namespace_labels: &'a Labels,
+    pub namespace_limits: &'a NamespaceLimits,
+    /// The handler of the pod's RuntimeClass, or empty.
+    pub runtime_handler: &'a str,
+    pub autopilot: bool,
     pub needs: &'a Needs,
 }
 
@@ -75,10 +89,11 @@ pub fn inject(original: &Value, context: &Context) -> Result<Injected, Refusal> 
     {
         return Err(Refusal(format!("the label {INJECT_LABEL} is {value:?}; did you mean \"true\"?")));
     }
-    let capture = capture_mode(context.namespace_labels)?;
+    let capture = capture::mode(context)?;
     let mut pod = original.clone();
     let mut warnings = Vec::new();
-    remove_sidecar(&mut pod, context)?;
+    platform::check(&pod, capture, context)?;
+    let earlier = reinvocation::remove_sidecar(&mut pod, context)?;
     if capture == Capture::Proxy {
         warnings.push("proxy-variable mode: a program that ignores HTTPS_PROXY bypasses the sidecar".to_owned());
     }
@@ -86,14 +101,19 @@ pub fn inject(original: &Value, context: &Context) -> Result<Injected, Refusal> 
         warnings.push(format!("{INJECT_LABEL}=false has no effect: a pod cannot leave its namespace's opt-in"));
     }
 
-    let system_trust = agent::wants_system_trust(&pod);
+    let system_trust = agent::wants_system_trust(&pod)?;
     let guest = agent::Guest { capture, needs: context.needs, files: true, system_trust };
     for kind in ["initContainers", "containers"] {
         for container in pod["spec"].get_mut(kind).and_then(Value::as_array_mut).into_iter().flatten() {
             guest.prepare(container, &mut warnings);
         }
     }
-    let (container, volumes) = sidecar::build(&pod, capture, context)?;
+    let (mut container, volumes) = sidecar::build(&pod, capture, context)?;
+    match &earlier {
+        Some(earlier) => reinvocation::keep_edits(earlier, &mut container),
+        None => container["resources"] = resources::fit(&mut pod, &container["resources"], context.namespace_limits)?,
+    }
+    platform::allow_scale_down(&mut pod);
     list_mut(&mut pod["spec"], "initContainers").insert(0, container);
     list_mut(&mut pod["spec"], "volumes").extend(volumes);
     for secret in &context.sidecar.image_pull_secrets {
@@ -123,30 +143,18 @@ pub fn inject_ephemeral(original: &Value, old: &Value, needs: &Needs) -> Injecte
     Injected { pod, warnings }
 }
 
+/// Whether the sidecar has been ready. With no startup probe, only a container that passed the start gate shows that.
+pub fn has_started(pod: &Value) -> bool {
+    let (status, is_probed) = (&pod["status"], !pod["spec"]["initContainers"][0]["startupProbe"].is_null());
+    let mut containers = list(&status["initContainerStatuses"]).iter().chain(list(&status["containerStatuses"]));
+    status["phase"] == "Running"
+        || containers.any(|container| match text(&container["name"]) {
+            CONTAINER => is_probed && container["started"] == true,
+            _ => !text(&container["containerID"]).is_empty(),
+        })
+}
+
 /// The mode that a pod was injected in, if it was.
 pub fn capture_of(pod: &Value) -> Option<Capture> {
     text(&pod["metadata"]["labels"][GUARDED_LABEL]).parse().ok()
-}
-
-/// Packet rules need NET_ADMIN, which only Pod Security's `privileged` level admits.
-fn capture_mode(namespace: &Labels) -> Result<Capture, Refusal> {
-    if let Some(mode) = namespace.get(CAPTURE_LABEL) {
-        return mode.parse().map_err(|error| Refusal(format!("the namespace's label {CAPTURE_LABEL}: {error}")));
-    }
-    Ok(match namespace.get("pod-security.kubernetes.io/enforce").map(String::as_str) {
-        Some("baseline" | "restricted") => Capture::Proxy,
-        _ => Capture::Transparent,
-    })
-}
-
-/// Takes out a sidecar that we put in: this is a second call of the webhook, or a copy of a guarded pod.
-fn remove_sidecar(pod: &mut Value, context: &Context) -> Result<(), Refusal> {
-    let claimed = ["initContainers", "containers"].iter().any(|kind| named(&pod["spec"][kind], CONTAINER).is_some())
-        || list(&pod["spec"]["volumes"]).iter().any(|volume| sidecar::owns_volume(text(&volume["name"])));
-    if claimed {
-        seal::verify(pod, context.seal_key)?;
-        list_mut(&mut pod["spec"], "initContainers").retain(|container| container["name"] != CONTAINER);
-        list_mut(&mut pod["spec"], "volumes").retain(|volume| !sidecar::owns_volume(text(&volume["name"])));
-    }
-    Ok(())
 }

@@ -23,7 +23,9 @@ pub fn verify(pod: &Value, key: &hmac::Key) -> Result<(), Refusal> {
     hmac::verify(key, sealed_parts(pod).as_bytes(), &seal).map_err(|_| {
         Refusal(format!(
             "the container {CONTAINER} or its volumes are not as Outrider made them. Leave them out of the manifest; \
-             if another webhook rewrites images, set the chart's sidecar.image to what it would write"
+             for `kubectl debug --copy-to`, keep init containers and annotations. \
+             If another webhook rewrites images, set the chart's sidecar.image to what it would write; if one edits \
+             every container again after Outrider, have it skip the container {CONTAINER}"
         ))
     })
 }

@@ -39,6 +39,17 @@ pub fn uses<'a>(pod: &'a Value, container: &'a Value) -> Vec<SecretUse<'a>> {
     uses
 }
 
+/// A volume of the pod's own containers that has each key of `secret` under its own name, readable by any user.
+pub fn whole_volume<'a>(pod: &'a Value, secret: &str) -> Option<&'a str> {
+    let mut volumes = list(&pod["spec"]["containers"]).iter().flat_map(|container| mounted_volumes(pod, container));
+    let whole = volumes.find(|volume| {
+        let source = &volume["secret"];
+        let is_readable = source["defaultMode"].as_u64().is_none_or(|mode| mode & 0o444 == 0o444);
+        source["secretName"] == secret && list(&source["items"]).is_empty() && is_readable
+    });
+    whole.map(|volume| text(&volume["name"]))
+}
+
 pub fn mounted_volumes<'a>(pod: &'a Value, container: &'a Value) -> impl Iterator<Item = &'a Value> {
     list(&container["volumeMounts"]).iter().filter_map(|mount| named(&pod["spec"]["volumes"], text(&mount["name"])))
 }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use outrider_control::pod::{
-    ARGS, CAPTURE_CAPABILITIES, CONTAINER, Capture, SIDECAR_UID, SIZE_ANNOTATION, TOKEN_AUDIENCE, admin, env, path,
-    port, volume,
+    ARGS, AWAIT_COMMAND, CAPTURE_CAPABILITIES, CONTAINER, Capture, SIDECAR_UID, SIZE_ANNOTATION, TOKEN_AUDIENCE, admin,
+    env, path, port, volume,
 };
 use serde_json::{Value, json};
 
-use super::{Context, Refusal, secrets};
-use crate::settings::Size;
+use super::{Context, Refusal, platform, secrets, text};
 
 pub fn owns_volume(name: &str) -> bool {
     [volume::TOKEN, volume::STATE, volume::SHARED].contains(&name)
@@ -19,10 +18,10 @@ pub fn owns_volume(name: &str) -> bool {
 /// The container and volumes for a pod that has neither.
 pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value, Vec<Value>), Refusal> {
     let settings = context.sidecar;
-    let size = pod["metadata"]["annotations"][SIZE_ANNOTATION].as_str().unwrap_or(&settings.size);
-    let size = settings.sizes.get(size).ok_or_else(|| {
+    let preset = pod["metadata"]["annotations"][SIZE_ANNOTATION].as_str().unwrap_or(&settings.size);
+    let size = settings.sizes.get(preset).ok_or_else(|| {
         let sizes: Vec<_> = settings.sizes.keys().map(String::as_str).collect();
-        Refusal(format!("the annotation {SIZE_ANNOTATION} is {size:?}; the choices are {}", sizes.join(", ")))
+        Refusal(format!("the annotation {SIZE_ANNOTATION} is {preset:?}; the choices are {}", sizes.join(", ")))
     })?;
 
     let token = json!({"audience": TOKEN_AUDIENCE, "expirationSeconds": 3600, "path": path::file_name(path::TOKEN)});
@@ -40,34 +39,50 @@ pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value,
     let pod_secrets = secrets::used_by(pod);
     for (number, secret) in pod_secrets.union(&context.needs.secrets).enumerate() {
         let name = format!("{}{number}", volume::SECRET_PREFIX);
-        mounts.push(json!({"name": name, "mountPath": format!("{}/{secret}", path::SECRETS), "readOnly": true}));
+        // The kubelet updates each volume on its own, so only the agent's very files are never behind the agent's.
+        // The sidecar's own volume is still declared: it tells the operator which Secrets the sidecar has.
+        let mounted = secrets::whole_volume(pod, secret).unwrap_or(&name);
+        mounts.push(json!({"name": mounted, "mountPath": format!("{}/{secret}", path::SECRETS), "readOnly": true}));
         volumes.push(json!({"name": name, "secret": {"secretName": secret, "optional": true}}));
+    }
+    if let count @ 1.. = pod_secrets.union(&context.needs.secrets).count() {
+        // Named like a Secret's volume, which replicas of every release seal and keep from the agent.
+        let name = format!("{}{count}", volume::SECRET_PREFIX);
+        mounts.push(json!({"name": name, "mountPath": path::SECRET_HISTORY}));
+        volumes.push(json!({"name": name, "emptyDir": {"medium": "Memory"}}));
     }
 
     let probe = |path, period, failures| {
         let get = json!({"path": path, "port": port::ADMIN});
         json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures})
     };
-    let container = json!({
+    let mut container = json!({
         "name": CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "args": ARGS,
         "restartPolicy": "Always",
-        "env": variables(capture, size, &Vec::from_iter(pod_secrets).join(","), context),
+        "env": variables(capture, preset, &Vec::from_iter(pod_secrets).join(","), context),
         "ports": [{"name": port::ADMIN_NAME, "containerPort": port::ADMIN}],
         "resources": size.resources,
         "securityContext": security_context(capture),
-        "startupProbe": probe(admin::READY, 1, 600),
+        "lifecycle": {"postStart": {"exec": {"command": AWAIT_COMMAND}}},
         "livenessProbe": probe(admin::LIVE, 20, 6),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
     });
+    // A sandbox may keep its volumes from the kubelet, which then would not see the start gate.
+    if !text(&pod["spec"]["runtimeClassName"]).is_empty() {
+        container["startupProbe"] = probe(admin::READY, 1, 600);
+    }
+    if let Some(user) = platform::assigned_user(pod).filter(|_| container["securityContext"]["runAsUser"] != 0) {
+        container["securityContext"]["runAsUser"] = json!(user);
+    }
     Ok((container, volumes))
 }
 
-fn variables(capture: Capture, size: &Size, pod_secrets: &str, context: &Context) -> Vec<Value> {
-    let chart = context.sidecar.env.iter().chain(&size.env).map(|(name, value)| (name.as_str(), value.as_str()));
+fn variables(capture: Capture, preset: &str, pod_secrets: &str, context: &Context) -> Vec<Value> {
+    let chart = context.sidecar_variables.for_pod(preset);
     let ours = [
         (env::CAPTURE, capture.as_str()),
         (env::OPERATOR_URL, context.operator_url),
@@ -77,7 +92,7 @@ fn variables(capture: Capture, size: &Size, pod_secrets: &str, context: &Context
         (env::SHARED_DIR, path::SHARED),
         (env::SECRETS_DIR, path::SECRETS),
         (env::POD_SECRETS, pod_secrets),
-        (env::UPSTREAM_CA_PEM, &context.sidecar.upstream_ca),
+        (env::FETCH_UPSTREAM_CA, if context.has_upstream_ca { "true" } else { "" }),
     ];
     let values: BTreeMap<_, _> = chart.chain(ours).filter(|(_, value)| !value.is_empty()).collect();
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
@@ -98,7 +113,7 @@ fn variables(capture: Capture, size: &Size, pod_secrets: &str, context: &Context
 fn security_context(capture: Capture) -> Value {
     let (user, capabilities) = match capture {
         Capture::Transparent => (0, json!({"drop": ["ALL"], "add": CAPTURE_CAPABILITIES})),
-        Capture::Proxy => (SIDECAR_UID, json!({"drop": ["ALL"]})),
+        Capture::Node | Capture::Proxy => (SIDECAR_UID, json!({"drop": ["ALL"]})),
     };
     json!({
         "runAsUser": user,

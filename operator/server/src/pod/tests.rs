@@ -1,49 +1,67 @@
 //! Pods in, pods or refusals out. The cluster tests put the same kinds of case to a real API server.
 
-use outrider_control::pod::{env, path};
+use outrider_control::pod::{CAPTURE_LABEL, env, path};
 use outrider_policy::brokered_placeholder;
 
 use super::*;
 
+const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+
 struct Site {
     sidecar: SidecarSettings,
+    variables: SidecarVariables,
     key: hmac::Key,
     namespace: Labels,
+    limits: NamespaceLimits,
+    handler: &'static str,
     needs: Needs,
     host_paths: Vec<String>,
 }
 
 impl Site {
     fn new() -> Self {
-        let size = json!({"resources": {"limits": {"cpu": "1"}}, "env": {"OUTRIDER_THREADS": "1"}});
+        let size = json!({"resources": {"limits": {"cpu": "1"}}});
+        let variables = json!({"small": {"OUTRIDER_THREADS": "1", "OUTRIDER_LOG": "warn", "OUTRIDER_CAPTURE": "x"}});
         let sidecar = json!({
             "image": "outrider:1", "pullPolicy": "Never", "imagePullSecrets": [{"name": "pull"}], "size": "small",
-            "sizes": {"small": size}, "upstreamCa": "", "env": {"OUTRIDER_LOG": "warn", "OUTRIDER_CAPTURE": "x"},
+            "sizes": {"small": size},
         });
         let spec = json!({"brokeredCredentials": [
             {"env": "API_KEY", "secretKeyRef": {"name": "model", "key": "key"}, "hosts": ["model.example"]},
         ]});
         Self {
             sidecar: serde_json::from_value(sidecar).unwrap(),
+            variables: serde_json::from_value(variables).unwrap(),
             key: hmac::Key::new(hmac::HMAC_SHA256, b"test"),
             namespace: Labels::new(),
+            limits: NamespaceLimits::default(),
+            handler: "",
             needs: Needs::of([&serde_json::from_value(spec).unwrap()]),
             host_paths: vec!["/models".into()],
         }
     }
 
-    fn restricted() -> Self {
-        Self { namespace: [("pod-security.kubernetes.io/enforce".into(), "restricted".into())].into(), ..Self::new() }
+    fn labelled(labels: &[(&str, &str)]) -> Self {
+        Self { namespace: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(), ..Self::new() }
+    }
+
+    fn proxy_mode() -> Self {
+        Self::labelled(&[(POD_SECURITY, "restricted"), (CAPTURE_LABEL, "proxy")])
     }
 
     fn context(&self) -> Context<'_> {
         Context {
             sidecar: &self.sidecar,
+            sidecar_variables: &self.variables,
             allowed_host_paths: &self.host_paths,
             operator_url: "https://operator",
             operator_ca: "root",
             seal_key: &self.key,
             namespace_labels: &self.namespace,
+            namespace_limits: &self.limits,
+            runtime_handler: self.handler,
+            autopilot: false,
+            has_upstream_ca: false,
             needs: &self.needs,
         }
     }
@@ -94,7 +112,7 @@ fn the_sidecar_starts_before_the_pods_own_init_containers_which_trust_it_too() {
 #[test]
 fn injecting_twice_equals_injecting_once() {
     let java = json!({"env": [{"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"}]});
-    for site in [Site::new(), Site::restricted()] {
+    for site in [Site::new(), Site::proxy_mode()] {
         for pod in [plain(), pod(json!({"initContainers": [{"name": "setup"}]}), java.clone())] {
             let once = site.admit(&pod).unwrap();
             let twice = site.admit(&once.pod).unwrap();
@@ -165,8 +183,85 @@ fn only_the_sidecar_gets_a_brokered_secret_and_it_gets_the_pods_own_too() {
 }
 
 #[test]
-fn a_restricted_namespace_gets_proxy_variables_and_an_unprivileged_sidecar() {
-    let Injected { pod, warnings } = Site::restricted().admit(&plain()).unwrap();
+fn a_setting_that_can_hold_a_credential_is_kept_for_the_watch() {
+    let mut site = Site::new();
+    let sidecar = |site: &Site| site.admit(&plain()).unwrap().pod["spec"]["initContainers"][0].take();
+    assert_eq!(variable(&sidecar(&site), env::SECRET_SETTINGS), "unset");
+    let otel = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_RESOURCE_ATTRIBUTES"];
+    for name in [env::AUDIT_WEBHOOK, env::AUDIT_WEBHOOK_AUTHORIZATION, env::UPSTREAM_PROXY].into_iter().chain(otel) {
+        site.variables = serde_json::from_value(json!({"small": {name: "sesame", "OUTRIDER_LOG": "warn"}})).unwrap();
+        assert!(!site.admit(&plain()).unwrap().pod.to_string().contains("sesame"), "{name}");
+        assert_eq!(variable(&sidecar(&site), env::SECRET_SETTINGS), "small");
+        assert_eq!(json!(site.variables.secret()), json!({"small": {name: "sesame"}}));
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_be_captured_is_refused_with_both_remedies() {
+    let mut asking = plain();
+    asking["metadata"]["labels"][CAPTURE_LABEL] = json!("proxy");
+    asking["metadata"]["labels"][GUARDED_LABEL] = json!("proxy");
+    let copied = Site::proxy_mode().admit(&plain()).unwrap().pod;
+    for level in ["baseline", "restricted"] {
+        for pod in [&plain(), &asking, &copied] {
+            let Refusal(message) = Site::labelled(&[(POD_SECURITY, level)]).admit(pod).unwrap_err();
+            let remedies = ["nodeCapture.enabled=true", "enforce=privileged", "capture=proxy"];
+            assert!(remedies.iter().all(|remedy| message.contains(remedy)), "{message}");
+        }
+    }
+}
+
+fn with_node_agent(labels: &[(&str, &str)]) -> Site {
+    let mut site = Site::labelled(labels);
+    site.sidecar.node_capture = true;
+    site
+}
+
+#[test]
+fn the_node_agent_captures_where_pod_security_or_the_namespace_asks() {
+    for label in [(POD_SECURITY, "baseline"), (POD_SECURITY, "restricted"), (CAPTURE_LABEL, "node")] {
+        let site = with_node_agent(&[label]);
+        let Injected { pod: admitted, warnings } = site.admit(&plain()).unwrap();
+        let (sidecar, agent) = (&admitted["spec"]["initContainers"][0], &admitted["spec"]["containers"][0]);
+        assert_eq!((capture_of(&admitted), variable(sidecar, env::CAPTURE)), (Some(Capture::Node), "node"));
+        assert_eq!(sidecar["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+        assert_eq!(agent["securityContext"]["capabilities"]["drop"], json!(["NET_RAW"]));
+        assert_eq!((variable(agent, "HTTPS_PROXY"), warnings.len()), ("unset", 0));
+
+        let sysctls = json!({"securityContext": {"sysctls": [{"name": "net.ipv4.tcp_fwmark_accept"}]}});
+        assert!(site.admit(&pod(sysctls, json!({}))).unwrap_err().0.contains("the mark"));
+        assert!(Site::labelled(&[label]).admit(&plain()).unwrap_err().0.contains("nodeCapture.enabled=true"));
+    }
+    assert_eq!(capture_of(&with_node_agent(&[]).admit(&plain()).unwrap().pod), Some(Capture::Transparent));
+}
+
+#[test]
+fn no_debug_container_starts_while_the_pod_waits_for_the_node_agent() {
+    let site = with_node_agent(&[(POD_SECURITY, "baseline")]);
+    let mut old = site.admit(&plain()).unwrap().pod;
+    let mut debugged = old.clone();
+    debugged["spec"]["ephemeralContainers"] = json!([{"name": "debugger"}]);
+    let debugged = inject_ephemeral(&debugged, &old, &site.needs).pod;
+    assert!(check_update(&debugged, &old, "alice", &site.context()).unwrap_err().0.contains("must wait"));
+    old["status"] = json!({"initContainerStatuses": [{"name": CONTAINER, "started": true}]});
+    assert!(check_update(&debugged, &old, "alice", &site.context()).is_err());
+    old["status"]["containerStatuses"] = json!([{"name": "agent", "containerID": "containerd://1"}]);
+    assert_eq!(check_update(&debugged, &old, "alice", &site.context()), Ok(()));
+}
+
+#[test]
+fn only_the_namespaces_label_yields_a_pod_in_proxy_variable_mode() {
+    let bypassable = Site::proxy_mode().admit(&plain()).unwrap().pod;
+    let exempt = Site::labelled(&[(POD_SECURITY, "baseline"), (CAPTURE_LABEL, "transparent")]);
+    for site in [Site::new(), Site::labelled(&[(POD_SECURITY, "privileged")]), exempt] {
+        assert!(check_new(&bypassable, &site.context()).unwrap_err().0.contains("capture=proxy"));
+        assert_eq!(capture_of(&site.admit(&bypassable).unwrap().pod), Some(Capture::Transparent));
+    }
+}
+
+#[test]
+fn a_namespace_that_asks_gets_proxy_variables_and_an_unprivileged_sidecar() {
+    let Injected { pod, warnings } = Site::proxy_mode().admit(&plain()).unwrap();
     assert_eq!(pod["spec"]["initContainers"][0]["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
     assert_eq!(variable(&pod["spec"]["containers"][0], "https_proxy"), "http://127.0.0.1:17080");
     assert!(capture_of(&pod) == Some(Capture::Proxy) && warnings[0].contains("bypasses"));
@@ -184,6 +279,8 @@ fn what_would_defeat_the_sidecar_is_refused_with_its_cause() {
     let token = json!({"serviceAccountToken": {"audience": "outrider.dev/operator"}});
     for (pod, cause) in [
         (in_spec(json!({"hostNetwork": true})), Some("hostNetwork")),
+        (in_spec(json!({"securityContext": {"sysctls": [{"name": "net.ipv4.tcp_fwmark_accept"}]}})), Some("the mark")),
+        (in_spec(json!({"securityContext": {"sysctls": [{"name": "net.ipv4.tcp_syncookies"}]}})), None),
         (in_spec(json!({"hostPID": true})), Some("hostPID")),
         (in_spec(json!({"shareProcessNamespace": true})), Some("shareProcessNamespace")),
         (in_spec(json!({"initContainers": [{"name": "istio-init"}]})), Some("service mesh")),
@@ -216,21 +313,23 @@ fn what_would_defeat_the_sidecar_is_refused_with_its_cause() {
 }
 
 #[test]
-fn a_sidecar_that_was_altered_after_injection_is_refused() {
+fn a_sidecar_that_was_altered_after_injection_is_restored_or_refused() {
     let site = Site::new();
     let injected = site.admit(&plain()).unwrap().pod;
     for (pointer, value) in [
         ("/spec/initContainers/0/image", json!("other")),
         ("/spec/initContainers/0/args", json!(["proxy"])),
         ("/spec/initContainers/0/env/5/value", json!("proxy")),
-        ("/spec/initContainers/0/startupProbe", Value::Null),
+        ("/spec/initContainers/0/lifecycle", Value::Null),
         ("/spec/initContainers/0/volumeMounts/1/name", json!("outrider-shared")),
         ("/spec/volumes/1", json!({"name": "outrider-state", "persistentVolumeClaim": {"claimName": "mine"}})),
         ("/metadata/labels/outrider.dev~1guarded", json!("proxy")),
     ] {
         let mut pod = injected.clone();
         *pod.pointer_mut(pointer).unwrap() = value;
-        assert!(check_new(&pod, &site.context()).is_err() && site.admit(&pod).is_err(), "{pointer}");
+        assert!(check_new(&pod, &site.context()).is_err(), "{pointer}");
+        let restored = site.admit(&pod).ok().map(|again| again.pod);
+        assert_eq!(restored.as_ref(), (!pointer.ends_with("image")).then_some(&injected), "{pointer}");
     }
 }
 
@@ -268,4 +367,76 @@ fn a_volumes_secret_name_cannot_place_a_mount_in_the_sidecar() {
         let mounts = mount_paths(&pod["spec"]["initContainers"][0]);
         assert_eq!(mounts.iter().filter_map(|at| at.strip_prefix(path::SECRETS)).collect::<Vec<_>>(), ["/model"]);
     }
+}
+
+#[test]
+fn the_sidecar_reads_a_whole_secret_from_the_agents_own_volume_and_keeps_its_history_in_memory() {
+    for (source, expected) in [
+        (json!({"secretName": "db", "defaultMode": 0o644}), "v"),
+        (json!({"secretName": "db", "defaultMode": 0o400}), "outrider-secret-0"),
+        (json!({"secretName": "db", "items": [{"key": "password", "path": "p"}]}), "outrider-secret-0"),
+    ] {
+        let volumes = json!({"volumes": [{"name": "v", "secret": source}]});
+        let pod = pod(volumes, json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}));
+        let pod = Site::new().admit(&pod).unwrap().pod;
+        let mounts = list(&pod["spec"]["initContainers"][0]["volumeMounts"]);
+        let at = |path: &str| text(&mounts.iter().find(|mount| mount["mountPath"] == path).unwrap()["name"]);
+        assert_eq!(at(&format!("{}/db", path::SECRETS)), expected);
+        assert_eq!(named(&pod["spec"]["volumes"], at(path::SECRET_HISTORY)).unwrap()["emptyDir"]["medium"], "Memory");
+    }
+}
+
+#[test]
+fn no_container_can_start_before_the_sidecar_is_ready() {
+    let site = Site::new();
+    let own = json!({"volumeMounts": [{"name": "outrider-shared", "mountPath": "/c", "subPath": "ca.pem", "readOnly": true}]});
+    let mut gated = site.admit(&pod(json!({"initContainers": [{"name": "setup"}]}), own)).unwrap().pod;
+    for container in [&gated["spec"]["initContainers"][1], &gated["spec"]["containers"][0]] {
+        assert_eq!(mount_paths(container)[0], path::START_GATE_MOUNT);
+    }
+    list_mut(&mut gated["spec"]["containers"][0], "volumeMounts").remove(0);
+    assert!(check_new(&gated, &site.context()).unwrap_err().0.contains("wait for the sidecar"));
+
+    let sandboxed = site.admit(&pod(json!({"runtimeClassName": "kata"}), json!({}))).unwrap().pod;
+    assert_eq!(sandboxed["spec"]["initContainers"][0]["startupProbe"]["httpGet"]["path"], "/readyz");
+}
+
+#[test]
+fn gvisor_is_refused_by_its_handler_whatever_the_namespace_asks_but_proxy_variables() {
+    let sandboxed = pod(json!({"runtimeClassName": "sandbox"}), json!({}));
+    let admit = |site| Site { handler: "runsc", ..site }.admit(&sandboxed);
+    for site in [Site::new(), Site::labelled(&[(CAPTURE_LABEL, "transparent")])] {
+        assert!(admit(site).unwrap_err().0.contains("another runtime class"));
+    }
+    assert!(admit(Site::proxy_mode()).is_ok());
+}
+
+#[test]
+fn a_second_call_keeps_harmless_edits_of_the_sidecar_and_no_others() {
+    let site = Site::new();
+    let mut expected = site.admit(&plain()).unwrap().pod;
+    let harmless = json!({
+        "imagePullPolicy": "Always", "securityContext": {"runAsGroup": 7}, "resources": {"limits": {"ephemeral-storage": "1Gi"}},
+    });
+    json_patch::merge(&mut expected["spec"]["initContainers"][0], &harmless);
+    let mut edited = expected.clone();
+    let sidecar = &mut edited["spec"]["initContainers"][0];
+    json_patch::merge(sidecar, &json!({"securityContext": {"readOnlyRootFilesystem": false}, "workingDir": "/x"}));
+    list_mut(sidecar, "env").push(json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://x.test"}));
+    assert_eq!(site.admit(&edited).unwrap().pod["spec"], expected["spec"]);
+}
+
+#[test]
+fn a_limit_range_on_the_pod_leaves_the_sidecar_what_its_busiest_moment_does_not_take() {
+    let mut site = Site::new();
+    site.limits.ranges = vec![json!({"type": "Pod", "max": {"cpu": "2"}})];
+    let cpu = |limit| json!({"limits": {"cpu": limit}});
+    let admit = |setup| {
+        let inits = json!([{"name": "log", "restartPolicy": "Always", "resources": cpu("100m")}, {"name": "setup", "resources": cpu(setup)}]);
+        site.admit(&pod(json!({"initContainers": inits}), json!({"resources": cpu("1200m")})))
+    };
+    for (setup, left) in [("1", "700m"), ("1500m", "400m")] {
+        assert_eq!(admit(setup).unwrap().pod["spec"]["initContainers"][0]["resources"]["limits"]["cpu"], left);
+    }
+    assert!(admit("1900m").unwrap_err().0.contains("raise the range's max"));
 }

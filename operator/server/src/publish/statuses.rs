@@ -4,19 +4,19 @@ use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch};
+use kube::runtime::events::EventType;
 use outrider_api::{OverridePhase, OverrideStatus, READY, latest_entries};
 use serde_json::{Value, json};
 
 use crate::Operator;
 use crate::desired::status::{Rollout, override_status, policy_status, rollouts};
 use crate::desired::{Desired, Resolved};
-use crate::events::Severity;
 use crate::observe::{Identity, OverrideObject};
 
 struct Write<'a> {
     id: &'a Identity,
     status: Value,
-    event: Option<(Severity, &'static str, String)>,
+    event: Option<(EventType, &'static str, String)>,
 }
 
 pub async fn write(operator: &Operator) {
@@ -67,22 +67,22 @@ fn measure(operator: &Operator, desired: &Desired, current: usize) {
     metrics.leader.set(operator.leader.load(Ordering::Relaxed).into());
 }
 
-fn policy_event(policy: &Resolved) -> Option<(Severity, &'static str, String)> {
+fn policy_event(policy: &Resolved) -> Option<(EventType, &'static str, String)> {
     let problem = policy.problem.as_ref().filter(|problem| problem.reason != "ModulePending")?;
     let told = policy.object.status.conditions.iter().any(|old| old.type_ == READY && old.reason == problem.reason);
-    (!told).then(|| (Severity::Warning, problem.reason, problem.message.clone()))
+    (!told).then(|| (EventType::Warning, problem.reason, problem.message.clone()))
 }
 
-fn override_event(object: &OverrideObject, new: &OverrideStatus) -> Option<(Severity, &'static str, String)> {
+fn override_event(object: &OverrideObject, new: &OverrideStatus) -> Option<(EventType, &'static str, String)> {
     let old = &object.status;
     let (parsed, end) = object.parsed.as_ref().ok()?;
     let (mode, reason, author) = (parsed.spec.mode, &parsed.spec.reason, &object.author);
     match new.phase? {
         _ if (old.phase, old.observed_generation) == (new.phase, new.observed_generation) => None,
         OverridePhase::Active => {
-            Some((Severity::Warning, "OverrideActive", format!("{mode:?} until {end}, set by {author}: {reason}")))
+            Some((EventType::Warning, "OverrideActive", format!("{mode:?} until {end}, set by {author}: {reason}")))
         }
-        _ => Some((Severity::Normal, "OverrideExpired", format!("{mode:?}, set by {author}, ended at {end}"))),
+        _ => Some((EventType::Normal, "OverrideExpired", format!("{mode:?}, set by {author}, ended at {end}"))),
     }
 }
 
@@ -100,7 +100,7 @@ async fn patch(operator: &Operator, Write { id, status, event }: Write<'_>) {
     let Ok(operations) = serde_json::from_value(operations) else { return };
     let written = api.patch_status(&id.name, &Default::default(), &Patch::<()>::Json(operations)).await;
     if let (Ok(_), Some((severity, reason, message))) = (operator.metrics.wrote(id.kind, written), event) {
-        let message = crate::text::one_line(&message, 1000);
+        let message = outrider_control::display::one_line(&message, 1000);
         tracing::info!(object = id.label(), namespace = id.namespace, reason, "{message}");
         operator.event(id.reference(), severity, reason, &message);
     }

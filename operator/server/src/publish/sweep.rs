@@ -16,7 +16,8 @@ use crate::Operator;
 
 /// How long an approval can still be looked at after it stops counting.
 const APPROVAL_AFTERLIFE: SignedDuration = SignedDuration::from_mins(30);
-const CHECKPOINT_SWEEP: SignedDuration = SignedDuration::from_hours(1);
+/// How often the kinds that are not cached are listed.
+const LIST_SWEEP: SignedDuration = SignedDuration::from_hours(1);
 
 trait Namespaced: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug {}
 impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug> Namespaced
@@ -27,7 +28,7 @@ impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Des
 /// Runs for ever.
 pub async fn run(operator: &Operator) {
     let (stores, started) = (&operator.stores, Timestamp::now());
-    let mut checkpoints_due = started;
+    let mut lists_due = started;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let (approvals, now) = (stores.approvals.snapshot(), Timestamp::now());
@@ -55,10 +56,13 @@ pub async fn run(operator: &Operator) {
                 delete(operator, "GuardReport", report).await;
             }
         }
-        if now >= checkpoints_due {
-            checkpoints_due = now + CHECKPOINT_SWEEP;
+        if now >= lists_due {
+            lists_due = now + LIST_SWEEP;
             if let Err(error) = sweep_checkpoints(operator, now).await {
                 tracing::warn!(%error, "cannot list audit checkpoints");
+            }
+            if let Err(error) = crate::observe::kept_modules::sweep(operator, now).await {
+                tracing::warn!(%error, "cannot list the copies of modules");
             }
         }
     }

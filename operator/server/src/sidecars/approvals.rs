@@ -13,9 +13,13 @@ use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use kube::api::{Api, Patch};
+use kube::api::{Api, DeleteParams, Patch, Preconditions};
+use kube::runtime::events::EventType;
 use outrider_api::{ApprovalPhase, ToolApproval, ToolApprovalSpec};
-use outrider_control::{ApprovalReply, ApprovalRequest, MAX_ARGUMENTS_BYTES, MAX_WAIT_SECONDS, Outcome};
+use outrider_control::display::{one_line, spell_out};
+use outrider_control::{
+    Action, ApprovalReply, ApprovalRequest, MAX_ACTIONS, MAX_ARGUMENTS_BYTES, MAX_WAIT_SECONDS, Outcome,
+};
 use outrider_telemetry::SpanKind;
 use serde_json::json;
 use tokio::time::Instant;
@@ -23,9 +27,11 @@ use tokio::time::Instant;
 use super::{Caller, Failure, Sidecar, require};
 use crate::Operator;
 use crate::desired::status::whole_seconds;
-use crate::events::Severity;
 use crate::observe::within;
-use crate::text::{clip, fingerprint, one_line, slug};
+use crate::text::{clip, fingerprint, slug};
+
+/// An approval keeps its place at least this long, which bounds how fast a pod can make new ones.
+const LEAST_LIFE: SignedDuration = SignedDuration::from_secs(2);
 
 /// What to do next about a question.
 #[derive(Debug, PartialEq)]
@@ -35,6 +41,8 @@ enum Step {
     Spend(ApprovalReply, Option<String>),
     Wait(String),
     Create(String),
+    /// Delete this version of an approval that nobody waits for, to make room.
+    Evict(String, Option<String>),
 }
 
 pub(super) async fn ask(
@@ -47,7 +55,8 @@ pub(super) async fn ask(
     let started = SystemTime::now();
     let deadline = Instant::now() + Duration::from_secs(request.wait_seconds.min(MAX_WAIT_SECONDS).into());
     let question = question(&operator, &sidecar, &request);
-    let reply = operator.stopping.run_until_cancelled(answer(&operator, &sidecar, question, deadline)).await;
+    let reply =
+        operator.stopping.run_until_cancelled(answer(&operator, &sidecar, question, &request.waiting, deadline)).await;
     let reply = reply.ok_or_else(|| Failure(StatusCode::SERVICE_UNAVAILABLE, "this replica is stopping".into()))??;
     operator.trace("approval", SpanKind::Server, Some(&headers), started, |span| {
         span.set(outrider_telemetry::attribute::DECISION_ID, one_line(&request.decision, 128));
@@ -58,41 +67,69 @@ pub(super) async fn ask(
 
 fn question(operator: &Operator, sidecar: &Sidecar, request: &ApprovalRequest) -> ToolApprovalSpec {
     let pod = sidecar.pod().id.clone();
-    let call = fingerprint(&[&pod.uid, &request.key, &request.server, &request.tool, &request.policy, &request.rule]);
+    let call =
+        call_id(operator, &[&pod.uid, &request.key, &request.server, &request.tool, &request.policy, &request.rule]);
     let life = SignedDuration::from_secs(operator.args.settings.approval_ttl_seconds.into());
+    let (arguments, truncated) = shown_arguments(request);
     ToolApprovalSpec {
         pod,
-        server: one_line(&request.server, 300),
-        tool: one_line(&request.tool, 300),
-        arguments: one_line(&request.arguments, MAX_ARGUMENTS_BYTES),
-        truncated: request.arguments.len() > MAX_ARGUMENTS_BYTES,
+        server: spell_out(clip(&request.server, 300)),
+        tool: spell_out(clip(&request.tool, 300)),
+        arguments,
+        truncated,
+        actions: request.actions.iter().take(MAX_ACTIONS + 1).map(shown_action).collect(),
         policy: one_line(&request.policy, 400),
         rule: one_line(&request.rule, 300),
-        // Keyed, or a reader of the object could test guesses at a masked value.
-        call: data_encoding::HEXLOWER.encode(hmac::sign(&operator.authority.seal_key, call.as_bytes()).as_ref()),
+        call,
         decision: one_line(&request.decision, 128),
         expires_at: whole_seconds(Timestamp::now() + life),
         answer: None,
     }
 }
 
+/// Keyed, or a reader of the object could test guesses at a masked value.
+fn call_id(operator: &Operator, parts: &[&str]) -> String {
+    data_encoding::HEXLOWER.encode(hmac::sign(&operator.authority.seal_key, fingerprint(parts).as_bytes()).as_ref())
+}
+
+fn shown_action(Action { kind, target }: &Action) -> String {
+    spell_out(format!("{} {}", clip(kind, 32), clip(target, 600)).trim_end())
+}
+
+/// A sidecar may be older than the operator, so neither its spelling nor its word on cuts is relied on.
+fn shown_arguments(request: &ApprovalRequest) -> (String, bool) {
+    let spelt = spell_out(&request.arguments);
+    let ends_early = spelt.len() > MAX_ARGUMENTS_BYTES || spelt.ends_with(" more bytes)");
+    (clip(&spelt, MAX_ARGUMENTS_BYTES).to_owned(), request.truncated || ends_early)
+}
+
 async fn answer(
     operator: &Operator,
     sidecar: &Sidecar,
     question: ToolApprovalSpec,
+    waiting: &[String],
     deadline: Instant,
 ) -> Result<ApprovalReply, Failure> {
     let (namespace, store) = (sidecar.pod().namespace.clone(), &operator.stores.approvals);
     let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &namespace);
     let (mut changes, mut waiting_on) = (store.subscribe(), None);
+    let limit = operator.args.settings.max_pending_approvals;
+    let is_awaited = |ToolApprovalSpec { pod, server, tool, policy, rule, call, .. }: &ToolApprovalSpec| {
+        waiting.iter().take(limit).any(|key| *call == call_id(operator, &[&pod.uid, key, server, tool, policy, rule]))
+    };
     loop {
         let creating = sidecar.creating.lock().await;
         changes.mark_unchanged();
         let step = {
             let all = store.snapshot();
             let own = within(&all, &namespace).map(|a| &a.0).filter(|a| a.spec.pod.uid == question.pod.uid);
-            let limit = operator.args.settings.max_pending_approvals;
-            next_step(&question, &own.collect::<Vec<_>>(), waiting_on.as_deref(), limit, Timestamp::now())
+            next_step(
+                &question,
+                &own.collect::<Vec<_>>(),
+                waiting_on.as_deref(),
+                (limit, &is_awaited),
+                Timestamp::now(),
+            )
         };
         match step {
             Step::Reply(reply) => return Ok(reply),
@@ -104,6 +141,15 @@ async fn answer(
                     .wrote("ToolApproval", api.patch_status(&reply.name, &Default::default(), &patch).await)
                 {
                     Ok(_) => return Ok(reply),
+                    Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            Step::Evict(name, resource_version) => {
+                let preconditions = Some(Preconditions { resource_version, uid: None });
+                let deleted = api.delete(&name, &DeleteParams { preconditions, ..Default::default() }).await;
+                match operator.metrics.wrote("ToolApproval", deleted) {
+                    Ok(_) => {}
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
                     Err(error) => return Err(error.into()),
                 }
@@ -142,7 +188,7 @@ async fn create(
     match operator.metrics.wrote("ToolApproval", api.create(&Default::default(), &approval).await) {
         Ok(created) => {
             let message = format!("ToolApproval {name} waits for an answer, by rule {}", question.rule);
-            sidecar.event(operator, Severity::Normal, "ApprovalRequested", &message);
+            sidecar.event(operator, EventType::Normal, "ApprovalRequested", &message);
             operator.chat.iter().for_each(|chat| chat.announce(&created));
             Ok(())
         }
@@ -156,7 +202,7 @@ fn next_step(
     question: &ToolApprovalSpec,
     own: &[&ToolApproval],
     waiting_on: Option<&str>,
-    max_pending: usize,
+    (max_pending, is_awaited): (usize, &dyn Fn(&ToolApprovalSpec) -> bool),
     now: Timestamp,
 ) -> Step {
     let reply = |approval: &ToolApproval, outcome| {
@@ -191,8 +237,15 @@ fn next_step(
         // An identical call spent it, so this one needs its own.
         _ => {}
     }
-    if own.iter().filter(|approval| approval.phase(now) == ApprovalPhase::Pending).count() >= max_pending {
-        return refuse(format!("the pod has {max_pending} approvals pending (approvals.maxPendingPerPod)"));
+    let pending = own.iter().filter(|approval| approval.phase(now) == ApprovalPhase::Pending);
+    if pending.clone().count() >= max_pending {
+        let is_old =
+            |approval: &ToolApproval| approval.creation_timestamp().is_some_and(|made| made.0 + LEAST_LIFE <= now);
+        let abandoned = pending.filter(|approval| is_old(approval) && !is_awaited(&approval.spec));
+        return match abandoned.min_by_key(|approval| approval.creation_timestamp()) {
+            Some(oldest) => Step::Evict(oldest.name_any(), oldest.resource_version()),
+            None => refuse(format!("the pod has {max_pending} approvals pending (approvals.maxPendingPerPod)")),
+        };
     }
     // Both replicas arrive at the same name, so a call has one object.
     let subject = slug(if question.tool.is_empty() { &question.server } else { &question.tool });
@@ -219,12 +272,21 @@ mod tests {
     fn step(call: &str, answer: Value, minute: u8) -> String {
         let known = ToolApproval::new("write-file-a-1", spec("a", answer));
         let now = format!("2030-01-01T00:{minute:02}:00Z").parse().unwrap();
-        match next_step(&spec(call, Value::Null), &[&known], None, 16, now) {
+        match next_step(&spec(call, Value::Null), &[&known], None, (16, &|_| true), now) {
             Step::Reply(reply) => format!("{:?}", reply.outcome),
             Step::Spend(..) => "spend".into(),
             Step::Wait(_) => "wait".into(),
-            Step::Create(name) => name,
+            Step::Create(name) | Step::Evict(name, _) => name,
         }
+    }
+
+    #[test]
+    fn arguments_are_spelt_out_and_marked_as_cut_whichever_sidecar_sent_them() {
+        let shown = |arguments: &str, truncated| {
+            shown_arguments(&ApprovalRequest { arguments: arguments.into(), truncated, ..Default::default() })
+        };
+        assert_eq!(shown("[\"a\u{202e}\u{200b}\"]", false), (r#"["a\u202e\u200b"]"#.into(), false));
+        assert!(shown("{}", true).1 && shown(r#"{"content":"aaa... (4000 more bytes)"#, false).1);
     }
 
     #[test]
@@ -252,7 +314,7 @@ mod tests {
     fn a_waiting_call_ends_when_its_object_expires_or_is_deleted() {
         let (question, later) = (spec("a", Value::Null), "2030-01-01T01:00:00Z".parse().unwrap());
         let known = ToolApproval::new("x", question.clone());
-        let outcome = |own: &[&ToolApproval]| match next_step(&question, own, Some("x"), 16, later) {
+        let outcome = |own: &[&ToolApproval]| match next_step(&question, own, Some("x"), (16, &|_| true), later) {
             Step::Reply(reply) => reply.outcome,
             other => panic!("{other:?}"),
         };
@@ -263,9 +325,26 @@ mod tests {
     fn a_pod_at_its_limit_is_refused_a_new_question_by_name_and_may_repeat_an_open_one() {
         let known = ToolApproval::new("x", spec("a", Value::Null));
         let now = "2030-01-01T00:01:00Z".parse().unwrap();
-        let ask = |call, limit| next_step(&spec(call, Value::Null), &[&known], None, limit, now);
+        let ask = |call, limit| next_step(&spec(call, Value::Null), &[&known], None, (limit, &|_| true), now);
         let reason = Some("the pod has 1 approvals pending (approvals.maxPendingPerPod)".to_owned());
         assert_eq!(ask("b", 1), Step::Reply(ApprovalReply { outcome: Outcome::Refused, reason, ..Default::default() }));
         assert_eq!([ask("a", 1), ask("b", 2)], [Step::Wait("x".into()), Step::Create("write-file-b-1".into())]);
+    }
+
+    #[test]
+    fn at_the_limit_the_oldest_approval_that_nobody_waits_for_gives_way() {
+        let made = |call, second| {
+            let mut approval = ToolApproval::new(call, spec(call, Value::Null));
+            approval.metadata.creation_timestamp =
+                serde_json::from_value(json!(format!("2030-01-01T00:00:{second}Z"))).ok();
+            approval
+        };
+        let own = [made("awaited", 10), made("later", 30), made("abandoned", 20)];
+        let ask = |second| {
+            let now = format!("2030-01-01T00:00:{second}Z").parse().unwrap();
+            next_step(&spec("new", Value::Null), &own.each_ref(), None, (3, &|spec| spec.call == "awaited"), now)
+        };
+        assert_eq!(ask(59), Step::Evict("abandoned".into(), None));
+        assert!(matches!(ask(21), Step::Reply(ApprovalReply { outcome: Outcome::Refused, .. })));
     }
 }

@@ -5,10 +5,13 @@ use std::time::Duration;
 use http::{Request, Uri, header};
 use kube::ResourceExt;
 use outrider_api::ToolApproval;
+use outrider_control::display::abridge;
 use outrider_telemetry::{Client, ClientOptions};
 use serde_json::{Value, json};
 
-use crate::text::one_line;
+/// With the rest of the message, this stays under the 4,000 characters at which chat services cut or split one.
+const MAX_ARGUMENTS_BYTES: usize = 2500;
+const MAX_ACTIONS_BYTES: usize = 700;
 
 pub struct Chat {
     client: Client,
@@ -44,10 +47,20 @@ impl Chat {
 /// close it, link or mention.
 fn message(approval: &ToolApproval) -> Value {
     let (spec, name, namespace) = (&approval.spec, approval.name_any(), approval.namespace().unwrap_or_default());
-    let call = one_line(&format!("{} on {}: {}", spec.tool, spec.server, spec.arguments), 1500);
-    let call = call.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+    let shown = abridge(&spec.arguments, MAX_ARGUMENTS_BYTES);
+    let read = format!("`kubectl outrider approvals -n {namespace}`");
+    let note = match &shown {
+        None => format!("The arguments are too many to show here. Read them first: {read}\n"),
+        Some(shown) if shown.truncated => format!("Long values are cut. For more of them: {read}\n"),
+        Some(_) if spec.truncated => "Long values are cut.\n".to_owned(),
+        Some(_) => String::new(),
+    };
+    let call = format!("{} on {}: {}", spec.tool, spec.server, shown.map(|shown| shown.json).unwrap_or_default());
+    let call = actions(&spec.actions) + &call;
+    let call = call.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "\\u0060");
     let text = format!(
-        "Pod {namespace}/{} waits for approval by rule {}:\n```\n{call}\n```\n`kubectl outrider approve -n {namespace} {name}`",
+        "Pod {namespace}/{} waits for approval by rule {}:\n```\n{call}\n```\n{note}\
+         `kubectl outrider approve -n {namespace} {name}`",
         spec.pod.name, spec.rule,
     );
     json!({"text": text, "approval": {
@@ -56,20 +69,44 @@ fn message(approval: &ToolApproval) -> Value {
     }})
 }
 
+/// As many whole lines as there is room for.
+fn actions(all: &[String]) -> String {
+    let mut text = String::new();
+    for (at, action) in all.iter().enumerate() {
+        if text.len() + action.len() > MAX_ACTIONS_BYTES {
+            return format!("{text}and {} more\n", all.len() - at);
+        }
+        text += &format!("{action}\n");
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn arguments_cannot_leave_their_code_block_or_mention_anyone() {
+    fn text(arguments: &str) -> String {
         let spec = json!({
             "pod": {"name": "p", "uid": "u", "serviceAccount": "s"}, "server": "files", "tool": "write",
-            "arguments": "```\n<!channel> <https://a.example|approve>", "policy": "p", "rule": "r", "call": "c",
-            "decision": "d", "expiresAt": "2030-01-01T00:15:00Z",
+            "arguments": arguments, "policy": "p", "rule": "r", "call": "c", "decision": "d",
+            "expiresAt": "2030-01-01T00:15:00Z",
         });
-        let message = message(&ToolApproval::new("x", serde_json::from_value(spec).unwrap()));
-        let text = message["text"].as_str().unwrap();
+        message(&ToolApproval::new("x", serde_json::from_value(spec).unwrap()))["text"].as_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn arguments_cannot_leave_their_code_block_or_mention_anyone() {
+        let text = text("```\n<!channel> <https://a.example|approve>");
         assert_eq!(text.matches("```").count(), 2);
         assert!(text.contains("&lt;!channel&gt;") && !text.contains('<'), "{text}");
+    }
+
+    #[test]
+    fn a_message_shows_every_key_or_none() {
+        let long = text(&json!({"content": "x".repeat(12_000), "path": "/etc/\u{202e}a"}).to_string());
+        assert!(long.len() < 4000 && long.contains(r#"more bytes)","path":"/etc/\u202ea"}"#), "{long}");
+        assert!(long.contains("Long values are cut"));
+        let many = text(&(0..900).map(|number| (format!("key{number}"), 0)).collect::<Value>().to_string());
+        assert!(many.contains("too many to show") && !many.contains("key0"), "{many}");
     }
 }

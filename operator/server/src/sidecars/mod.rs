@@ -8,7 +8,7 @@ mod pins;
 mod watch;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use axum::extract::{DefaultBodyLimit, Path, State};
@@ -17,21 +17,27 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
 use http::StatusCode;
+use kube::runtime::events::EventType;
+use outrider_control::display::one_line;
 use outrider_control::{Denials, MAX_BATCH, MAX_DEFINITION_BYTES, Report, route};
 use parking_lot::{Mutex, RwLock};
 
-use self::authenticate::{Caller, Tokens};
+use self::authenticate::{Caller, Reporter, Tokens};
 pub use self::chat::Chat;
+#[cfg(test)]
+pub use self::watch::Sent;
 use crate::Operator;
+use crate::desired::lockdown::{Order, Orders};
 use crate::desired::{Desired, Placement};
-use crate::events::{Allowance, Severity};
+use crate::events::Allowance;
 use crate::observe::GuardedPod;
-use crate::text::one_line;
 
 /// This replica's state for each guarded pod, by UID, whether or not its sidecar is connected here.
 #[derive(Default)]
 pub struct Sidecars {
     pods: RwLock<HashMap<String, Arc<Sidecar>>>,
+    /// Also for pods that have no placement yet. Taken only while `pods` is held.
+    orders: Mutex<Orders>,
     tokens: Tokens,
 }
 
@@ -39,19 +45,25 @@ struct Sidecar {
     /// Closes when the pod is gone.
     feed: Mutex<Option<tokio::sync::watch::Sender<Placement>>>,
     placement: tokio::sync::watch::Receiver<Placement>,
-    report: Mutex<Option<Report>>,
-    events: Mutex<Allowance>,
+    /// Known from its first request on, by its token.
+    service_account: OnceLock<Arc<str>>,
+    order: tokio::sync::watch::Sender<Option<Arc<Order>>>,
+    report: tokio::sync::watch::Sender<Option<Report>>,
+    /// By reason, so that denials don't use up the Events of approvals.
+    events: Mutex<HashMap<&'static str, Allowance>>,
     /// Held while an object is created for the pod, so that its limits hold.
     creating: tokio::sync::Mutex<()>,
 }
 
 impl Sidecar {
-    fn new(placement: Placement) -> Self {
+    fn new(placement: Placement, order: Option<Arc<Order>>) -> Self {
         let (feed, placement) = tokio::sync::watch::channel(placement);
         Self {
             feed: Mutex::new(Some(feed)),
             placement,
-            report: Mutex::default(),
+            service_account: OnceLock::new(),
+            order: tokio::sync::watch::Sender::new(order),
+            report: tokio::sync::watch::Sender::default(),
             events: Mutex::default(),
             creating: tokio::sync::Mutex::default(),
         }
@@ -61,8 +73,8 @@ impl Sidecar {
         self.placement.borrow().pod.clone()
     }
 
-    fn event(&self, operator: &Operator, severity: Severity, reason: &str, message: &str) {
-        match self.events.lock().take(Instant::now()) {
+    fn event(&self, operator: &Operator, severity: EventType, reason: &'static str, message: &str) {
+        match self.events.lock().entry(reason).or_default().take(Instant::now()) {
             true => operator.event(self.pod().reference(), severity, reason, message),
             false => drop(operator.metrics.events_dropped.inc()),
         }
@@ -83,7 +95,7 @@ impl Sidecars {
         let mut updated = 0;
         for (uid, new) in &desired.pods {
             let Some(sidecar) = pods.get(uid) else {
-                pods.insert(uid.clone(), Arc::new(Sidecar::new(new.clone())));
+                pods.insert(uid.clone(), Arc::new(Sidecar::new(new.clone(), self.orders.lock().get(uid).cloned())));
                 continue;
             };
             let replace = |old: &mut Placement| {
@@ -97,9 +109,19 @@ impl Sidecars {
         updated
     }
 
+    /// Wakes only the watches whose Lockdown has begun, changed or ended.
+    pub fn order(&self, orders: Orders) {
+        let pods = self.pods.read();
+        for (uid, sidecar) in pods.iter() {
+            let new = orders.get(uid).cloned();
+            sidecar.order.send_if_modified(|order| std::mem::replace(order, new) != *order);
+        }
+        *self.orders.lock() = orders;
+    }
+
     pub fn reports(&self) -> HashMap<String, Report> {
         let pods = self.pods.read();
-        pods.iter().filter_map(|(uid, sidecar)| Some((uid.clone(), sidecar.report.lock().clone()?))).collect()
+        pods.iter().filter_map(|(uid, sidecar)| Some((uid.clone(), sidecar.report.borrow().clone()?))).collect()
     }
 }
 
@@ -130,6 +152,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), Failure> {
 pub fn routes(operator: Arc<Operator>) -> Router {
     Router::new()
         .route(route::WATCH, get(watch::watch))
+        .route(route::UPSTREAM_CA, get(upstream_ca))
         .route(route::REPORT, post(report))
         .route(route::APPROVALS, post(approvals::ask))
         .route(route::PINS, post(pins::record))
@@ -142,25 +165,27 @@ pub fn routes(operator: Arc<Operator>) -> Router {
 
 async fn report(
     State(operator): State<Arc<Operator>>,
-    Caller(sidecar): Caller,
+    Reporter { sidecar, only_if_locked }: Reporter,
     Json(mut new): Json<Report>,
-) -> StatusCode {
+) -> Result<StatusCode, Failure> {
+    require(new.locked.is_some() || !only_if_locked, "this token can only report that its pod is locked")?;
     // A namespace's reports share one object, so each is kept small.
     new.warnings.truncate(4);
     let refusal = new.refused.iter_mut().flat_map(|refusal| [&mut refusal.reason, &mut refusal.digest]);
-    for text in new.warnings.iter_mut().chain(refusal).chain(&mut new.digest).chain([&mut new.version]) {
+    let notes = new.warnings.iter_mut().chain(refusal).chain(&mut new.locked);
+    for text in notes.chain(&mut new.digest).chain([&mut new.version]) {
         *text = one_line(text, 300);
     }
-    let mut known = sidecar.report.lock();
+    let known = sidecar.report.borrow().clone();
     if known.as_ref() != Some(&new) {
         let was_refused = known.as_ref().and_then(|old| old.refused.as_ref());
         if let Some(refusal) = new.refused.as_ref().filter(|refusal| was_refused != Some(refusal)) {
-            sidecar.event(&operator, Severity::Warning, "PolicyRefused", &refusal.reason);
+            sidecar.event(&operator, EventType::Warning, "PolicyRefused", &refusal.reason);
         }
-        *known = Some(new);
+        sidecar.report.send_replace(Some(new));
         operator.stores.publish.notify_one();
     }
-    StatusCode::NO_CONTENT
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn denials(
@@ -177,9 +202,13 @@ async fn denials(
         let more = if denial.repeats > 0 { format!(", and {} more like it", denial.repeats) } else { String::new() };
         let (rule, policy, decision) = (short(&denial.rule), short(&denial.policy), short(&denial.decision));
         let message = format!("Denied {what} by rule {rule} of {policy} (decision {decision}){more}");
-        sidecar.event(&operator, Severity::Warning, "Denied", &message);
+        sidecar.event(&operator, EventType::Warning, "Denied", &message);
     }
     StatusCode::NO_CONTENT
+}
+
+async fn upstream_ca(State(operator): State<Arc<Operator>>, _: Caller) -> Bytes {
+    operator.args.upstream_ca.clone().unwrap_or_default()
 }
 
 async fn module(

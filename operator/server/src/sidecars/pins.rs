@@ -10,16 +10,17 @@ use http::StatusCode;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{Api, Patch};
+use kube::runtime::events::EventType;
 use outrider_api::{ChangedTool, ToolPin, ToolPinSpec};
+use outrider_control::display::spell_out;
 use outrider_control::{MAX_BATCH, MAX_DEFINITION_BYTES, Pin, PinReply, PinRequest, Sighting};
 use serde_json::json;
 
 use super::{Caller, Failure, Sidecar, require};
 use crate::Operator;
 use crate::desired::status::whole_seconds;
-use crate::events::Severity;
 use crate::observe::within;
-use crate::text::{clip, fingerprint, one_line, slug};
+use crate::text::{clip, fingerprint, slug};
 
 pub(super) async fn record(
     State(operator): State<Arc<Operator>>,
@@ -39,7 +40,7 @@ pub(super) async fn record(
         let pin = known.get(&(&sighting.server, &sighting.tool)).copied();
         if pin.is_none() && room == 0 {
             let why = format!("the namespace has {limit} ToolPins (pins.maxPerNamespace); delete those not in use");
-            sidecar.event(&operator, Severity::Warning, "TooManyPins", &why);
+            sidecar.event(&operator, EventType::Warning, "TooManyPins", &why);
             return Err(Failure(StatusCode::FORBIDDEN, why));
         }
         room -= usize::from(pin.is_none());
@@ -52,7 +53,8 @@ async fn settle(operator: &Operator, sidecar: &Sidecar, seen: &Sighting, known: 
     let pod = sidecar.pod();
     let api = Api::<ToolPin>::namespaced(operator.client.clone(), &pod.namespace);
     let (server, tool, digest) = (seen.server.clone(), seen.tool.clone(), seen.digest.clone());
-    let definition = one_line(&seen.definition, MAX_DEFINITION_BYTES);
+    // Spelt out and not blanked, since whoever accepts a definition must see what is hidden in it.
+    let definition = clip(&spell_out(&seen.definition), MAX_DEFINITION_BYTES).to_owned();
     let pin = match known {
         Some(pin) => pin.clone(),
         None => {
@@ -70,7 +72,7 @@ async fn settle(operator: &Operator, sidecar: &Sidecar, seen: &Sighting, known: 
         let (name, patch) = (pin.name_any(), Patch::Merge(json!({"status": {"changed": changed}})));
         operator.metrics.wrote("ToolPin", api.patch_status(&name, &Default::default(), &patch).await)?;
         let message = format!("A tool's definition differs from ToolPin {name}: {} on {}", seen.tool, seen.server);
-        sidecar.event(operator, Severity::Warning, "ToolChanged", &message);
+        sidecar.event(operator, EventType::Warning, "ToolChanged", &message);
     }
     Ok(Pin { server: seen.server.clone(), tool: seen.tool.clone(), digest: pin.spec.digest })
 }

@@ -1,6 +1,7 @@
 //! The audit log, written and verified on real files.
 
 mod printing;
+mod retention;
 mod tampering;
 mod writing;
 

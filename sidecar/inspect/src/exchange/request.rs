@@ -3,167 +3,202 @@
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header, request};
 
-use super::{Exchange, Line, set_length};
-use crate::content::sniff::Media;
-use crate::login::is_signed;
-use crate::mcp::{Hints, mirror};
-use crate::message::{Sending, Sent, outbound};
-use crate::report::traceparent;
-use crate::scope::{Direction, Stop};
-use crate::{BodyStream, Check, Denial, Finding, Protocol, model};
+use outrider_policy::GitService;
 
-const SIGNED: &str = "the request is signed, so it can't be rewritten";
+use super::driver::drive;
+use super::fields::{objects_to, scan_fields, scan_headers, scan_method, scan_url};
+use super::{Exchange, checksums, whole};
+use crate::body::sniff::Media;
+use crate::message::Sent;
+use crate::protocol::mcp::mirror;
+use crate::protocol::sigv4::Signed;
+use crate::protocol::{Endpoint, survives_unknown_tools};
+use crate::report::traceparent;
+use crate::rules::egress;
+use crate::rules::login::is_signed;
+use crate::scope::Direction;
+use crate::step::Stop;
+use crate::{BodyStream, Check, Denial, Finding, Protocol, Verdict};
+
+const SIGNED: &str = "the request is signed with a key that the sidecar lacks, so it can't be rewritten";
 /// The length of the longest standard method, which has no room for a secret.
 const USUAL_METHOD: usize = 7;
-/// What a client says of the bytes of its body, which a rewrite makes untrue.
-const DIGESTS: [&str; 3] = ["content-md5", "content-digest", "digest"];
 
-fn guess_protocol(head: &request::Parts) -> Protocol {
-    let headers = &head.headers;
-    let starts = |name, start: &[u8]| headers.get(name).is_some_and(|value| value.as_bytes().starts_with(start));
-    if starts(header::CONTENT_TYPE, b"application/grpc") {
-        Protocol::Grpc
-    } else if let Some(protocol) = model::protocol_of(head.uri.path(), headers) {
-        protocol
-    } else if headers.keys().any(|name| name.as_str().starts_with("mcp-")) {
-        Protocol::Mcp
-    } else {
-        Protocol::Http
+fn guess_protocol(headers: &HeaderMap, endpoint: &Endpoint) -> Protocol {
+    match endpoint.api {
+        _ if headers
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) =>
+        {
+            Protocol::Grpc
+        }
+        Some(api) => Protocol::Model(api),
+        None if headers.keys().any(|name| name.as_str().starts_with("mcp-")) => Protocol::Mcp,
+        None => Protocol::Http,
     }
 }
 
 impl Exchange {
     /// Judges host, method, URL and headers under the egress rules and the guards. May rewrite URL and headers.
     pub async fn request_head(&mut self, head: &mut request::Parts) -> Result<(), Denial> {
-        self.line = Line { method: head.method.clone(), uri: head.uri.clone() };
-        let (protocol, path) = (guess_protocol(head), self.engine.redact_path(head.uri.path()));
-        let word = head.method.as_str();
-        let method = match word.len() > USUAL_METHOD && self.engine.redact(word) != word {
-            true => Method::from_bytes(b"REDACTED").ok(),
-            false => Some(head.method.clone()),
-        };
-        self.cx().report(|report| {
-            (report.protocol, report.method) = (protocol, method);
-            report.traceparent = head.headers.get("traceparent").and_then(|value| traceparent(value.as_bytes()));
-            if protocol == Protocol::Gemini {
-                report.model = path.rsplit('/').next().and_then(|last| last.split(':').next()).map(Into::into);
-            }
-            report.path = Some(path);
-        });
-        if protocol.gen_ai().is_some() && head.method == Method::POST {
-            self.cx().set_asked_model(true);
-        }
+        self.describe(head);
+        self.signed = Signed::of(head);
         match self.judge_head(head).await {
             Ok(asking) => self.asking = asking,
             // A 403 would end the client's session.
-            Err(finding) if protocol == Protocol::Mcp && head.method == Method::POST => self.refusal = Some(finding),
-            Err(finding) => return Err(self.cx().deny(&finding)),
+            Err(finding) if self.scope.request.protocol == Protocol::Mcp && head.method == Method::POST => {
+                self.refusal = Some(finding)
+            }
+            Err(finding) if self.scope.request.git == Some(GitService::Push) => self.refusal = Some(finding),
+            Err(finding) => return self.denied(Err(finding)),
         }
         Ok(())
     }
 
-    async fn judge_head(&self, head: &mut request::Parts) -> Result<Option<Finding>, Stop> {
-        let cx = self.cx();
-        let asking = cx.admit_request(&self.line)?;
-        let url = cx.guard_url(&mut head.uri).await;
-        cx.report(|report| {
-            if report.findings.iter().any(|finding| !finding.guard.is_empty()) {
-                report.path = None;
-            }
+    fn describe(&mut self, head: &request::Parts) {
+        let (scope, headers, word) = (&mut self.scope, &head.headers, head.method.as_str());
+        let endpoint = Endpoint::of(head.uri.path(), headers);
+        let (protocol, path) = (guess_protocol(headers, &endpoint), scope.engine.redact_path(head.uri.path()));
+        let is_flagged = word.len() > USUAL_METHOD && scope.engine.redact(word) != word;
+        let model = endpoint.model.as_ref().map(|model| scope.engine.redact_path(model));
+        scope.log.describe(|report| {
+            (report.protocol, report.path, report.model) = (protocol, Some(path), model);
+            report.method = if is_flagged { Method::from_bytes(b"REDACTED").ok() } else { Some(head.method.clone()) };
+            report.traceparent = headers.get("traceparent").and_then(|value| traceparent(value.as_bytes()));
         });
-        if url.is_ok() && head.method.as_str().len() > USUAL_METHOD {
-            Box::pin(cx.guard_method(&head.method)).await?;
+        scope.conversation.survives_unknown_tools = survives_unknown_tools(headers);
+        if let Some(name) = &endpoint.stored {
+            scope.resume(name.as_bytes());
         }
-        let changed =
-            url? | cx.guard_headers(Direction::Outbound, &mut head.headers, |name| !mirror::is_mirror(name))?;
-        if changed && is_signed(head) { Err(cx.cannot_rewrite(SIGNED)) } else { Ok(asking) }
+        let request = &mut scope.request;
+        (request.line, request.protocol, request.endpoint) =
+            (Some((head.method.clone(), head.uri.clone())), protocol, endpoint);
+        request.asks_model = protocol.api().is_some() && head.method == Method::POST;
+        request.rpc.version = headers.get("mcp-protocol-version").and_then(|value| Some(value.to_str().ok()?.into()));
+        scope.request.git = egress::git_service(scope);
     }
 
-    /// Judges the whole body (call it for an empty one too), then puts brokered credentials into the headers.
-    /// Updates `Content-Length`, if there is one, when the body changes.
+    async fn judge_head(&mut self, head: &mut request::Parts) -> Result<Option<Finding>, Stop> {
+        let scope = &mut self.scope;
+        let asking = egress::admit_request(scope)?;
+        let url = scan_url(scope, &mut head.uri).await;
+        scope.log.hide_flagged_path();
+        if url.is_ok() && head.method.as_str().len() > USUAL_METHOD {
+            Box::pin(scan_method(scope, &head.method)).await?;
+        }
+        self.head_changed =
+            url? | scan_headers(scope, Direction::Outbound, &mut head.headers, |name| !mirror::is_mirror(name))?;
+        if self.head_changed && self.signed.is_none() && is_signed(head) {
+            Err(scope.log.cannot_rewrite(SIGNED))
+        } else {
+            Ok(asking)
+        }
+    }
+
+    /// Whether a gRPC call is one message that can be rewritten, and so is to be held for [`Self::request_body`].
+    pub fn holds_message(&self, head: &request::Parts) -> bool {
+        matches!(Media::of_request(head.uri.path(), &head.headers), Media::Otlp(_))
+    }
+
+    /// Judges the whole body (call it for an empty one too), then brokers credentials and signs again. If the body
+    /// changes, so do the headers that describe it.
     pub async fn request_body(&mut self, head: &mut request::Parts, body: Bytes) -> Result<Bytes, Denial> {
-        self.request_body_beside(head, body, 0).await
+        self.compressed_request_body(head, body.clone(), body).await
     }
 
-    /// Likewise, while the caller keeps `kept` bytes of another form of the body, such as the compressed one. They
-    /// count against `--max-work-bytes`.
-    pub async fn request_body_beside(
+    /// Likewise for the `body` that `sent` decompresses to. Gives `sent` if nothing changes, and else a plain body.
+    pub async fn compressed_request_body(
         &mut self,
         head: &mut request::Parts,
+        sent: Bytes,
         body: Bytes,
-        kept: usize,
     ) -> Result<Bytes, Denial> {
-        if self.refusal.is_none() {
-            self.refusal = self.cx().count(Direction::Outbound, Some(&self.line), body.len()).err();
+        if let Some(mut push) = self.push() {
+            Box::pin(push.feed(&body, true, &mut Default::default())).await?;
+            Box::pin(self.begin_push(head, &mut push)).await?;
+            if !objects_to(&self.scope, &sent) {
+                return Ok(sent);
+            }
+            checksums::describe(&mut head.headers, &body);
+            return Ok(body);
         }
-        let cx = self.cx();
-        let _kept = self.denied(cx.hold(kept))?;
-        let Sent { rewritten, answer } = self.denied(self.judge_body(head, &body).await)?;
+        if self.refusal.is_none() {
+            self.refusal = egress::count(&self.scope, Direction::Outbound, body.len()).err();
+        }
+        let (media, is_compressed) =
+            (Media::of_request(head.uri.path(), &head.headers), sent.as_ptr() != body.as_ptr());
+        let judged = match self.scope.reserve(if is_compressed { sent.len() } else { 0 }) {
+            Ok(()) if !body.is_empty() => whole::outbound(&mut self.scope, &media, &body, self.refusal.clone()).await,
+            reserved => reserved.map(|()| Sent::default()),
+        };
+        let Sent { rewritten, answer } = self.denied(judged)?;
         if let Some(answer) = answer.filter(|answer| answer.complete) {
             let status = if answer.json.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-            return Err(cx.answer(&answer.finding, status, answer.json.unwrap_or_default()));
+            return Err(Denial::with_body(&self.scope, &answer.finding, status, answer.json.unwrap_or_default()));
         }
-        self.denied(self.conclude(head, &body, rewritten.as_deref()).await)?;
-        Ok(rewritten.map_or(body, Bytes::from))
+        self.scope.reserved = 0;
+        // Each coding has room for bytes that a decoder skips, such as gzip's comment. Then only what was judged goes out.
+        let rewritten = rewritten
+            .map(Bytes::from)
+            .or_else(|| (is_compressed && objects_to(&self.scope, &sent)).then(|| body.clone()));
+        let concluded = self.conclude(head, &sent, &body, rewritten.as_deref()).await;
+        self.denied(concluded).map(|()| rewritten.unwrap_or(sent))
     }
 
-    async fn judge_body(&self, head: &request::Parts, body: &[u8]) -> Result<Sent, Stop> {
-        if body.is_empty() {
-            return Ok(Sent::default());
-        }
-        let version = head.headers.get("mcp-protocol-version").and_then(|value| value.to_str().ok());
-        let mcp = Hints { target: self.line.target(), version, refusal: self.refusal.as_deref() };
-        let protocol = self.cx().report(|report| report.protocol);
-        outbound(self.cx(), Sending { media: &Media::of(&head.headers), protocol, mcp }, body).await
-    }
-
-    /// What follows the guards of the body: the headers that mirror it, approval, and brokering last.
-    async fn conclude(&self, head: &mut request::Parts, body: &[u8], rewritten: Option<&[u8]>) -> Result<(), Stop> {
-        let cx = self.cx();
+    /// What follows the guards of the body: the headers that mirror it, approval, brokering, and the signature last.
+    async fn conclude(
+        &mut self,
+        head: &mut request::Parts,
+        sent: &[u8],
+        body: &[u8],
+        rewritten: Option<&[u8]>,
+    ) -> Result<(), Stop> {
+        let scope = &mut self.scope;
         self.refusal.clone().map_or(Ok(()), Err)?;
-        let mut changed = rewritten.is_some();
+        let mut changed = self.head_changed || rewritten.is_some();
         if head.headers.keys().any(mirror::is_mirror) {
-            let mirrors = mirror::follow(&mut head.headers, body, rewritten, self.engine.limits.max_json_depth);
+            let mirrors = mirror::follow(&mut head.headers, body, rewritten, scope.engine.limits.max_json_depth);
             let on_its_own = |name: &_| mirror::is_mirror(name) && !mirrors.contains(name);
-            changed |= cx.guard_headers(Direction::Outbound, &mut head.headers, on_its_own)?;
+            changed |= scan_headers(scope, Direction::Outbound, &mut head.headers, on_its_own)?;
         }
-        if changed && is_signed(head) {
-            return Err(cx.cannot_rewrite(SIGNED));
+        if changed && self.signed.is_none() && is_signed(head) {
+            return Err(scope.log.cannot_rewrite(SIGNED));
         }
         if let Some(rewritten) = rewritten {
-            set_length(&mut head.headers, rewritten.len());
-            for name in DIGESTS {
-                head.headers.remove(name);
-            }
+            checksums::describe(&mut head.headers, rewritten);
         }
-        if let Some(asking) = self.asking.clone() {
-            Box::pin(cx.ask_for_request(asking, &self.line, rewritten.unwrap_or(body))).await?;
+        if let Some(asking) = &self.asking {
+            drive(scope, |scope| egress::await_approval(scope, asking, rewritten.unwrap_or(body))).await?;
         }
-        cx.broker(head)
+        scope.broker(head)?;
+        let is_valid =
+            self.signed.take().is_none_or(|signed| signed.renew(scope, head, sent, rewritten.unwrap_or(sent), changed));
+        if is_valid { Ok(()) } else { Err(scope.log.cannot_rewrite(SIGNED)) }
     }
 
     /// Instead of `request_body`, for a body that can't be held (gRPC). Also brokers. The bytes never change:
     /// a finding that asks for a rewrite cuts the stream.
     pub fn request_stream(&mut self, head: &mut request::Parts) -> Result<BodyStream, Denial> {
-        let cx = self.cx();
         self.denied(self.refusal.clone().map_or(Ok(()), Err))?;
+        if self.head_changed && self.signed.is_some() {
+            return self.denied(Err(self.scope.log.cannot_rewrite("a streamed request can't be signed again")));
+        }
         if let Some(asking) = self.asking.clone() {
             let reason = format!("{}, and a streamed request can't be shown to an approver", asking.reason);
-            return Err(cx.deny(&cx.stop(Finding {
+            return self.denied(Err(self.scope.log.stop(Finding {
                 check: Check::Egress,
-                verdict: crate::Verdict::Block,
+                verdict: Verdict::Block,
                 reason,
                 ..asking
             })));
         }
-        self.denied(
-            cx.guard_headers(Direction::Outbound, &mut head.headers, mirror::is_mirror).and_then(|_| cx.broker(head)),
-        )?;
-        Ok(BodyStream::watch(&self.engine, &self.scope, Direction::Outbound, Some(self.line.clone())))
+        let scanned = scan_headers(&mut self.scope, Direction::Outbound, &mut head.headers, mirror::is_mirror);
+        self.denied(scanned.and_then(|_| self.scope.broker(head)))?;
+        Ok(BodyStream::watch(&self.scope, Direction::Outbound))
     }
 
-    /// Judges a request's trailers.
+    /// Judges a request's trailers. No client logs in after its body.
     pub fn request_trailers(&self, trailers: &mut HeaderMap) -> Result<(), Denial> {
-        self.denied(self.cx().guard_headers(Direction::Outbound, trailers, |_| true).map(drop))
+        self.denied(scan_fields(&mut self.scope.clone(), Direction::Outbound, trailers, |_| true, |_| false).map(drop))
     }
 }

@@ -127,6 +127,14 @@ pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
+/// Likewise for bytes that need not be UTF-8.
+pub fn quoted_bytes(text: &[u8]) -> Vec<u8> {
+    let mut json = vec![b'"'];
+    escape_into(text, &mut json);
+    json.push(b'"');
+    json
+}
+
 /// Turns offsets in decoded text into offsets in the escaped text. Ask in rising order.
 pub struct Offsets<'a> {
     raw: &'a [u8],

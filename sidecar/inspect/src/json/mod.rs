@@ -4,13 +4,15 @@ mod canonical;
 mod escape;
 mod parse;
 mod reshape;
+mod syntax;
 mod value;
 
 pub use canonical::{canonical, has_duplicate_keys};
-pub use escape::{Offsets, escape_into, find_special, quoted, unescape_into};
-pub use parse::{Document, JsonError, Kind, Node};
-pub use reshape::{remove_elements, remove_members, replace, set_member};
-pub use value::Value;
+pub use escape::{Offsets, escape_into, find_special, quoted, quoted_bytes, unescape_into};
+pub use parse::{Document, JsonError, Kind, Node, Source};
+pub use reshape::{keep_keys_distinct, remove_items, remove_members, replace, set_member};
+pub use syntax::Syntax;
+pub use value::{NodeId, Value};
 
 /// The first byte that is neither a byte-order mark nor white space.
 pub fn first_byte(text: &[u8]) -> Option<u8> {

@@ -3,6 +3,7 @@
 //! It accepts what some real parser does (lone surrogates, invalid UTF-8, raw control characters, `NaN`, duplicate
 //! keys), because whatever the other end may read must be scanned as it will read it.
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{BOM, Value, find_special};
@@ -44,22 +45,51 @@ pub enum JsonError {
     TooManyValues,
 }
 
+/// Bytes that a passing look borrows, and that a task which may have to wait owns.
+#[derive(Clone, Debug)]
+pub enum Source<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Bytes),
+}
+
+impl AsRef<[u8]> for Source<'_> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
 /// A parsed text. Nodes are in document order, and an object's keys and values alternate.
 #[derive(Debug)]
 pub struct Document<'a> {
-    pub source: &'a [u8],
+    source: Source<'a>,
     pub nodes: Vec<Node>,
 }
 
 impl<'a> Document<'a> {
+    pub const EMPTY: Self = Self { source: Source::Borrowed(&[]), nodes: Vec::new() };
+
     pub fn parse(source: &'a [u8], max_depth: usize) -> Result<Self, JsonError> {
-        if u32::try_from(source.len()).is_err() {
+        Self::of(Source::Borrowed(source), max_depth)
+    }
+
+    pub fn of(source: Source<'a>, max_depth: usize) -> Result<Self, JsonError> {
+        let bytes = source.as_ref();
+        if u32::try_from(bytes.len()).is_err() {
             return Err(JsonError::TooManyValues);
         }
-        let at = if source.starts_with(BOM) { BOM.len() } else { 0 };
-        let mut parser = Parser { source, at, nodes: Vec::with_capacity((source.len() / 6 + 2).min(1024)) };
+        let at = if bytes.starts_with(BOM) { BOM.len() } else { 0 };
+        let mut parser = Parser { source: bytes, at, nodes: Vec::with_capacity((bytes.len() / 6 + 2).min(1024)) };
         parser.run(max_depth)?;
-        Ok(Self { source, nodes: parser.nodes })
+        Ok(Self { nodes: parser.nodes, source })
+    }
+
+    #[inline(always)]
+    pub fn source(&self) -> &[u8] {
+        self.source.as_ref()
     }
 
     /// The most memory that the nodes of a text of this length can take.
@@ -88,16 +118,16 @@ impl<'a> Document<'a> {
 
     /// The key that a scalar stands under, directly or through arrays, and whether it has escapes. Each element of an
     /// array asks for it, so of a long key only the end is given.
-    pub fn key_of(&self, scalar: &Node) -> (&'a [u8], bool) {
+    pub fn key_of(&self, scalar: &Node) -> (&[u8], bool) {
         let Some(key) = self.nodes.get(scalar.link as usize) else { return (&[], false) };
         let text = self.inner(key);
         (&text[text.len().saturating_sub(MAX_KEY)..], key.escaped)
     }
 
     /// A token's bytes, without quotes and with its escapes still in place.
-    pub fn inner(&self, node: &Node) -> &'a [u8] {
+    pub fn inner(&self, node: &Node) -> &[u8] {
         let quote = usize::from(matches!(node.kind, Kind::Key | Kind::String));
-        &self.source[node.start as usize + quote..node.end as usize - quote]
+        &self.source()[node.start as usize + quote..node.end as usize - quote]
     }
 }
 

@@ -4,6 +4,16 @@ use std::{borrow::Cow, fmt::Write, ops::Range};
 
 use super::{Document, Kind, Node, unescape_into};
 
+/// Names a value without borrowing its document. The default one is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NodeId(pub usize);
+
+impl Default for NodeId {
+    fn default() -> Self {
+        Self(usize::MAX)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Value<'a> {
     document: &'a Document<'a>,
@@ -17,6 +27,15 @@ impl<'a> Value<'a> {
 
     fn node(self) -> Option<&'a Node> {
         self.document.nodes.get(self.index)
+    }
+
+    pub fn id(self) -> NodeId {
+        NodeId(self.index)
+    }
+
+    /// Another value of the same document.
+    pub fn at(self, id: NodeId) -> Self {
+        Self { index: id.0, ..self }
     }
 
     pub fn missing(self) -> Self {
@@ -59,7 +78,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn raw(self) -> &'a [u8] {
-        &self.document.source[self.span()]
+        &self.document.source()[self.span()]
     }
 
     /// It and its descendants.
@@ -84,6 +103,10 @@ impl<'a> Value<'a> {
             Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
             Cow::Owned(bytes) => Cow::Owned(String::from_utf8_lossy(&bytes).into_owned()),
         })
+    }
+
+    pub fn string(self) -> Option<String> {
+        self.text().map(Cow::into_owned)
     }
 
     /// Whether it is this string, however it is escaped.
@@ -117,15 +140,31 @@ impl<'a> Value<'a> {
         self.children(Kind::Array)
     }
 
+    /// An array's elements, or an object itself, where a format takes either.
+    pub fn each(self) -> impl Iterator<Item = Self> {
+        self.elements().chain(self.is_object().then_some(self))
+    }
+
     /// An object's keys and values; none for any other value.
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
         let mut children = self.children(Kind::Object);
         std::iter::from_fn(move || children.next().zip(children.next()))
     }
 
+    /// Every member of that name, since parsers differ on which counts.
+    pub fn all(self, name: &str) -> impl Iterator<Item = Self> {
+        self.members().filter(move |(key, _)| key.is(name)).map(|(_, value)| value)
+    }
+
     /// The member of that name; the last one, as most parsers have it.
     pub fn get(self, name: &str) -> Self {
-        self.members().filter(|(key, _)| key.is(name)).last().map_or(self.missing(), |(_, value)| value)
+        self.all(name).last().unwrap_or(self.missing())
+    }
+
+    /// Those of these members that it has, as JSON text with a comma after each.
+    pub fn copy_members(self, names: &[&str]) -> String {
+        let present = names.iter().filter(|name| self.get(name).exists());
+        present.map(|name| format!(r#""{name}":{},"#, String::from_utf8_lossy(self.get(name).raw()))).collect()
     }
 
     /// The way from here to a descendant, such as `.messages[3].content`. A key that is no plain word shows as `*`.

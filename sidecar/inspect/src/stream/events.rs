@@ -1,39 +1,48 @@
-//! Judges the events of a reply. An event waits only while a text or a call in it is undecided.
+//! Takes the events of a reply through the guards and the rules. One waits only while a text or a call in it is undecided.
 
-use std::{collections::VecDeque, ops::Range};
+use std::collections::VecDeque;
+use std::mem::take;
 
 use bytes::Bytes;
 
-use super::calls::Calls;
-use super::channel::Channel;
-use super::frame::{Frame, Framing};
-use super::numbering::{Numbering, envelope};
+use super::calls::{self, Calls};
+use super::numbering::Numbering;
 use super::queue::{Pending, Queue};
-use crate::content::sniff::Media;
-use crate::edit::{Edit, splice};
-use crate::guard::{Restore, Selection};
-use crate::json::{Document, Value, escape_into, replace};
+use super::text::Text;
+use crate::body::framing::{Frame, Framing};
+use crate::body::sniff::Media;
+use crate::body::{Body, Format};
+use crate::json::{NodeId, replace};
 use crate::limits::{MAX_PARTS, MAX_PIECES};
-use crate::message::{expects_rpc, format_of, inbound_json, inbound_other, parse};
-use crate::model::events::{CallPiece, ChannelKey, Step, Steps, read_event};
-use crate::scope::{Cx, Direction, Stop, over_limit, too_many};
-use crate::shape::{Role, Shape};
-use crate::{Protocol, ToolUse, mcp, tools};
+use crate::message::{Inbound, parse};
+use crate::protocol::citations::Note;
+use crate::protocol::delta::Delta;
+use crate::protocol::shape::{Role, Shape};
+use crate::protocol::{self, Api, mcp, unparsed};
+use crate::scope::Scope;
+use crate::step::{Halt, Step, Stop};
+use crate::{Finding, Protocol, Unscanned};
 
 /// More texts than this at once, and the oldest is taken to be complete.
 const MAX_TEXTS: usize = 64;
 
-/// A string of an event, and where it stands in its text.
-struct Piece {
-    event: u64,
-    span: Range<usize>,
-    range: Range<usize>,
-}
-
-struct Text {
-    key: ChannelKey,
-    channel: Channel,
-    waiting: VecDeque<Piece>,
+/// What is left to do for the newest event. A task that has to wait is run again.
+enum Task {
+    /// A comment, an id or a field that no client knows is still text that reaches the agent.
+    OtherLine(usize),
+    Payload,
+    Delta(Delta),
+    Advance {
+        text: usize,
+        complete: bool,
+    },
+    DropOldestText,
+    CloseCalls {
+        group: u64,
+        closer: Option<u64>,
+    },
+    Release,
+    End,
 }
 
 pub struct Events {
@@ -42,18 +51,22 @@ pub struct Events {
     calls: Calls,
     numbering: Numbering,
     /// The model API that the events have shown.
-    protocol: Option<Protocol>,
+    api: Option<Api>,
+    tasks: VecDeque<Task>,
+    /// The newest event's number, the scan of it that is under way, and then what it holds.
+    event: u64,
+    scanning: Option<Inbound>,
+    body: Body<'static>,
+    notes: Vec<(NodeId, NodeId, Note)>,
+    /// While no event has been of an API that we know: those that wait, since they are refused if none is.
+    unknown: Option<Vec<u64>>,
 }
 
 impl Events {
     pub fn new(framing: Framing) -> Self {
-        Self {
-            queue: Queue::new(framing),
-            texts: Vec::new(),
-            calls: Calls::default(),
-            numbering: Numbering::default(),
-            protocol: None,
-        }
+        let (texts, calls, numbering, api, tasks, event, scanning, notes, unknown) = Default::default();
+        let body = Body::borrowed(Format::Text, b"");
+        Self { queue: Queue::new(framing), texts, calls, numbering, api, tasks, event, scanning, body, notes, unknown }
     }
 
     pub fn held(&self) -> usize {
@@ -61,235 +74,229 @@ impl Events {
     }
 
     /// Chooses the guards of each open text again, after the engine has changed.
-    pub fn reselect(&mut self, cx: Cx<'_>) {
-        for text in &mut self.texts {
-            text.channel.selection = Selection::new(cx, Direction::Inbound, text.channel.role, true);
-        }
+    pub fn reselect(&mut self, scope: &Scope) {
+        self.texts.iter_mut().for_each(|text| text.reselect(scope));
     }
 
-    pub async fn push(&mut self, cx: Cx<'_>, mut frame: Frame, out: &mut Vec<Bytes>) -> Result<(), Stop> {
-        let name = frame.last_name();
-        if !frame.others.is_empty() {
-            Box::pin(judge_other_lines(cx, &mut frame)).await?;
+    /// Takes the next event, for [`Self::run`] to judge.
+    pub fn push(&mut self, frame: Frame) {
+        self.tasks.extend((0..frame.others.len()).map(Task::OtherLine));
+        match &frame.payload {
+            Some(payload) if payload.trim_ascii_end() == b"[DONE]" => self.finish(),
+            payload => self.tasks.extend(payload.as_ref().map(|_| Task::Payload)),
         }
-        let Some(payload) = frame.payload.clone() else {
-            let is_keep_alive = frame.raw.starts_with(b":");
-            self.queue.push(Pending { frame, is_keep_alive, ..Pending::default() });
-            return self.release(cx, out);
-        };
-        // The event, and its data if that was on several lines. A rewrite makes as much again once the rest is freed.
-        let _held = cx.hold(2 * payload.len())?;
-        cx.check_room(2 * payload.len())?;
-        match parse(cx, &payload)? {
-            Some(document) => {
-                let _nodes = cx.hold(document.bytes())?;
-                self.push_json(cx, frame, &name, &document).await?;
-            }
-            None if payload.starts_with(b"[DONE]") && payload.trim_ascii().len() == 6 => {
-                Box::pin(self.finish(cx, out)).await?;
-                self.queue.push(Pending { frame, ..Pending::default() });
-            }
-            None => {
-                let edits =
-                    Box::pin(inbound_other(cx, format_of(cx, &Media::Text, &payload), &payload, "stream")).await?;
-                if name == "endpoint" {
-                    mcp::open_legacy_session(cx, &payload);
-                }
-                self.queue.push(Pending { frame, edits, ..Pending::default() });
-            }
-        }
-        self.release(cx, out)
-    }
-
-    fn release(&mut self, cx: Cx<'_>, out: &mut Vec<Bytes>) -> Result<(), Stop> {
-        self.queue.release(out);
-        self.queue.keep_alive(|| cx.engine.host.now(), out);
-        let limit = cx.engine.limits.max_event_bytes;
-        match self.held() > limit {
-            true => Err(cx.stop(over_limit("max-event-bytes", "the size of what the stream holds back", limit))),
-            false => Ok(()),
-        }
+        self.tasks.push_back(Task::Release);
+        let is_keep_alive = frame.payload.is_none() && frame.raw.starts_with(b":");
+        self.event = self.queue.push(Pending { frame, is_keep_alive, waits: 1, ..Pending::default() });
     }
 
     /// The stream, or one reply on it, has ended.
-    pub async fn finish(&mut self, cx: Cx<'_>, out: &mut Vec<Bytes>) -> Result<(), Stop> {
-        self.end_texts(cx, None).await?;
-        for group in self.calls.groups() {
-            self.calls.close(cx, group, self.protocol.unwrap_or_default(), None, &mut self.queue).await;
+    pub fn finish(&mut self) {
+        self.tasks.push_back(Task::Delta(Delta::TextEnds(None)));
+        self.tasks.extend(self.calls.groups().map(|group| Task::CloseCalls { group, closer: None }));
+        self.tasks.push_back(Task::End);
+    }
+
+    /// Adds the events that may be sent now to `out`.
+    pub fn run(&mut self, scope: &mut Scope, out: &mut Vec<Bytes>) -> Step<()> {
+        while let Some(task) = self.tasks.pop_front() {
+            let outcome = self.work(scope, &task);
+            if matches!(outcome, Err(Halt::Wait(_))) {
+                self.tasks.push_front(task);
+            }
+            outcome?;
         }
+        (self.body, scope.reserved) = (Body::borrowed(Format::Text, b""), 0);
         self.queue.release(out);
+        self.queue.keep_alive(scope, out);
+        let (limit, what) = (scope.engine.limits.max_event_bytes, "the size of what the stream holds back");
+        if self.held() > limit {
+            Err(scope.log.stop(Finding::over_limit("max-event-bytes", what, limit)).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn work(&mut self, scope: &mut Scope, task: &Task) -> Step<()> {
+        match task {
+            Task::OtherLine(MAX_PARTS..) => {
+                Err(scope.log.stop(Finding::too_many("lines beside the event's data", MAX_PARTS)))?
+            }
+            Task::OtherLine(at) => {
+                let frame = &self.queue.get(self.event).frame;
+                let line = frame.others[*at].clone();
+                if self.scanning.is_none() {
+                    let body = Body::owned(Format::Text, frame.raw.slice(line.clone()));
+                    self.scanning = Some(Inbound::new(scope, "stream", body, Shape::default())?);
+                }
+                for mut edit in self.scan(scope)?.into_iter().flat_map(|done| done.scan.edits) {
+                    edit.text.retain(|byte| !matches!(byte, b'\n' | b'\r'));
+                    self.queue.get(self.event).line_edits.push(edit.moved(line.start));
+                }
+            }
+            Task::Payload => self.scan_payload(scope)?,
+            Task::Delta(delta) => self.apply(scope, delta)?,
+            Task::Advance { text, complete } => self.texts[*text].advance(scope, *complete, &mut self.queue)?,
+            Task::DropOldestText => drop(self.texts.remove(0)),
+            Task::CloseCalls { group, closer } => {
+                self.calls.close(scope, *group, *closer, self.numbering.blocks, &mut self.queue)?
+            }
+            Task::End if self.unknown.is_some() => {
+                unparsed::unknown_format(scope)?;
+                self.release_unknown();
+            }
+            Task::End => self.calls.unheld.end(scope, None),
+            Task::Release => self.queue.get(self.event).waits -= 1,
+        }
         Ok(())
     }
 
-    async fn push_json(&mut self, cx: Cx<'_>, frame: Frame, name: &[u8], document: &Document<'_>) -> Result<(), Stop> {
-        let (mut shape, mut steps) = (Shape::default(), Steps::default());
-        read_event(document.root(), name, &mut shape, &mut steps);
-        if shape.is_model() {
-            self.protocol = Some(shape.protocol);
+    fn release_unknown(&mut self) {
+        self.unknown.take().into_iter().flatten().for_each(|event| self.queue.get(event).waits -= 1);
+    }
+
+    fn next(&mut self, tasks: impl DoubleEndedIterator<Item = Task>) {
+        tasks.rev().for_each(|task| self.tasks.push_front(task));
+    }
+
+    fn scan(&mut self, scope: &mut Scope) -> Step<Option<Inbound>> {
+        if let Some(message) = &mut self.scanning {
+            message.run(scope, &mut self.calls.evaluator)?;
         }
-        if !(self.protocol.is_some() && cx.asked_model()) && expects_rpc(cx, document) {
-            cx.set_protocol(Protocol::Mcp);
-            let edits = Box::pin(mcp::judge_inbound(cx, document, "stream")).await?;
-            self.queue.push(Pending { frame, edits, ..Pending::default() });
-            return Ok(());
+        Ok(self.scanning.take())
+    }
+
+    fn scan_payload(&mut self, scope: &mut Scope) -> Step<()> {
+        if self.scanning.is_none() {
+            self.scanning = Some(self.read(scope)?);
         }
-        shape.protocol = self.protocol.unwrap_or(shape.protocol);
-        let Some(mut steps) = steps.complete().filter(|_| self.calls.open() <= MAX_PIECES) else {
-            return Err(cx.stop(too_many("texts and calls open in the stream", MAX_PIECES)));
-        };
-        self.numbering.check_name(cx, &steps, name, document.root())?;
-        for step in &mut steps {
-            self.numbering.check_step(cx, step, shape.protocol, self.queue.framing)?;
-            self.prepare(cx, step, &mut shape)?;
-        }
-        shape.sort();
-        let edits = inbound_json(cx, document, &shape, &mut self.calls.judged, "stream").await?;
-        if let [Step::Call(piece)] = &steps[..]
-            && self.calls.merge(piece, &self.queue)
+        let Some(Inbound { mut scan, .. }) = self.scan(scope)? else { return Ok(()) };
+        let deltas = take(&mut scan.shape.deltas);
+        if let [Delta::Call(piece)] = &deltas[..]
+            && self.calls.merge(piece, scan.body.root(), &self.queue)
         {
+            self.tasks.clear();
+            self.queue.discard_last();
             return Ok(());
         }
-        let (event, is_keep_alive) = (self.queue.next_number(), matches!(steps[..], [Step::Ping]) && edits.is_empty());
-        self.queue.push(Pending { frame, edits, is_keep_alive, ..Pending::default() });
-        for step in steps {
-            match step {
-                Step::Text { channel, role, value } => self.add_text(cx, channel, role, value, event).await?,
-                Step::Call(piece) => {
-                    self.queue.get(event).waits += 1;
-                    self.calls.add(&piece, event, envelope(cx, document.root()), shape.protocol);
+        let pending = self.queue.get(self.event);
+        pending.is_keep_alive = matches!(deltas[..], [Delta::Ping]) && scan.edits.is_empty();
+        (pending.edits, self.body, self.notes) = (scan.edits, scan.body, scan.shape.notes);
+        self.next(deltas.into_iter().map(Task::Delta));
+        Ok(())
+    }
+
+    fn read(&mut self, scope: &mut Scope) -> Result<Inbound, Stop> {
+        let frame = &self.queue.get(self.event).frame;
+        let (name, payload) = (frame.last_name(), frame.payload.clone().unwrap_or_default());
+        // The event, and its data if that was on several lines. A rewrite makes as much again once the rest is freed.
+        scope.check_room(4 * payload.len())?;
+        scope.reserve(2 * payload.len())?;
+        let (body, mut shape) = (parse(scope, &Media::Text, payload)?, Shape::default());
+        let root = body.root();
+        if name == "endpoint" && !root.exists() {
+            mcp::open_legacy_session(scope, body.source());
+        }
+        protocol::read_event(root, &name, scope.request.api(), &mut shape);
+        self.api = shape.api.or(self.api);
+        shape.api = self.api;
+        // A gateway may send a few events of its own before the model's.
+        if self.api.is_some() {
+            self.release_unknown();
+        } else if shape.deltas.is_empty() && unparsed::may_hide_calls(scope, &body) {
+            let (unknown, waits) = (self.unknown.get_or_insert_default(), unparsed::refuses_unknown_format(scope));
+            scope.log.note_unscanned(Unscanned::UnknownFormat);
+            unknown.extend(waits.then_some(self.event));
+            self.queue.get(self.event).waits += u32::from(waits);
+        }
+        if Inbound::is_rpc(scope, &body, &shape) {
+            scope.set_protocol(Protocol::Mcp);
+        } else if shape.deltas.len() > MAX_PIECES || self.calls.groups().len() > MAX_PIECES {
+            return Err(scope.log.stop(Finding::too_many("texts and calls open in the stream", MAX_PIECES)));
+        } else {
+            let mut deltas = take(&mut shape.deltas);
+            self.numbering.check(scope, &deltas, &name, root, self.queue.framing)?;
+            // What a delta has judged is kept out of the event's own scan.
+            for delta in &mut deltas {
+                if let Delta::Call(piece) = delta {
+                    let (more, whole) = (root.at(piece.more), root.at(piece.whole));
+                    if calls::are_held(scope) && self.calls.wants(scope, piece)? {
+                        shape.mark(Role::Streamed, if more.is_string() { more } else { whole });
+                        continue;
+                    }
+                    // A call that nothing could stop streams like text.
+                    self.calls.note_unheld(scope, piece, root);
+                    shape.mark(Role::PastCall, whole);
+                    *delta = Delta::Text {
+                        channel: (u64::MAX - piece.index, piece.group),
+                        role: Role::PastCall,
+                        piece: piece.more,
+                    };
                 }
-                Step::TextEnds(group) => Box::pin(self.end_texts(cx, group)).await?,
-                Step::CallsEnd(group) => {
-                    Box::pin(self.calls.close(cx, group, shape.protocol, Some(event), &mut self.queue)).await;
-                }
-                Step::StopReason(reason)
-                    if reason.is("tool_use") && self.calls.refused > 0 && self.calls.allowed == 0 =>
+                if let Delta::Text { piece, .. } = delta
+                    && root.at(*piece).is_string()
                 {
-                    replace(reason, "\"end_turn\"", &mut self.queue.get(event).edits);
+                    shape.mark(Role::Streamed, root.at(*piece));
                 }
-                Step::Begins | Step::Block { .. } | Step::StopReason(_) | Step::Ping => {}
             }
+            shape.deltas = deltas;
         }
-        Ok(())
+        Inbound::new(scope, "stream", body, shape)
     }
 
-    /// Keeps what a step judges out of the event's own scan. A call that nothing could stop streams like text.
-    fn prepare<'a>(&self, cx: Cx<'_>, step: &mut Step<'a>, shape: &mut Shape<'a>) -> Result<(), Stop> {
-        if let Step::Call(piece) = step {
-            if holds_calls(cx) && self.calls.wants(cx, piece, shape.protocol)? {
-                shape.mark(Role::Streamed, if piece.more.is_string() { piece.more } else { piece.whole });
-                return Ok(());
+    fn apply(&mut self, scope: &Scope, delta: &Delta) -> Result<(), Stop> {
+        let (root, event) = (self.body.root(), self.event);
+        match *delta {
+            Delta::Text { channel, role, piece } => {
+                let text = self.texts.iter().position(|text| text.channel == channel).unwrap_or(self.texts.len());
+                if text == MAX_TEXTS {
+                    self.next(
+                        [Task::Advance { text: 0, complete: true }, Task::DropOldestText, Task::Delta(delta.clone())]
+                            .into_iter(),
+                    );
+                    return Ok(());
+                }
+                if text == self.texts.len() {
+                    self.texts.push(Text::new(scope, channel, role));
+                }
+                self.calls.evaluator.after_text |= role == Role::Answer && !root.at(piece).is("");
+                self.texts[text].append(scope, root.at(piece), &self.notes, event, &mut self.queue)?;
+                self.tasks.push_front(Task::Advance { text, complete: false });
             }
-            note_call(cx, piece);
-            shape.mark(Role::PastCall, piece.whole);
-            let channel = (u64::MAX - piece.index, piece.group);
-            *step = Step::Text { channel, role: Role::PastCall, value: piece.more };
-        }
-        if let Step::Text { value, .. } = step
-            && value.is_string()
-        {
-            shape.mark(Role::Streamed, *value);
-        }
-        Ok(())
-    }
-
-    async fn add_text(
-        &mut self,
-        cx: Cx<'_>,
-        key: ChannelKey,
-        role: Role,
-        value: Value<'_>,
-        event: u64,
-    ) -> Result<(), Stop> {
-        let at = match self.texts.iter().position(|text| text.key == key) {
-            Some(at) => at,
-            None => Box::pin(self.open_text(cx, key, role)).await?,
-        };
-        let text = &mut self.texts[at];
-        let Some(piece) = (!text.channel.is_idle()).then(|| value.bytes()).flatten().filter(|piece| !piece.is_empty())
-        else {
-            return Ok(());
-        };
-        // Decoded, in the text, taken out of it again, and escaped.
-        cx.check_room(4 * piece.len())?;
-        let range = text.channel.append(&piece);
-        if text.channel.holds() {
-            self.queue.get(event).waits += 1;
-            text.waiting.push_back(Piece { event, span: value.span(), range });
-        }
-        text.advance(cx, false, &mut self.queue).await
-    }
-
-    async fn open_text(&mut self, cx: Cx<'_>, key: ChannelKey, role: Role) -> Result<usize, Stop> {
-        if self.texts.len() == MAX_TEXTS {
-            self.texts.remove(0).advance(cx, true, &mut self.queue).await?;
-        }
-        // On a WebSocket the first placeholder may leave after the text has begun.
-        let may_restore = cx.restores() || cx.engine.tokenizes && self.queue.framing == Framing::Messages;
-        let restore = if role == Role::Answer && may_restore { Restore::Everything } else { Restore::Nothing };
-        let channel = Channel::new(Selection::new(cx, Direction::Inbound, role, true), role, restore);
-        self.texts.push(Text { key, channel, waiting: VecDeque::new() });
-        Ok(self.texts.len() - 1)
-    }
-
-    async fn end_texts(&mut self, cx: Cx<'_>, group: Option<u64>) -> Result<(), Stop> {
-        for text in self.texts.iter_mut().filter(|text| group.is_none_or(|group| group == text.key.1)) {
-            text.advance(cx, true, &mut self.queue).await?;
-        }
-        Ok(())
-    }
-}
-
-impl Text {
-    async fn advance(&mut self, cx: Cx<'_>, complete: bool, queue: &mut Queue) -> Result<(), Stop> {
-        self.channel.advance(cx, self.waiting.front().map_or(0, |piece| piece.range.end), complete).await?;
-        while let Some(piece) = self.waiting.pop_front_if(|piece| piece.range.end <= self.channel.settled) {
-            let pending = queue.get(piece.event);
-            pending.waits -= 1;
-            if let Some(text) = self.channel.take(piece.range) {
-                let mut edit = Edit::structural(piece.span.start + 1..piece.span.end - 1, b"");
-                escape_into(&text, &mut edit.text);
-                pending.edits.push(edit);
+            Delta::Citations { channel, ref offsets, unit } => {
+                if let Some(text) = self.texts.iter().position(|text| text.channel == channel) {
+                    self.texts[text].cite(offsets.iter().map(|offset| root.at(*offset)), unit, event, &mut self.queue);
+                    self.tasks.push_front(Task::Advance { text, complete: false });
+                }
             }
+            Delta::Call(ref piece) => {
+                self.queue.get(event).waits += 1;
+                self.calls.add(scope, piece, root, event);
+            }
+            Delta::TextEnds(group) => {
+                for text in (0..self.texts.len())
+                    .rev()
+                    .filter(|at| group.is_none_or(|group| group == self.texts[*at].channel.1))
+                {
+                    self.tasks.push_front(Task::Advance { text, complete: true });
+                }
+            }
+            Delta::Renumber(place) => {
+                if let Some(old) = root.at(place).number().filter(|_| self.calls.refused > 0) {
+                    let new = old.saturating_sub(self.calls.refused as u64);
+                    replace(root.at(place), new.to_string(), &mut self.queue.get(event).edits);
+                }
+            }
+            Delta::CallsEnd(group) => {
+                self.calls.unheld.end(scope, Some(group));
+                self.tasks.push_front(Task::CloseCalls { group, closer: Some(event) });
+            }
+            Delta::StopsForCall { reason, instead } if self.calls.refused > 0 && self.calls.delivered == 0 => {
+                replace(root.at(reason), instead, &mut self.queue.get(event).edits);
+            }
+            Delta::Begins { .. } => self.calls.evaluator.after_text = false,
+            Delta::Block { .. } | Delta::StopsForCall { .. } | Delta::Ping => {}
         }
-        self.channel.trim(self.waiting.front().map_or(usize::MAX, |piece| piece.range.start));
         Ok(())
     }
-}
-
-/// Whether a rule, a guard or a placeholder needs to see a call whole.
-fn holds_calls(cx: Cx<'_>) -> bool {
-    let guarded = || {
-        let selection = Selection::new(cx, Direction::Inbound, Role::Call, true);
-        !selection.native.is_empty() || !selection.custom.is_empty()
-    };
-    !cx.engine.plan.tools.is_empty() || cx.restores() || guarded()
-}
-
-fn note_call(cx: Cx<'_>, piece: &CallPiece<'_>) {
-    let repeats = piece.item.get("status").is("completed");
-    if let Some(name) = piece.name.as_deref().filter(|name| !name.is_empty() && !repeats) {
-        let used =
-            ToolUse { method: "tools/call".into(), name: cx.engine.redact(name), allowed: true, ..ToolUse::default() };
-        tools::note(cx, used);
-    }
-}
-
-/// Comments, ids and fields that no client knows are still text that reaches the agent.
-async fn judge_other_lines(cx: Cx<'_>, frame: &mut Frame) -> Result<(), Stop> {
-    if frame.others.len() > MAX_PARTS {
-        return Err(cx.stop(too_many("lines beside the event's data", MAX_PARTS)));
-    }
-    let mut edits = Vec::new();
-    for line in &frame.others {
-        let text = &frame.raw[line.clone()];
-        for mut edit in inbound_other(cx, format_of(cx, &Media::Text, text), text, "stream").await? {
-            edit.text.retain(|byte| !matches!(byte, b'\n' | b'\r'));
-            edits.push(Edit { start: line.start + edit.start, end: line.start + edit.end, ..edit });
-        }
-    }
-    if !edits.is_empty() {
-        frame.raw = splice(&frame.raw, &mut edits).into();
-    }
-    Ok(())
 }

@@ -1,17 +1,18 @@
 //! Notices when clients would disagree on which call a piece belongs to.
 //!
-//! We join pieces by the number that they carry. Anthropic's SDKs take that number for a place in the list of blocks,
+//! We join pieces by the number that they carry. Some SDKs take that number for a place in the list of blocks,
 //! so a server that misnumbers its blocks could add arguments to a call that has been judged. Servers that are merely
 //! sloppy, and start at 1 or repeat a number, pass as long as no call can change.
 
 use foldhash::HashSet;
 
-use super::frame::Framing;
-use crate::Protocol;
+use crate::Finding;
+use crate::body::framing::Framing;
 use crate::json::Value;
 use crate::limits::MAX_PARTS;
-use crate::model::events::{CallPiece, Step};
-use crate::scope::{Cx, Stop, too_many, unreadable};
+use crate::protocol::delta::{CallPiece, Delta, Joining};
+use crate::scope::Scope;
+use crate::step::Stop;
 
 struct PlacedCall {
     place: u64,
@@ -23,15 +24,15 @@ struct PlacedCall {
 
 #[derive(Default)]
 pub struct Numbering {
-    /// How many Anthropic blocks or Responses items have begun, and the calls among them in order of place.
-    blocks: u64,
+    /// How many blocks have begun, and the calls among them in order of place.
+    pub blocks: u64,
     calls: Vec<PlacedCall>,
-    /// An Anthropic message has started, and has done so a second time or after a block.
+    /// A message has started, and has done so a second time or after a block.
     started: bool,
     restarted: bool,
     /// The numbers of the calls that have not ended.
     unfinished: HashSet<u64>,
-    /// Some Chat call has had a number other than 0.
+    /// Some entry has had a number other than 0.
     beyond_first: bool,
     /// How the first event with a block or a piece was named.
     naming: Option<Naming>,
@@ -45,7 +46,7 @@ enum Naming {
     Other(u64),
 }
 
-/// The Chat calls that have been passed on. A client may join a later call to one of them, even across choices. Two
+/// The calls that have been passed on, where they come as entries. A client may join a later call to one of them, even across choices. Two
 /// sets of arguments make broken JSON, but with one set the names join into that of a tool that we never judged.
 #[derive(Clone, Default)]
 pub struct PassedCalls {
@@ -72,61 +73,60 @@ impl PassedCalls {
     }
 }
 
-pub fn misnumbered(cx: Cx<'_>) -> Stop {
-    cx.stop(unreadable("misnumbered-call", "clients could join a piece of the stream to a call other than its own"))
+pub fn misnumbered(scope: &Scope) -> Stop {
+    scope.log.stop(Finding::unreadable(
+        "misnumbered-call",
+        "clients could join a piece of the stream to a call other than its own",
+    ))
 }
 
 /// A hash of the labels by which clients decide whether an event's piece counts.
-pub fn envelope(cx: Cx<'_>, event: Value<'_>) -> u64 {
-    cx.engine.memory.key([event.get("object"), event.get("type"), event.get("delta").get("type")].map(Value::raw))
+pub fn envelope(scope: &Scope, event: Value<'_>) -> u64 {
+    scope.engine.memory.key([event.get("object"), event.get("type"), event.get("delta").get("type")].map(Value::raw))
 }
 
 /// Tool rules mean nothing if the client puts a call together from other pieces than we do.
-fn require(cx: Cx<'_>, agrees: bool) -> Result<(), Stop> {
-    if agrees || !cx.engine.plan.tools.is_enforced() { Ok(()) } else { Err(misnumbered(cx)) }
+fn require(scope: &Scope, agrees: bool) -> Result<(), Stop> {
+    if agrees || !scope.engine.plan.tools.is_enforced() { Ok(()) } else { Err(misnumbered(scope)) }
 }
 
 impl Numbering {
-    /// A client that takes the first event with a block or a piece must take each of the others too.
-    pub fn check_name(&mut self, cx: Cx<'_>, steps: &[Step<'_>], name: &[u8], event: Value<'_>) -> Result<(), Stop> {
-        if !steps.iter().any(|step| matches!(step, Step::Block { .. } | Step::Call(_))) {
-            return Ok(());
-        }
-        let naming = match event.get("type").bytes() {
-            Some(kind) if *kind == *name => Naming::ByType,
-            // Anthropic's SDK takes the name for a missing type.
-            None if name.starts_with(b"content_block_") => Naming::ByType,
-            _ => Naming::Other(cx.engine.memory.key(name)),
-        };
-        require(cx, *self.naming.get_or_insert(naming) == naming)
-    }
-
-    pub fn check_step(
+    pub fn check(
         &mut self,
-        cx: Cx<'_>,
-        step: &Step<'_>,
-        protocol: Protocol,
+        scope: &Scope,
+        deltas: &[Delta],
+        name: &[u8],
+        event: Value<'_>,
         framing: Framing,
     ) -> Result<(), Stop> {
-        match step {
-            // Some gateways repeat the start, and the SDKs ignore that, with any blocks in it.
-            Step::Begins if protocol == Protocol::Anthropic => {
-                self.restarted = self.started || self.blocks > 0;
-                self.started = true;
-                Ok(())
-            }
-            Step::Block { number: None, .. } if self.restarted => require(cx, false),
-            // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
-            Step::Begins => require(cx, std::mem::take(self).blocks == 0 || framing == Framing::Messages),
-            Step::Block { number, is_call } => self.open(cx, *number, *is_call),
-            Step::Call(piece) if protocol == Protocol::OpenAiChat => require(cx, self.agrees_in_chat(piece)),
-            Step::Call(piece) => require(cx, self.agrees(piece)),
-            Step::CallsEnd(number) => {
-                self.unfinished.remove(number);
-                Ok(())
-            }
-            _ => Ok(()),
+        // A client that takes the first event with a block or a piece must take each of the others too.
+        if deltas.iter().any(|delta| matches!(delta, Delta::Block { .. } | Delta::Call(_))) {
+            let kind = event.get("type").or(event.get("event_type")).bytes();
+            // With no type, the name stands for one, unless the pieces are entries, which go by no name.
+            let has_entries =
+                deltas.iter().any(|delta| matches!(delta, Delta::Call(piece) if piece.joining == Joining::Entries));
+            let is_by_type = kind.map_or(!has_entries, |kind| *kind == *name);
+            let naming = if is_by_type { Naming::ByType } else { Naming::Other(scope.engine.memory.key(name)) };
+            require(scope, *self.naming.get_or_insert(naming) == naming)?;
         }
+        for delta in deltas {
+            match delta {
+                Delta::Begins { may_repeat: true } => {
+                    (self.restarted, self.started) = (self.started || self.blocks > 0, true)
+                }
+                Delta::Block { number: None, .. } if self.restarted => require(scope, false)?,
+                // Only a WebSocket carries one reply after another. Elsewhere, clients differ on whether the count restarts.
+                Delta::Begins { .. } => {
+                    require(scope, std::mem::take(self).blocks == 0 || framing == Framing::Messages)?
+                }
+                Delta::Block { number, is_call } => self.open(scope, *number, *is_call)?,
+                Delta::Call(piece) if piece.joining == Joining::Entries => require(scope, self.agrees_on_entry(piece))?,
+                Delta::Call(piece) => require(scope, self.agrees(piece, event.at(piece.more)))?,
+                Delta::CallsEnd(number) => drop(self.unfinished.remove(number)),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn call_at(&mut self, place: u64) -> Option<&mut PlacedCall> {
@@ -135,31 +135,31 @@ impl Numbering {
     }
 
     /// `number` is None for a block that came whole with the start of the message.
-    fn open(&mut self, cx: Cx<'_>, number: Option<u64>, is_call: bool) -> Result<(), Stop> {
+    fn open(&mut self, scope: &Scope, number: Option<u64>, is_call: bool) -> Result<(), Stop> {
         if let Some(earlier) = number.and_then(|number| self.call_at(number)) {
             earlier.owns_number = false;
         }
         if is_call {
             if self.calls.len() == MAX_PARTS {
-                return Err(cx.stop(too_many("calls in the stream", MAX_PARTS)));
+                return Err(scope.log.stop(Finding::too_many("calls in the stream", MAX_PARTS)));
             }
             // We would take the two for one call, and refusing that would move up the blocks after it.
-            require(cx, number.is_none_or(|number| self.unfinished.insert(number)))?;
+            require(scope, number.is_none_or(|number| self.unfinished.insert(number)))?;
             self.calls.push(PlacedCall { place: self.blocks, owns_number: number == Some(self.blocks), filled: false });
         }
         self.blocks += 1;
         Ok(())
     }
 
-    /// A Chat piece with no clear number can mean only one call as long as there is only the first.
-    fn agrees_in_chat(&mut self, piece: &CallPiece<'_>) -> bool {
-        self.beyond_first |= !matches!(piece.index, 0 | CallPiece::FUNCTION_CALL);
+    /// An entry with no clear number can mean only one call as long as there is only the first.
+    fn agrees_on_entry(&mut self, piece: &CallPiece) -> bool {
+        self.beyond_first |= !matches!(piece.index, 0 | CallPiece::UNLISTED);
         !(piece.unclear && self.beyond_first)
     }
 
     /// Whether every client adds this piece to the call that we add it to, or to none.
-    fn agrees(&mut self, piece: &CallPiece<'_>) -> bool {
-        if !piece.more.exists() {
+    fn agrees(&mut self, piece: &CallPiece, more: Value<'_>) -> bool {
+        if !more.exists() {
             return true;
         }
         if piece.unclear {
@@ -167,7 +167,7 @@ impl Numbering {
         }
         match self.call_at(piece.group) {
             Some(call) if call.owns_number => {
-                call.filled = call.filled || piece.more.bytes().is_some_and(|more| !more.trim_ascii().is_empty());
+                call.filled = call.filled || more.bytes().is_some_and(|more| !more.trim_ascii().is_empty());
                 true
             }
             Some(call) => call.filled,

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::frame::{Frame, Framing};
+use crate::body::framing::{Frame, Framing};
 use crate::edit::{Edit, splice};
+use crate::scope::Scope;
 
 /// How long a keep-alive waits behind held events, so that a brief hold leaves the stream byte for byte as it came.
 const KEEP_ALIVE_WAIT: Duration = Duration::from_secs(1);
@@ -16,8 +17,9 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 #[derive(Default)]
 pub struct Pending {
     pub frame: Frame,
-    /// Of the payload.
+    /// Of the payload, and of the lines beside it.
     pub edits: Vec<Edit>,
+    pub line_edits: Vec<Edit>,
     /// How many texts and calls in it are undecided.
     pub waits: u32,
     /// Events of our own that go before it.
@@ -51,13 +53,19 @@ impl Queue {
     }
 
     /// The number that the next event will have.
-    pub fn next_number(&self) -> u64 {
+    fn next_number(&self) -> u64 {
         self.first + self.events.len() as u64
     }
 
-    pub fn push(&mut self, pending: Pending) {
+    /// Gives the event's number.
+    pub fn push(&mut self, pending: Pending) -> u64 {
         self.bytes += pending.weight();
         self.events.push_back(pending);
+        self.next_number() - 1
+    }
+
+    pub fn discard_last(&mut self) {
+        self.bytes -= self.events.pop_back().map_or(0, |pending| pending.weight());
     }
 
     /// An event that has not been released.
@@ -71,6 +79,9 @@ impl Queue {
             self.bytes -= pending.weight();
             self.quiet_since = None;
             out.append(&mut pending.before);
+            if !pending.line_edits.is_empty() {
+                pending.frame.raw = splice(&pending.frame.raw, &mut pending.line_edits).into();
+            }
             match &pending.frame.payload {
                 _ if pending.dropped => {}
                 Some(payload) if !pending.edits.is_empty() => {
@@ -82,10 +93,10 @@ impl Queue {
     }
 
     /// Keeps the client's connection alive while events are held: the upstream's keep-alives overtake them, and if it
-    /// sends none we send comments.
-    pub fn keep_alive(&mut self, now: impl FnOnce() -> SystemTime, out: &mut Vec<Bytes>) {
+    /// sends none we send a heartbeat.
+    pub fn keep_alive(&mut self, scope: &Scope, out: &mut Vec<Bytes>) {
         let Some(last) = self.events.back().filter(|_| self.framing == Framing::Sse) else { return };
-        let now = now();
+        let now = scope.engine.host.now();
         let quiet = now.duration_since(*self.quiet_since.get_or_insert(now)).unwrap_or_default();
         if last.is_keep_alive && quiet >= KEEP_ALIVE_WAIT {
             let from = self.overtaken.saturating_sub(self.first) as usize;
@@ -95,8 +106,20 @@ impl Queue {
                 out.push(pending.frame.raw.clone());
             }
         } else if quiet >= HEARTBEAT {
-            out.push(Bytes::from_static(b": outrider\n\n"));
+            out.extend(heartbeat(scope, self.framing).map(Bytes::from_static));
             self.quiet_since = Some(now);
         }
+    }
+}
+
+/// Bytes between two events that every reader skips. None if the framing has no room for any.
+pub fn heartbeat(scope: &Scope, framing: Framing) -> Option<&'static [u8]> {
+    match framing {
+        Framing::Sse if scope.request.api().is_some_and(|api| !api.reader().clients_skip_comments()) => Some(b"\n"),
+        // Some MCP clients make an event of the blank line.
+        Framing::Sse if scope.request.api().is_none() => Some(b": outrider\n"),
+        Framing::Sse => Some(b": outrider\n\n"),
+        Framing::Lines | Framing::Values => Some(b" "),
+        _ => None,
     }
 }

@@ -207,7 +207,14 @@ fn binary_and_range_replies_are_never_rewritten() {
 #[test]
 fn a_reply_that_no_guard_wants_is_not_read() {
     let mut head = http::Response::new(()).into_parts().0;
-    assert_eq!(guards(json!([pii_guard("Mask")])).get(SITE).exchange.response_head(&mut head).unwrap(), BodyMode::Pass);
+    assert_eq!(
+        guards(json!([with(injection_guard(), json!({"exceptHosts": ["site.example"]})), pii_guard("Mask")]))
+            .get(SITE)
+            .exchange
+            .response_head(&mut head)
+            .unwrap(),
+        BodyMode::Pass
+    );
     assert_eq!(rig(json!({})).get(SITE).exchange.response_head(&mut head).unwrap(), BodyMode::Whole);
 }
 
@@ -218,7 +225,7 @@ fn remembering_clean_history_hides_no_later_finding() {
     let request = |role: &str, text: &str| json!({"model": "m", "messages": [{"role": role, "content": text}]});
     for _ in 0..2 {
         assert_eq!(rig.post(MODEL, &request("user", &long(ATTACK))).report().verdict, Verdict::Allow);
-        assert_eq!(rig.post(MODEL, &request("tool", &long(ATTACK))).report().verdict, Verdict::Block);
+        assert_eq!(rig.post(MODEL, &request("tool", &long(ATTACK))).report().verdict, Verdict::Rewrite);
         assert_eq!(parse(rig.post(MODEL, &request("user", &long(SECRET))).sent()), request("user", &long("<SECRET>")));
     }
 }

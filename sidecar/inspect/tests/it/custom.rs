@@ -81,10 +81,13 @@ fn the_action_is_the_most_that_a_guard_may_do() {
 }
 
 #[test]
-fn a_guard_that_fails_denies_unless_it_fails_open() {
+fn a_guard_that_fails_denies_unless_it_fails_open_or_only_warns() {
     for text in ["trap", "beyond"] {
-        assert!(chain("X", json!({"action": "Warn"}), vec![]).0.post(SITE, &json!([text])).outcome.is_err());
+        assert!(chain("X", json!({}), vec![]).0.post(SITE, &json!([text])).outcome.is_err());
         let trip = chain("X", json!({"failureMode": "Open"}), vec![]).0.post(SITE, &json!([text]));
+        assert!(trip.outcome.is_ok());
+        assert_eq!(trip.report().unscanned, [Unscanned::GuardFailedOpen]);
+        let trip = chain("X", json!({"action": "Warn"}), vec![]).0.post(SITE, &json!([text]));
         assert!(trip.outcome.is_ok());
         assert_eq!(trip.report().unscanned, [Unscanned::GuardFailedOpen]);
     }
@@ -116,4 +119,32 @@ fn a_guard_judges_connections_and_streams() {
     }
     let seen = Api::Chat.streamed(&rig, "hi", &pieces("Sure. Now drop table users", 2), &[]);
     assert_eq!((&*seen.text, seen.error.is_some()), ("Sure. ", true));
+}
+
+#[test]
+fn a_message_of_very_many_texts_is_shown_whole_in_several_calls() {
+    let (rig, guard) = chain("X", json!({}), vec![]);
+    let texts =
+        |word| (0..20_000).map(|at| format!("{} {at}", if at % 8191 == 0 { word } else { "a" })).collect::<Vec<_>>();
+    assert_eq!(parse(rig.post(SITE, &json!(texts("apollo"))).sent()), json!(texts("X")));
+    let calls: Vec<_> =
+        guard.shown.lock().iter().map(|shown| shown.3.clone()).filter(|texts| texts.len() > 99).collect();
+    assert_eq!((calls.len(), calls.concat()), (3, texts("apollo")));
+    let mut last_is_bad = texts("a");
+    last_is_bad.push("drop table".into());
+    assert_eq!(rig.post(SITE, &json!(last_is_bad)).report().verdict, Verdict::Block);
+}
+
+#[test]
+fn a_result_that_was_allowed_is_not_shown_again_with_the_history_and_an_edited_one_is() {
+    let (rig, guard) = chain("X", json!({"phases": ["ToolResult"]}), vec![]);
+    let result = |text| json!({"role": "tool", "tool_call_id": "c", "content": text});
+    for results in [&["fine", "apollo"][..], &["fine", "apollo", "new"]] {
+        let prompt = json!({"model": "m", "messages": results.iter().map(result).collect::<Value>()});
+        let sent = parse(rig.post("https://model.example/v1/chat/completions", &prompt).sent());
+        assert_eq!(sent["messages"][1]["content"], "X");
+    }
+    let shown: Vec<_> = guard.shown.lock().iter().flat_map(|shown| shown.3.clone()).collect();
+    let count = |text| shown.iter().filter(|shown| *shown == text).count();
+    assert_eq!(["fine", "apollo", "new"].map(count), [1, 2, 1]);
 }

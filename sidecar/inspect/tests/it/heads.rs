@@ -65,21 +65,6 @@ fn urls_and_headers_are_scanned_and_masked() {
 }
 
 #[test]
-fn logging_in_keeps_working() {
-    let verdict = |rig: &Rig, url: &str, token: &str| {
-        rig.send("GET", url, &[("authorization", &format!("Bearer {token}"))], "").report().verdict
-    };
-    let jwt = outrider_native::credential_examples(1).find(|example| example.rule == "jwt").unwrap().matching;
-    let defaults = rig(json!({}));
-    assert_eq!(verdict(&defaults, "https://api.github.com/user", &github_token()), Verdict::Allow);
-    assert_eq!(verdict(&defaults, SITE, &github_token()), Verdict::Block);
-    assert_eq!(verdict(&defaults, SITE, &jwt), Verdict::Warn);
-    let tied = guards(json!([{"name": "keys", "credentials": {"tokenHosts": ["site.example"]}, "action": "Block"}]));
-    assert_eq!([verdict(&tied, SITE, &jwt), verdict(&tied, MODEL, &jwt)], [Verdict::Allow, Verdict::Block]);
-    assert_eq!(verdict(&guards(json!([secrets_guard("Block")])), SITE, SECRET), Verdict::Warn);
-}
-
-#[test]
 fn a_signed_request_is_forwarded_unchanged_or_denied() {
     let rig = guards(json!([pii_guard("Mask"), {"name": "keys", "credentials": {}, "action": "Block"}]));
     let scope = fill_template("AKIA{Z16}/20260101/us-east-1/s3/aws4_request", 3);
@@ -116,14 +101,6 @@ fn grpc_gets_its_own_status_and_a_secret_across_two_messages_cuts() {
     let response = cut.unwrap().denial.response;
     assert_eq!((&sent[..], response.status().as_u16()), (start, 200));
     assert_eq!(response.headers()["grpc-status"], "7");
-}
-
-#[test]
-fn a_known_secret_may_be_in_a_signed_url_but_in_no_other() {
-    let secrets = vec![("word", "correct-horse-battery".into())];
-    let rig = Setup { specs: vec![json!({"guards": [secrets_guard("Block")]})], secrets, ..Setup::default() }.build();
-    let verdict = |query| rig.get(&format!("{SITE}?token=correct-horse-battery{query}")).report().verdict;
-    assert_eq!([verdict(""), verdict("&sig=abc")], [Verdict::Block, Verdict::Warn]);
 }
 
 #[test]

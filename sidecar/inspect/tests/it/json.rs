@@ -1,8 +1,8 @@
 //! The tokeniser and the splicer, against serde_json.
 
-use outrider_inspect::content::{Content, Leaf, LeafKind};
+use outrider_inspect::body::{Body, Leaf, LeafKind};
 use outrider_inspect::edit::{Edit, splice};
-use outrider_inspect::json::{Document, canonical, remove_elements};
+use outrider_inspect::json::{Document, canonical, remove_items};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
@@ -47,7 +47,7 @@ proptest! {
     fn edits_of_decoded_text_land_on_the_right_bytes(value in values()) {
         let source = ascii(&value);
         let document = Document::parse(source.as_bytes(), 64).unwrap();
-        let mut edits = Content::Json(&document).walk(&mut |leaf: Leaf<'_>, edits: &mut Vec<Edit>| {
+        let mut edits = Body::Json(document).walk(&mut |leaf: Leaf<'_>, edits: &mut Vec<Edit>| {
             let places = (0..leaf.text.len()).filter(|&at| leaf.text[at] == b'a' && leaf.kind == LeafKind::Value);
             edits.extend(places.map(|at| Edit::structural(at..at + 1, b"\"\n")));
         });
@@ -57,7 +57,7 @@ proptest! {
     #[test]
     fn removing_elements_leaves_the_others(gone in prop::collection::vec(any::<bool>(), 0..6)) {
         let (source, mut edits) = (format!("{:#}", Value::from(gone.clone())), Vec::new());
-        remove_elements(Document::parse(source.as_bytes(), 64).unwrap().root(), |item| item.raw() == b"true", &mut edits);
+        remove_items(Document::parse(source.as_bytes(), 64).unwrap().root(), |item| item.raw() == b"true", &mut edits);
         prop_assert_eq!(parse(splice(source.as_bytes(), &mut edits)), gone.into_iter().filter(|gone| !gone).collect::<Value>());
     }
 

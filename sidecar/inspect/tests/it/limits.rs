@@ -126,6 +126,6 @@ fn an_approver_is_shown_the_start_of_a_huge_call_with_its_secrets_masked() {
     let content = format!("{SECRET}\n").repeat(60_000);
     assert!(rig.post(MCP, &call(1, "write_file", json!({"content": content}))).outcome.is_ok());
     let shown = &rig.world.asked.lock()[0].arguments;
-    assert!(shown.starts_with(r#"{"content":"<SECRET>\n<SECRET>"#) && shown.ends_with("more bytes)"), "{shown}");
+    assert!(shown.starts_with(r#"{"content":"<SECRET>\n<SECRET>"#) && shown.ends_with(r#"more bytes)"}"#), "{shown}");
     assert!(shown.len() < 17 << 10 && !shown.contains(&SECRET[..4]));
 }

@@ -1,15 +1,27 @@
 //! Drives the engine as the proxy does, with no socket.
 
+mod actions;
+mod approvals;
 mod bodies;
+mod conversations;
 mod custom;
+mod defaults;
+mod files;
 mod heads;
 mod json;
 mod limits;
+mod logins;
+mod mail;
 mod mcp;
 mod models;
 mod numbering;
+mod providers;
+mod readers;
+mod refusals;
+mod restoring;
 mod rig;
 mod secrets;
+mod shipped;
 mod splits;
 mod streams;
 mod tools;

@@ -1,6 +1,6 @@
 //! Model APIs: phases inside requests and replies, signed content, and errors in the provider's shape.
 
-use outrider_inspect::{Phase, Protocol, Verdict};
+use outrider_inspect::{Phase, Verdict};
 use serde_json::json;
 
 use crate::rig::*;
@@ -82,7 +82,7 @@ fn signed_and_encrypted_content_is_neither_restored_nor_rewritten() {
 
 #[test]
 fn a_denial_takes_the_providers_shape() {
-    let rig = rig(json!({}));
+    let rig = guards(json!([{"name": "keys", "credentials": {}, "action": "Block"}]));
     let error = |api: Api| {
         let response = rig.post(api.url(), &api.prompt(&github_token())).denial().response.clone();
         assert!(response.status() == 403 && response.headers()["x-should-retry"] == "false");
@@ -98,12 +98,15 @@ fn a_denial_takes_the_providers_shape() {
 
 #[test]
 fn the_report_has_the_api_the_model_the_usage_and_the_calls() {
-    let protocols = [Protocol::OpenAiChat, Protocol::OpenAiResponses, Protocol::Anthropic, Protocol::Gemini];
+    let protocols = ["openAiChat", "openAiResponses", "anthropic", "gemini"];
     for (api, protocol) in APIS.into_iter().zip(protocols) {
         let mut trip = rig(json!({})).post(api.url(), &api.prompt("hi"));
         trip.reply(&api.whole("hello", &[("bash", vec!["{}".into()])]));
         let report = trip.report();
-        assert_eq!((report.protocol, report.model.as_deref(), report.verdict), (protocol, Some("m"), Verdict::Allow));
+        assert_eq!(
+            (report.protocol.as_str(), report.model.as_deref(), report.verdict),
+            (protocol, Some("m"), Verdict::Allow)
+        );
         assert_eq!((report.input_tokens, report.output_tokens, &*report.tools[0].name), (Some(11), Some(5), "bash"));
     }
 }

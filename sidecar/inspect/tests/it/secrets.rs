@@ -26,7 +26,7 @@ fn a_secret_is_found_in_a_path_a_key_a_number_and_a_long_unbroken_string() {
     assert_eq!(sent["file"], format!("/srv/{name}/x"));
     assert_eq!((&sent[format!("k{name}")], &sent["n"]), (&json!(1), &json!(format!("1{name}"))));
     assert_eq!(sent["long"], format!("{long}{name}{long}"));
-    assert!(sent["encoded"].as_str().unwrap().contains("OTR_SECRET_"));
+    assert_eq!(sent["encoded"], BASE64.encode(format!("my pin: {name}").as_bytes()));
     assert!(!format!("{:?}", trip.report()).contains("8041927365"));
 }
 
@@ -60,18 +60,18 @@ fn secrets_are_restored_in_text_and_only_in_the_listed_tools() {
     let [secret, email] = [SECRET, EMAIL].map(|value| placeholder(rig.post(MODEL, &json!([value])).sent()));
     let both = json!({"s": secret, "e": email, "wrapped": json!({"s": secret}).to_string()});
     let restored = json!({"s": SECRET, "e": EMAIL, "wrapped": json!({"s": SECRET}).to_string()});
+    let prompt = format!("{SECRET} for {EMAIL}");
     for api in APIS {
-        for seen in api.both(
-            &rig,
-            "hi",
-            &format!("Use {secret}."),
-            &[("mcp__fs__write_file", both.clone()), ("bash", both.clone())],
-        ) {
-            assert_eq!(seen.text, format!("Use {SECRET}."), "{api:?}");
-            assert_eq!(seen.calls[0].1, restored, "{api:?}");
-            assert_eq!(seen.calls[1].1, with(both.clone(), json!({"e": EMAIL})), "{api:?}");
+        let calls = [("mcp__fs__write_file", both.clone()), ("mail", json!({"e": email})), ("bash", both.clone())];
+        for seen in api.both(&rig, &prompt, &format!("Use {secret}."), &calls) {
+            assert!(seen.text.starts_with(&format!("Use {SECRET}.\n\nBlocked by Outrider")), "{api:?} {seen:?}");
+            assert!(seen.text.contains("restoreInTools") && seen.text.contains("tool bash"), "{api:?}");
+            assert_eq!(
+                Vec::from_iter(seen.calls.into_iter().map(|call| call.1)),
+                [restored.clone(), json!({"e": EMAIL})]
+            );
         }
-        for seen in api.both(&rig, "hi", &both.to_string(), &[]) {
+        for seen in api.both(&rig, &prompt, &both.to_string(), &[]) {
             assert_eq!(parse(seen.text)["s"], SECRET, "structured output of {api:?}");
         }
     }

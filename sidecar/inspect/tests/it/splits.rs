@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::*;
 use crate::wires::{APIS, Api, pieces};
@@ -28,10 +28,10 @@ fn text_and_arguments_split_at_every_offset_give_the_same_reply() {
     let arguments = format!(r#"{{"a":"\u00e9\n{name}","to":"maria.lopez\u0040gmail.com"}}"#);
     for api in APIS {
         for split in halves(&text) {
-            assert_eq!(api.streamed(&rig, "hi", &split, &[]).text, expected, "{api:?} {split:?}");
+            assert_eq!(api.streamed(&rig, SECRET, &split, &[]).text, expected, "{api:?} {split:?}");
         }
         for split in halves(&arguments) {
-            let seen = api.streamed(&rig, "hi", &[], &[("write", split)]);
+            let seen = api.streamed(&rig, SECRET, &[], &[("write", split)]);
             assert_eq!(seen.calls[0].1, json!({"a": format!("\u{e9}\n{SECRET}"), "to": "<EMAIL_ADDRESS>"}), "{api:?}");
         }
     }
@@ -44,7 +44,7 @@ fn chunks_split_at_every_byte_give_the_same_bytes() {
         let body =
             api.stream(&pieces(&format!("\u{e9} {name}"), 16), &[("write", vec![json!({"to": EMAIL}).to_string()])]);
         let body = body.as_bytes();
-        let open = || rig.post(api.url(), &api.prompt("hi")).stream(api.media());
+        let open = || rig.post(api.url(), &api.prompt(SECRET)).stream(api.media());
         let whole = feed(open(), [body]).0;
         assert_eq!(api.read_stream(&whole).text, format!("\u{e9} {SECRET}"));
         assert_eq!(feed(open(), body.chunks(1)).0, whole, "{api:?}");
@@ -64,13 +64,13 @@ fn a_clean_stream_is_unchanged_with_any_line_ending() {
             .replace("\r\n", "\n")
             .replace('\n', ending);
         for size in [1, 7, body.len()] {
-            let stream = rig.post(api.url(), &api.prompt("hi")).stream(api.media());
+            let stream = rig.post(api.url(), &api.prompt(SECRET)).stream(api.media());
             assert_eq!(text(feed(stream, body.as_bytes().chunks(size)).0), body, "{api:?}");
         }
     }
 }
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
@@ -86,8 +86,8 @@ proptest! {
         let choices = [&name, EMAIL, &token, "4111 1111 1111 1111,", "plain", "OTR_", "\u{65e5}\u{672c}", "\"quoted\"", "a\\b\n", "gh"];
         let text = words.iter().map(|&word| choices[word]).collect::<Vec<_>>().join(" ");
         let calls = [("write", pieces(&json!({"text": text}).to_string(), piece))];
-        let whole = api.read_whole(&rig.post(api.url(), &api.prompt("hi")).reply(&api.whole(&text, &calls)));
-        let stream = rig.post(api.url(), &api.prompt("hi")).stream(api.media());
+        let whole = api.read_whole(&rig.post(api.url(), &api.prompt(SECRET)).reply(&api.whole(&text, &calls)));
+        let stream = rig.post(api.url(), &api.prompt(SECRET)).stream(api.media());
         let sent = feed(stream, api.stream(&pieces(&text, piece), &calls).as_bytes().chunks(chunk)).0;
         prop_assert_eq!(api.read_stream(&sent), whole);
     }
@@ -98,14 +98,39 @@ proptest! {
         api in 0..APIS.len(),
     ) {
         let (rig, api) = (rig(json!({"tools": tool_rules()})), APIS[api]);
-        let mut body = api.stream(&["hi".into()], &[("erase", pieces(r#"{"a":"b"}"#, 4))]).into_bytes();
+        let mut body = api.stream(&[SECRET.into()], &[("erase", pieces(r#"{"a":"b"}"#, 4))]).into_bytes();
         for (at, byte) in damage {
             *at.get_mut(&mut body) = byte;
         }
-        let sent = text(feed(rig.post(api.url(), &api.prompt("hi")).stream(api.media()), [&body[..]]).0);
-        for event in sent.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line.strip_prefix("data: ")?).ok()) {
-            let names = [&event["choices"][0]["delta"]["tool_calls"][0]["function"], &event["candidates"][0]["content"]["parts"][1]["functionCall"]];
-            prop_assert!(names.iter().all(|call| call["name"] != "erase"), "{}", sent);
-        }
+        let sent = feed(rig.post(api.url(), &api.prompt(SECRET)).stream(api.media()), [&body[..]]).0;
+        prop_assert!(!calls_erase(api, &sent), "{}", text(&sent));
+    }
+}
+
+/// Whether a client finds the call in the events of a stream that are still well-formed.
+fn calls_erase(api: Api, stream: &[u8]) -> bool {
+    let events: Vec<Value> = match api {
+        Api::GeminiArray => serde_json::from_slice(stream).unwrap_or_default(),
+        _ => text(stream).lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()).collect(),
+    };
+    events.iter().any(|event| {
+        let blocks = [(&event["content_block"], "tool_use"), (&event["item"], "function_call")];
+        let blocks = blocks.into_iter().filter(|(block, kind)| {
+            block["type"] == *kind
+                && event["type"].as_str().is_some_and(|kind| {
+                    ["content_block_start", "response.output_item.added", "response.output_item.done"].contains(&kind)
+                })
+        });
+        let parts = event["candidates"][0]["content"]["parts"].as_array().into_iter().flatten();
+        let mut calls = blocks.map(|(block, _)| block).chain(parts.map(|part| &part["functionCall"]));
+        event["choices"][0]["delta"]["tool_calls"][0]["function"]["name"] == "erase"
+            || calls.any(|call| call["name"] == "erase")
+    })
+}
+
+#[test]
+fn the_check_for_a_released_call_sees_one_in_every_api() {
+    for api in APIS {
+        assert!(calls_erase(api, api.stream(&[], &[("erase", vec!["{}".into()])]).as_bytes()), "{api:?}");
     }
 }

@@ -23,7 +23,7 @@ fn an_event_with_no_possible_match_is_not_held() {
         inbound(json!({"name": "keys", "credentials": {}, "action": "Block"}))
     ]));
     let mut stream = rig.post(MODEL, &Api::Chat.prompt("hi")).stream(SSE);
-    for event in [delta("Hello "), ": ping\n\n".into(), delta("world,"), delta(" once more. ")] {
+    for event in [delta("Hello "), ": ping\n\n".into(), delta("world,"), delta(" and goodbye. ")] {
         assert_eq!(push(&mut stream, &event), event);
     }
     assert_eq!(push(&mut stream, &delta("tr0u")), "");

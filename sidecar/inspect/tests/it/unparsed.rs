@@ -86,8 +86,8 @@ fn audio_error_pages_and_frames_that_were_asked_for_pass_under_tool_rules() {
         ("ID3\0\0\x01 sound", "\0\0\0\x40{\"toolUse\":{}}", "Bad \"tool_calls\" in the request");
     assert_eq!(rig.post(MODEL, &prompt).answer(200, &[], audio).unwrap(), audio);
     assert_eq!(rig.post(MODEL, &prompt).answer(400, &[], page).unwrap(), page);
-    let mut bedrock = rig.post("https://model.example/model/m/converse-stream", &prompt);
-    assert_eq!(bedrock.answer(200, &[FRAMES], frames).unwrap(), frames);
+    let mut endpoint = rig.post("https://model.example/endpoints/m/invocations-response-stream", &prompt);
+    assert_eq!(endpoint.answer(200, &[FRAMES], frames).unwrap(), frames);
 }
 
 #[test]

@@ -2,9 +2,9 @@
 //! wrap this protocol link GPL code.
 
 use std::io;
-use std::time::Duration;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 const HEADER: usize = 16;
 const NLMSG_ERROR: u16 = 2;
@@ -60,6 +60,11 @@ impl Attributes {
     }
 }
 
+/// Takes no privilege: the kernel judges whoever sends through it.
+pub fn open() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::NETFILTER))?)
+}
+
 /// One transaction: the kernel applies all of it or none.
 pub struct Batch {
     bytes: Vec<u8>,
@@ -97,22 +102,20 @@ impl Batch {
     }
 
     /// Succeeds only once the kernel has acknowledged every message.
-    pub fn commit(mut self) -> Result<(), NetlinkError> {
+    pub fn commit(mut self, socket: BorrowedFd) -> Result<(), NetlinkError> {
         let mut unacknowledged = self.steps.len() - 1;
         self.message("committing the nftables transaction", BATCH_END, 0, 0, SUBSYSTEM_NFTABLES, &[]);
         let failed = |step| move |errno: rustix::io::Errno| NetlinkError { step, source: errno.into() };
 
-        let socket =
-            net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::NETFILTER))
-                .map_err(failed("opening a netfilter socket"))?;
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(Duration::from_secs(10)))
-            .map_err(failed("opening a netfilter socket"))?;
-        net::send(&socket, &self.bytes, SendFlags::empty()).map_err(failed("sending the rules"))?;
+        // Only with the address spelled out does the kernel go by the sender's capabilities, and not the opener's.
+        let kernel = netlink::SocketAddrNetlink::new(0, 0);
+        net::sendto(socket, &self.bytes, SendFlags::DONTWAIT, &kernel).map_err(failed("sending the rules"))?;
 
+        // The kernel has answered by now, so there is nothing to wait for.
         let mut buffer = vec![0; 32 * 1024];
         while unacknowledged > 0 {
-            let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())
-                .map_err(failed("waiting for the kernel's answer"))?;
+            let (length, _) = net::recv(socket, &mut buffer[..], RecvFlags::DONTWAIT)
+                .map_err(failed("reading the kernel's answer"))?;
             for (sequence, errno) in acknowledgements(&buffer[..length]) {
                 if errno != 0 {
                     let step = self.steps.get(sequence).copied().unwrap_or("applying the rules");

@@ -51,6 +51,11 @@ fn check(file: &Path, standalone: bool, host: &WasmHost) -> Result<Loaded, Strin
     let content = content.map_err(|error| format!("{name}: {error}"))?;
     let load = |target| load(&name, &content, target).map_err(|errors| errors.to_string());
     let loaded = load(Target::Standalone)?;
+    for policy in &loaded.policies {
+        for warning in policy.warnings() {
+            eprintln!("{name}:{}: warning: {warning}", line_of(&content, &policy.name, &warning.field));
+        }
+    }
     let has_local = |policy: &Policy| policy.spec.wasm_guards().any(|(_, wasm)| is_local(&wasm.module));
     if !standalone && !loaded.policies.iter().any(has_local) {
         return load(Target::Cluster);

@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod guard;
+mod node_agent;
 mod pins;
 mod proxy;
 mod scan;
@@ -20,6 +21,8 @@ enum Command {
     Proxy(proxy::Args),
     /// Run beside an agent in a pod. The operator adds this container.
     Sidecar(sidecar::Args),
+    /// Capture a node's pods that may have no capability. The chart runs this as a DaemonSet.
+    NodeAgent(node_agent::Args),
     /// Judge text with a policy's guards.
     Scan(scan::Args),
     /// Guard an MCP server that speaks over stdio, or bridge a stdio client to an HTTP server.
@@ -32,6 +35,8 @@ enum Command {
     Check(check::Args),
     /// Publish a WASM guard.
     Guard(guard::Args),
+    #[command(hide = true)]
+    AwaitSidecar,
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
@@ -45,6 +50,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Pins(args) => pins::run(args),
         Command::Check(args) => check::run(args),
         Command::Guard(args) => guard::run(args),
+        Command::AwaitSidecar => sidecar::await_ready(),
+        Command::NodeAgent(args) => node_agent::run(args),
         Command::Sidecar(args) => sidecar::run(args),
     }
 }

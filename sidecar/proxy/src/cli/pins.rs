@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use outrider_control::display::spell_out;
 use outrider_runtime::{PinFile, default_state_dir};
 
 #[derive(Debug, clap::Args)]
@@ -38,8 +39,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     if let Some(change) = pin.changed {
                         println!(
                             "        was: {}\n        now: {}",
-                            visible(&pin.definition),
-                            visible(&change.definition)
+                            spell_out(&pin.definition),
+                            spell_out(&change.definition)
                         );
                     }
                 }
@@ -47,13 +48,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// JSON with each control or invisible character spelt out.
-fn visible(json: &str) -> String {
-    let spell = |letter: char| match letter {
-        '"' | '\'' | '\\' => letter.to_string(),
-        _ => letter.escape_debug().to_string(),
-    };
-    json.chars().map(spell).collect()
 }

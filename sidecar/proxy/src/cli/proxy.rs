@@ -31,6 +31,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     static READY: admin::Ready = admin::Ready::new();
+    let _log = outrider_telemetry::log_in_background()?;
     let executor = resources::executor(&args.settings.limits)?;
     let outcome = executor.block_on(async {
         let terminated = termination()?;
@@ -38,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let state_dir = proxy.runtime.state_dir();
         tls::publish(state_dir, &proxy.authority, &roots)?;
         drop(roots);
-        resources::shed_start_up();
+        resources::trim_heap();
 
         // Only now, so that whoever waits for the port finds the CA file and a policy in force.
         if let Some(address) = args.admin_listen {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::ValueEnum;
+use outrider_control::display::one_line;
 use outrider_inspect::{Engine, TextFinding, TextScan, Verdict};
 use outrider_runtime::offline;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,8 @@ enum Phase {
     ToolList,
     ToolCall,
     ToolResult,
+    Prompt,
+    UserMessage,
 }
 
 impl From<Phase> for outrider_policy::Phase {
@@ -51,17 +54,19 @@ impl From<Phase> for outrider_policy::Phase {
             Phase::ToolList => Self::ToolList,
             Phase::ToolCall => Self::ToolCall,
             Phase::ToolResult => Self::ToolResult,
+            Phase::Prompt => Self::Prompt,
+            Phase::UserMessage => Self::UserMessage,
         }
     }
 }
 
-struct Judge {
+struct Scanner {
     engine: Arc<Engine>,
     phase: Option<outrider_policy::Phase>,
     runtime: tokio::runtime::Runtime,
 }
 
-impl Judge {
+impl Scanner {
     fn scan(&self, text: &[u8]) -> TextScan {
         self.runtime.block_on(self.engine.scan_text(self.phase, text))
     }
@@ -71,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let engine = offline::engine_with(&args.policies, args.secrets_dir.as_deref(), args.wasm)?;
     offline::warnings(&engine).iter().for_each(|warning| eprintln!("warning: {warning}"));
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    let judge = Judge { engine, phase: args.phase.map(Into::into), runtime };
+    let scanner = Scanner { engine, phase: args.phase.map(Into::into), runtime };
     let (name, input): (_, Box<dyn Read>) = match args.file.filter(|file| file.as_os_str() != "-") {
         Some(file) => {
             let opened = File::open(&file).with_context(|| format!("can't read {}", file.display()))?;
@@ -81,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut output = BufWriter::new(io::stdout().lock());
     let scan = if args.jsonl { scan_lines } else { scan_whole };
-    match scan(&judge, &name, BufReader::new(input), &mut output).and_then(|code| output.flush().map(|()| code)) {
+    match scan(&scanner, &name, BufReader::new(input), &mut output).and_then(|code| output.flush().map(|()| code)) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::FAILURE),
         result => result.with_context(|| format!("can't scan {name}")),
     }
@@ -90,10 +95,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 type Input = BufReader<Box<dyn Read>>;
 
 /// Lists the findings by line and column, never with the text itself. The status is 1 for Block.
-fn scan_whole(judge: &Judge, name: &str, mut input: Input, output: &mut dyn Write) -> io::Result<ExitCode> {
+fn scan_whole(scanner: &Scanner, name: &str, mut input: Input, output: &mut dyn Write) -> io::Result<ExitCode> {
     let mut text = Vec::new();
     input.read_to_end(&mut text)?;
-    let scan = judge.scan(&text);
+    let scan = scanner.scan(&text);
     let line_starts: Vec<usize> = [0].into_iter().chain(memchr::memchr_iter(b'\n', &text).map(|at| at + 1)).collect();
     for TextFinding { guard, rule, start, end, verdict, fingerprint, reason, .. } in &scan.findings {
         let line = line_starts.partition_point(|line_start| line_start <= start);
@@ -102,7 +107,7 @@ fn scan_whole(judge: &Judge, name: &str, mut input: Input, output: &mut dyn Writ
         if let Some(fingerprint) = fingerprint {
             write!(output, ", fingerprint {fingerprint}")?;
         }
-        writeln!(output, "{}{}", if reason.is_empty() { "" } else { ": " }, reason.replace(char::is_control, " "))?;
+        writeln!(output, "{}{}", if reason.is_empty() { "" } else { ": " }, one_line(reason, usize::MAX))?;
     }
     writeln!(output, "{}", scan.verdict.as_str())?;
     Ok(if scan.verdict == Verdict::Block { ExitCode::FAILURE } else { ExitCode::SUCCESS })
@@ -143,7 +148,7 @@ fn lenient_text<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec
 }
 
 /// A line that can't be read was not scanned: it is answered with Block and the cause, and the status is 2.
-fn scan_lines(judge: &Judge, name: &str, mut input: Input, output: &mut dyn Write) -> io::Result<ExitCode> {
+fn scan_lines(scanner: &Scanner, name: &str, mut input: Input, output: &mut dyn Write) -> io::Result<ExitCode> {
     let (mut buffer, mut number, mut code) = (Vec::new(), 0, ExitCode::SUCCESS);
     loop {
         // A program that waits for each answer must get it before we wait for its next line.
@@ -159,7 +164,7 @@ fn scan_lines(judge: &Judge, name: &str, mut input: Input, output: &mut dyn Writ
         let judged = match serde_json::from_slice::<Line>(line) {
             _ if line.is_empty() => continue,
             Ok(Line { id, text }) => {
-                let TextScan { verdict, findings, .. } = judge.scan(&text);
+                let TextScan { verdict, findings, .. } = scanner.scan(&text);
                 Judged { id, verdict: verdict.as_str(), findings, error: None }
             }
             Err(cause) => {

@@ -1,8 +1,7 @@
 //! `outrider sidecar`: what the webhook adds to a pod.
 
-use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -12,18 +11,16 @@ use outrider_runtime::Role;
 use crate::connection::listen::{self, Arrival};
 use crate::proxy::{Proxy, termination};
 use crate::settings::Settings;
-use crate::{admin, capture, dns, resources, tls};
-
-/// Exempts the sidecar's own sockets from capture. It uses none of the bits that kube-proxy does.
-const SOCKET_MARK: u32 = 0x0bd;
+use crate::{admin, capture, dns, program, resources, start_gate, tls};
 
 #[derive(clap::Args)]
 #[group(id = "sidecar")]
 pub struct Args {
-    /// How traffic gets here: `transparent` installs packet rules, and `proxy` relies on HTTPS_PROXY.
+    /// How traffic gets here: `transparent` installs packet rules, `node` has the node agent install them, and
+    /// `proxy` relies on HTTPS_PROXY.
     #[arg(long, env = env::CAPTURE, value_name = "MODE", default_value = "transparent")]
     capture: Capture,
-    /// Where to put what the agent needs: the CA, trust bundles, this program and its socket.
+    /// Where to put what the agent needs: the CA, trust bundles, a launcher of this program, and sockets.
     #[arg(long, env = env::SHARED_DIR, value_name = "DIR", default_value = path::SHARED)]
     shared_dir: PathBuf,
     #[command(flatten)]
@@ -33,10 +30,12 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.capture == Capture::Transparent {
         refuse_to_capture_a_host()?;
-        let rules = capture::Capture { tcp_port: port::CAPTURE, dns_port: port::DNS, mark: SOCKET_MARK };
-        capture::install(rules, pod::SIDECAR_UID)?;
-        outrider_telemetry::set_socket_mark(SOCKET_MARK);
     }
+    start_gate::close(&args.shared_dir).context("cannot hold back the pod's containers")?;
+    if args.capture == Capture::Transparent {
+        capture::install(pod::SIDECAR_UID)?;
+    }
+    let _log = outrider_telemetry::log_in_background()?;
     let executor = resources::executor(&args.settings.limits)?;
     let outcome = executor.block_on(async {
         let mut terminated = std::pin::pin!(termination()?);
@@ -71,11 +70,15 @@ async fn start(args: Args) -> anyhow::Result<&'static Proxy> {
 
     // With policy files there is no operator to ask.
     let role = if args.settings.runtime.policies.is_empty() { Role::Sidecar } else { Role::Proxy };
+    if args.capture == Capture::Node {
+        let dns_servers = dns::System::read().overridden_by(&args.settings.upstream).servers;
+        capture::await_node_agent(&args.settings.runtime.state_dir(role), &dns_servers).await?;
+    }
     let (proxy, roots) = Proxy::start(args.settings, role).await?;
     tls::publish(&args.shared_dir, &proxy.authority, &roots)?;
-    share_program(&args.shared_dir)?;
+    program::share(&args.shared_dir).context("cannot share outrider-launcher, which must be beside this program")?;
     drop(roots);
-    resources::shed_start_up();
+    resources::trim_heap();
     crate::stdio::serve(proxy, &args.shared_dir).context("cannot open the stdio socket")?;
 
     let has_ipv6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
@@ -83,21 +86,18 @@ async fn start(args: Args) -> anyhow::Result<&'static Proxy> {
         [IpAddr::from(Ipv4Addr::LOCALHOST)].into_iter().chain(has_ipv6.then_some(Ipv6Addr::LOCALHOST.into()))
     {
         listen::spawn(proxy, listen::bind((loopback, port::PROXY).into())?, Arrival::Explicit);
-        if args.capture == Capture::Transparent {
+        if args.capture != Capture::Proxy {
             listen::spawn(proxy, listen::bind((loopback, port::CAPTURE).into())?, Arrival::Captured);
             dns::server::spawn(proxy, (loopback, port::DNS).into()).await?;
         }
     }
+    start_gate::open(&args.shared_dir).context("cannot let the pod's containers start")?;
     tracing::info!(capture = args.capture.as_str(), "ready");
     Ok(READY.get_or_init(|| proxy))
 }
 
-/// A copy left by an earlier start stays: the agent's container has that very file mounted.
-fn share_program(shared_dir: &Path) -> anyhow::Result<()> {
-    let copy = shared_dir.join(path::file_name(path::PROGRAM));
-    if !copy.exists() {
-        let program = File::open("/proc/self/exe").context("cannot read this program to share it")?;
-        tls::write_atomically(&copy, program, 0o755)?;
-    }
-    Ok(())
+/// The container's `postStart` hook.
+pub fn await_ready() -> anyhow::Result<ExitCode> {
+    start_gate::await_sidecar().context("the sidecar does not listen")?;
+    Ok(ExitCode::SUCCESS)
 }

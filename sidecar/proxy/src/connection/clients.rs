@@ -2,13 +2,14 @@
 //! one flag and no channel, so being reachable costs a request nothing.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use outrider_inspect::{Destination, Engine, Passage, Report};
+use outrider_inspect::{DecisionId, Destination, Engine, Passage, Report};
 use outrider_runtime::{Runtime, Timing};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -30,10 +31,29 @@ pub struct Grant {
     pub peer: Option<Peer>,
 }
 
+/// Why a connection was ended under the exchanges that it carried.
+pub enum Cut {
+    Denied { decision: DecisionId, rule: String },
+    Shutdown,
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Denied { decision, rule } => write!(f, "the connection was cut by rule {rule} (decision {decision})"),
+            Self::Shutdown => f.write_str("the connection was cut because Outrider stopped"),
+        }
+    }
+}
+
+/// Set when a connection is cut. Its exchanges share it, since those of HTTP/2 outlive the connection.
+pub type Ending = Arc<OnceLock<Cut>>;
+
 /// One connection from the agent.
 pub struct Client {
     pub proxy: &'static Proxy,
     pub grants: Mutex<Vec<Grant>>,
+    pub ending: Ending,
     used: AtomicBool,
     cut: AtomicBool,
     draining: AtomicBool,
@@ -72,18 +92,18 @@ impl Client {
 
     fn judge_again(&self, engine: &Arc<Engine>) {
         let objection = self.grants.lock().iter().find_map(|grant| objection(engine, grant));
-        if let Some(report) = objection
-            && !self.signal(&self.cut)
-        {
-            self.proxy.runtime.record(&report, &Timing::start());
+        let Some(report) = objection else { return };
+        let rule = report.decisive().map(|finding| finding.rule.clone()).unwrap_or_default();
+        if self.ending.set(Cut::Denied { decision: report.id, rule }).is_ok() {
+            self.signal(&self.cut);
+            let timing = Timing { cut: Some("an open connection was cut".into()), ..Timing::start() };
+            self.proxy.runtime.record(&report, &timing);
         }
     }
 
-    /// Says whether the flag was already set.
-    fn signal(&self, flag: &AtomicBool) -> bool {
-        let before = flag.swap(true, SeqCst);
+    fn signal(&self, flag: &AtomicBool) {
+        flag.store(true, SeqCst);
         self.task.get().inspect(|task| task.wake_by_ref());
-        before
     }
 }
 
@@ -114,6 +134,7 @@ impl Registered {
             let client = Arc::new(Client {
                 proxy,
                 grants: Mutex::default(),
+                ending: Ending::default(),
                 used: true.into(),
                 cut: false.into(),
                 draining: false.into(),
@@ -172,22 +193,23 @@ impl Clients {
         }
     }
 
-    /// Closes idle connections now, and the others when their request is done or `patience` has run out.
-    pub async fn drain(&self, patience: Duration) {
+    /// Closes idle connections now, and the others when their request is done or `timeout` has run out.
+    pub async fn drain(&self, timeout: Duration) {
         for client in self.all() {
             client.signal(&client.draining);
         }
-        self.wait_until_empty(patience).await;
+        self.wait_until_empty(timeout).await;
         for client in self.all() {
+            client.ending.get_or_init(|| Cut::Shutdown);
             client.signal(&client.cut);
         }
         self.wait_until_empty(LAST_RECORDS).await;
     }
 
-    async fn wait_until_empty(&self, patience: Duration) {
+    async fn wait_until_empty(&self, timeout: Duration) {
         let emptied = self.emptied.notified();
         if !self.open.lock().is_empty() {
-            let _ = tokio::time::timeout(patience, emptied).await;
+            let _ = tokio::time::timeout(timeout, emptied).await;
         }
     }
 }

@@ -12,9 +12,9 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::clients::Registered;
-use super::{Aim, serve};
+use super::{OriginalDst, serve};
 use crate::audited::Audited;
-use crate::http::{LINGER, last_words};
+use crate::http::{LINGER, deny_and_close};
 use crate::net::{Sniffed, Socket, Stream, sniff};
 use crate::proxy::Proxy;
 
@@ -70,33 +70,35 @@ pub fn spawn(proxy: &'static Proxy, listener: TcpListener, arrival: Arrival) {
     tokio::spawn(async move {
         loop {
             let stream = accept(&listener).await;
-            let aim = match arrival {
+            let original_dst = match arrival {
                 Arrival::Explicit => None,
                 Arrival::Captured => match crate::capture::original_destination(&stream) {
-                    Some(address) => Some(Aim::address(address)),
+                    Some(address) => Some(OriginalDst::address(address)),
                     None => continue,
                 },
             };
             match Registered::new(proxy) {
                 Some(registered) => {
-                    let connection = serve(registered.0.clone(), Socket::new(stream), aim);
+                    let connection = serve(registered.0.clone(), Socket::new(stream), original_dst);
                     tokio::spawn(registered.run(Box::pin(connection)));
                 }
-                None => turn_away(proxy, stream, aim),
+                None => turn_away(proxy, stream, original_dst),
             }
         }
     });
 }
 
 /// Records the refusal, and says it in HTTP in case the client speaks that.
-fn turn_away(proxy: &'static Proxy, stream: TcpStream, aim: Option<Aim>) {
+fn turn_away(proxy: &'static Proxy, stream: TcpStream, original_dst: Option<OriginalDst>) {
     static LINGERING: Semaphore = Semaphore::const_new(64);
-    let destination = aim.map(|aim| Destination::new(&aim.host(), aim.port, false)).unwrap_or_default();
+    let destination = original_dst
+        .map(|original_dst| Destination::new(&original_dst.host(), original_dst.port, false))
+        .unwrap_or_default();
     let denial = Audited::new(proxy, destination.clone()).too_many("the number of open connections");
     let Ok(permit) = LINGERING.try_acquire() else { return };
     tokio::spawn(async move {
         if let Ok(Some(stream)) = timeout(LINGER, greet(proxy, Socket::new(stream), &destination.host)).await {
-            last_words(stream, &denial).await;
+            deny_and_close(stream, &denial).await;
         }
         drop(permit);
     });

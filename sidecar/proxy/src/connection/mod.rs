@@ -2,23 +2,24 @@
 
 mod clients;
 pub mod listen;
+mod original_dst;
 mod relay;
 
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clients::{Client, Clients, LAST_RECORDS};
+pub use clients::{Client, Clients, Cut, Ending, LAST_RECORDS};
 use http::StatusCode;
+pub use original_dst::{OriginalDst, Target};
 use outrider_inspect::{Denial, Destination, Passage};
 pub use relay::splice;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::audited::Audited;
-use crate::http::Site;
+use crate::http::ConnectionInfo;
 use crate::net::{Sniffed, Socket, Stream, TLS_HANDSHAKE, sniff};
-use crate::proxy::{Proxy, may_warn, seconds};
+use crate::proxy::{may_warn, seconds};
 use crate::upstream::Route;
 
 /// How long a client may be silent before we see whether its server speaks first.
@@ -28,87 +29,27 @@ const WEB_SILENCE: Duration = Duration::from_secs(5);
 /// How long text with no end of line may pause before it counts as plain TCP.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// Where a connection was pointed before it said anything: by its packets, or by CONNECT.
-#[derive(Clone, Debug)]
-pub struct Aim {
-    pub target: Target,
-    pub port: u16,
-}
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    Address(IpAddr),
-    Name(String),
-}
-
-impl Aim {
-    fn address(address: SocketAddr) -> Self {
-        Self { target: Target::Address(address.ip().to_canonical()), port: address.port() }
-    }
-
-    pub fn of(destination: &Destination) -> Self {
-        let target = destination.host.parse().map_or_else(|_| Target::Name(destination.host.clone()), Target::Address);
-        Self { target, port: destination.port }
-    }
-
-    pub fn host(&self) -> String {
-        match &self.target {
-            Target::Address(address) => address.to_string(),
-            Target::Name(name) => name.clone(),
-        }
-    }
-
-    pub fn ip(&self) -> Option<IpAddr> {
-        match self.target {
-            Target::Address(address) => Some(address),
-            Target::Name(_) => None,
-        }
-    }
-
-    /// Where a connection that names no host is going. An address takes a name that the agent resolved to it: of
-    /// several, the one that the policy grants most, since the agent was free to use any.
-    fn route(&self, proxy: &Proxy, tls: bool) -> Route {
-        let named = self.ip().and_then(|address| {
-            let engine = proxy.runtime.engine();
-            let resolved = proxy.names.of(address);
-            let names = resolved.iter().map(|name| &**name).chain(proxy.resolver.system.names_of(address));
-            let names: Vec<_> = names.map(|name| Destination::new(name, self.port, tls)).collect();
-            [Passage::HostOnly, Passage::Inspect]
-                .into_iter()
-                .find_map(|passage| {
-                    let granted = |name: &&Destination| {
-                        engine.may_stay(name, passage).is_ok()
-                            && engine.exchange((*name).clone()).address(address).is_ok()
-                    };
-                    names.iter().find(granted).cloned()
-                })
-                .or_else(|| names.into_iter().next())
-        });
-        let destination = named.unwrap_or_else(|| Destination::new(&self.host(), self.port, tls));
-        Route { destination, aimed: self.ip() }
-    }
-}
-
-/// Serves a connection to its end. With no `aim`, it starts as one to an explicit proxy.
-async fn serve(client: Arc<Client>, mut socket: Socket, mut aim: Option<Aim>) {
+/// Serves a connection to its end. With no `original_dst`, the client is using the explicit proxy.
+async fn serve(client: Arc<Client>, mut socket: Socket, mut original_dst: Option<OriginalDst>) {
     loop {
-        let opened = match aim {
-            Some(aim) => Box::pin(open(&client, socket, aim)).await,
-            None => Some((Stream::Plain(socket), Site::default())),
+        let opened = match original_dst {
+            Some(original_dst) => Box::pin(open(&client, socket, original_dst)).await,
+            None => Some((Stream::Plain(socket), ConnectionInfo::default())),
         };
-        let Some((stream, site)) = opened else { return };
-        let Some((tunnel, target)) = crate::http::serve(&client, stream, site).await else { return };
+        let Some((stream, info)) = opened else { return };
+        let Some((tunnel, target)) = crate::http::serve(&client, stream, info).await else { return };
         socket = tunnel;
-        aim = Some(target);
+        original_dst = Some(target);
     }
 }
 
 /// Gives the stream on which HTTP is spoken. Any other connection is served here, to its end.
-async fn open(client: &Client, mut socket: Socket, aim: Aim) -> Option<(Stream, Site)> {
+async fn open(client: &Client, mut socket: Socket, mut original_dst: OriginalDst) -> Option<(Stream, ConnectionInfo)> {
     let proxy = client.proxy;
-    let silence = if matches!(aim.port, 80 | 443) { WEB_SILENCE } else { SILENCE };
+    original_dst.find_service(proxy).await;
+    let silence = if matches!(original_dst.port, 80 | 443) { WEB_SILENCE } else { SILENCE };
     if socket.peeked().is_empty() && timeout(silence, socket.peek_more()).await.is_err() {
-        socket = relay::await_first_word(client, socket, aim.route(proxy, false)).await?;
+        socket = relay::await_first_bytes(client, socket, original_dst.route(proxy, false)).await?;
     }
     let sniffed = loop {
         let sniffed = sniff(socket.peeked());
@@ -124,12 +65,16 @@ async fn open(client: &Client, mut socket: Socket, aim: Aim) -> Option<(Stream, 
     };
     match sniffed {
         Sniffed::Http1 | Sniffed::Http2 => {
-            let site = Site { aim: Some(aim), http2: sniffed == Sniffed::Http2, ..Site::default() };
-            Some((Stream::Plain(socket), site))
+            let info = ConnectionInfo {
+                original_dst: Some(original_dst),
+                http2: sniffed == Sniffed::Http2,
+                ..ConnectionInfo::default()
+            };
+            Some((Stream::Plain(socket), info))
         }
-        Sniffed::Tls { server_name } => open_tls(client, socket, aim, server_name).await,
+        Sniffed::Tls { server_name } => open_tls(client, socket, original_dst, server_name).await,
         Sniffed::BadTls | Sniffed::Other | Sniffed::Undecided => {
-            let route = aim.route(proxy, false);
+            let route = original_dst.route(proxy, false);
             let (audited, verdict) = admit(client, &route).await;
             match verdict.ok()? {
                 Passage::Inspect if sniffed == Sniffed::BadTls => {
@@ -143,16 +88,21 @@ async fn open(client: &Client, mut socket: Socket, aim: Aim) -> Option<(Stream, 
     }
 }
 
-async fn open_tls(client: &Client, socket: Socket, aim: Aim, server_name: Option<String>) -> Option<(Stream, Site)> {
+async fn open_tls(
+    client: &Client,
+    socket: Socket,
+    original_dst: OriginalDst,
+    server_name: Option<String>,
+) -> Option<(Stream, ConnectionInfo)> {
     let proxy = client.proxy;
     let route = match &server_name {
-        Some(name) => Route { destination: Destination::new(name, aim.port, true), aimed: aim.ip() },
-        None => aim.route(proxy, true),
+        Some(name) => Route::new(original_dst.destination(proxy, name, None, true), original_dst.ip()),
+        None => original_dst.route(proxy, true),
     };
-    let host = if server_name.is_some() { route.destination.host.clone() } else { aim.host() };
-    let (mut audited, verdict) = match &aim.target {
+    let host = if server_name.is_some() { route.destination.host.clone() } else { original_dst.host() };
+    let (mut audited, verdict) = match &original_dst.target {
         Target::Name(name) if *name != host => {
-            let audited = Audited::new(proxy, Destination::new(name, aim.port, true));
+            let audited = Audited::new(proxy, Destination::new(name, original_dst.port, true));
             let denial =
                 audited.malformed(StatusCode::FORBIDDEN, "host-mismatch", "SNI and CONNECT name different hosts");
             (audited, Err(denial))
@@ -172,9 +122,11 @@ async fn open_tls(client: &Client, socket: Socket, aim: Aim, server_name: Option
     match handshake.await {
         Ok(tls) => {
             audited.quiet = true;
+            let recorded = audited.record_last().await;
+            let refusal = verdict.and(recorded).err().into();
             let stream = Stream::tls(tls);
             let (http2, server_name) = (stream.negotiated_http2(), server_name.map(|_| host));
-            Some((stream, Site { aim: Some(aim), tls: true, http2, server_name, refusal: verdict.err().into() }))
+            Some((stream, ConnectionInfo { original_dst: Some(original_dst), tls: true, http2, server_name, refusal }))
         }
         Err(error) => {
             audited.timing.error = Some(format!("the client's TLS handshake failed: {error}"));
@@ -193,7 +145,7 @@ async fn open_tls(client: &Client, socket: Socket, aim: Aim, server_name: Option
 
 /// Judges a new connection, and on success registers it to be judged again when the policy changes.
 pub async fn admit(client: &Client, route: &Route) -> (Audited, Result<Passage, Denial>) {
-    let mut audited = Audited::new(client.proxy, route.destination.clone());
+    let mut audited = Audited::on(client, route.destination.clone());
     let verdict = audited.admit().await;
     if let Ok(passage) = verdict {
         client.grant(&route.destination, passage);

@@ -1,4 +1,4 @@
-//! Connections that carry no HTTP of ours: passed unscanned under `HostOnly`, and otherwise scanned as bytes.
+//! Connections that are not served as HTTP: relayed unscanned under `HostOnly`, and otherwise scanned as bytes.
 
 use std::io;
 use std::time::Duration;
@@ -10,20 +10,22 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Client;
 use crate::audited::Audited;
-use crate::crowd::{SMALL_READ, is_crowded};
+use crate::memory_pressure::{SMALL_READ, is_under_pressure};
 use crate::net::{Sniffed, Socket, sniff};
 use crate::upstream::{Route, UpstreamError, connect};
 
 /// A silent connection that is denied stays open this long: a slow HTTP client may yet name a host that is allowed,
 /// or at least hear the reason.
 const LAST_CHANCE: Duration = Duration::from_secs(15);
+/// How long the start of a key waits for its rest. A healthy message that ends so is this much later.
+const KEY_WAIT: Duration = Duration::from_secs(2);
 const MIN_BUFFER: usize = 2 * 1024;
 const MAX_BUFFER: usize = 64 * 1024;
 
 /// The client is silent, so its server may be one that speaks first. If so the connection is relayed here. A client
 /// that was only slow gets its socket back, to be inspected like any other: waiting is no way around the sidecar.
-pub async fn await_first_word(client: &Client, mut socket: Socket, route: Route) -> Option<Socket> {
-    let mut audited = Audited::new(client.proxy, route.destination.clone());
+pub async fn await_first_bytes(client: &Client, mut socket: Socket, route: Route) -> Option<Socket> {
+    let mut audited = Audited::on(client, route.destination.clone());
     let greeting = async {
         let dialled = async {
             let passage = audited.admit().await?;
@@ -31,7 +33,9 @@ pub async fn await_first_word(client: &Client, mut socket: Socket, route: Route)
             dial(client, &mut audited, passage, &route).await
         };
         match dialled.await {
-            Ok(mut far) => far.socket.peek_more().await.ok()?.then_some(far),
+            // The greeting may have come with an upstream proxy's reply to CONNECT.
+            Ok(upstream) if !upstream.socket.peeked().is_empty() => Some(upstream),
+            Ok(mut upstream) => upstream.socket.peek_more().await.ok()?.then_some(upstream),
             Err(UpstreamError::Denied(_)) => {
                 tokio::time::sleep(LAST_CHANCE).await;
                 None
@@ -48,39 +52,49 @@ pub async fn await_first_word(client: &Client, mut socket: Socket, route: Route)
                 return Some(socket);
             }
         }
-        far = greeting => relay(audited, socket, far?).await,
+        upstream = greeting => relay(audited, socket, upstream?).await,
         () = client.drained() => {}
     }
     None
 }
 
 pub async fn dial_and_relay(client: &Client, mut audited: Audited, passage: Passage, socket: Socket, route: &Route) {
-    if let Ok(far) = dial(client, &mut audited, passage, route).await {
-        relay(audited, socket, far).await;
+    if let Ok(upstream) = dial(client, &mut audited, passage, route).await {
+        relay(audited, socket, upstream).await;
     }
 }
 
-/// The upstream's end of a relay.
-struct Far {
+/// The server's end of a relay.
+struct Upstream {
     socket: Socket,
     /// Outbound and inbound; `None` under `HostOnly`.
     scans: Option<(BodyStream, BodyStream)>,
 }
 
-async fn dial(client: &Client, audited: &mut Audited, passage: Passage, route: &Route) -> Result<Far, UpstreamError> {
+async fn dial(
+    client: &Client,
+    audited: &mut Audited,
+    passage: Passage,
+    route: &Route,
+) -> Result<Upstream, UpstreamError> {
     let scans = (passage == Passage::Inspect).then(|| audited.raw_streams()).transpose()?;
     let (socket, peer) = connect(audited, route).await.inspect_err(|error| audited.timing.error = error.failure())?;
     client.dialled(&route.destination, peer);
-    Ok(Far { socket, scans })
+    Ok(Upstream { socket, scans })
 }
 
-async fn relay(audited: Audited, client: Socket, Far { socket: upstream, scans }: Far) {
+async fn relay(audited: Audited, client: Socket, Upstream { socket: upstream, scans }: Upstream) {
     let Some((outbound, inbound)) = scans else {
         audited.note_unscanned(Unscanned::HostOnly);
         // Recorded now: a database connection may stay open for days.
-        drop(audited);
-        return splice(client, upstream).await;
+        if audited.record_last().await.is_ok() {
+            splice(client, upstream).await;
+        }
+        return;
     };
+    if audited.record_before_sending().await.is_err() {
+        return;
+    }
     let ((from_client, to_client), (from_upstream, to_upstream)) =
         (tokio::io::split(client), tokio::io::split(upstream));
     let _ = tokio::try_join!(
@@ -121,12 +135,14 @@ impl Scan<'_> {
             }
         }
         self.stream.adopt(&self.audited.proxy.runtime.engine());
-        let passed = match chunk {
+        let scanned = match chunk {
             [] => self.stream.end().await,
             _ => self.stream.push(Bytes::copy_from_slice(chunk)).await,
         };
-        self.audited.record_interim();
-        passed.map_err(io::Error::other)
+        // A cut is left for the connection's last record.
+        let scanned = scanned.map_err(io::Error::other)?;
+        self.audited.record_news().await.map_err(io::Error::other)?;
+        Ok(scanned)
     }
 }
 
@@ -138,7 +154,17 @@ async fn pump(
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(MIN_BUFFER);
     loop {
-        let count = from.read_buf(&mut buffer).await?;
+        let count = match scan.as_mut().filter(|scan| scan.stream.held() > 0) {
+            None => from.read_buf(&mut buffer).await?,
+            Some(scan) => match tokio::time::timeout(KEY_WAIT, from.read_buf(&mut buffer)).await {
+                Ok(count) => count?,
+                Err(_) => {
+                    to.write_all(&scan.stream.release()).await?;
+                    to.flush().await?;
+                    continue;
+                }
+            },
+        };
         match &mut scan {
             Some(scan) => to.write_all(&scan.judge(&buffer).await?).await?,
             None => to.write_all(&buffer).await?,
@@ -148,9 +174,9 @@ async fn pump(
         }
         to.flush().await?;
         buffer.clear();
-        let most = if is_crowded() { SMALL_READ } else { MAX_BUFFER };
-        if count == buffer.capacity() && count < most {
-            buffer = Vec::with_capacity(most);
+        let max_read = if is_under_pressure() { SMALL_READ } else { MAX_BUFFER };
+        if count == buffer.capacity() && count < max_read {
+            buffer = Vec::with_capacity(max_read);
         }
     }
 }

@@ -1,31 +1,28 @@
 //! Which names the agent resolved to which address. Plain TCP shows only an address, and rules are written in names.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 
-const GENERATION: usize = 2048;
+const MAX_ADDRESSES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const NAMES_PER_ADDRESS: usize = 8;
 
-type Table = HashMap<IpAddr, Vec<Arc<str>>>;
+/// Entries outlive their TTL, since clients keep addresses for as long as they like.
+pub struct Names(Mutex<LruCache<IpAddr, Vec<Arc<str>>>>);
 
-/// Entries outlive their TTL, since clients keep addresses for as long as they like. When the young generation is
-/// full the old one goes; an entry that is used moves to the young.
-#[derive(Default)]
-pub struct Names(Mutex<Generations>);
-
-#[derive(Default)]
-struct Generations {
-    young: Table,
-    old: Table,
+impl Default for Names {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_ADDRESSES).into())
+    }
 }
 
 impl Names {
     pub fn remember(&self, address: IpAddr, name: &str) {
-        let mut generations = self.0.lock();
-        let names = renew(&mut generations, address);
+        let mut addresses = self.0.lock();
+        let names = addresses.get_or_insert_mut(address, Vec::new);
         names.retain(|known| **known != *name);
         names.truncate(NAMES_PER_ADDRESS - 1);
         names.insert(0, name.into());
@@ -33,18 +30,8 @@ impl Names {
 
     /// The most recently resolved first.
     pub fn of(&self, address: IpAddr) -> Vec<Arc<str>> {
-        let mut generations = self.0.lock();
-        let known = generations.young.contains_key(&address) || generations.old.contains_key(&address);
-        if known { renew(&mut generations, address).clone() } else { Vec::new() }
+        self.0.lock().get(&address).cloned().unwrap_or_default()
     }
-}
-
-fn renew(Generations { young, old }: &mut Generations, address: IpAddr) -> &mut Vec<Arc<str>> {
-    let earlier = old.remove(&address);
-    if young.len() >= GENERATION && !young.contains_key(&address) {
-        *old = std::mem::take(young);
-    }
-    young.entry(address).or_insert(earlier.unwrap_or_default())
 }
 
 #[cfg(test)]

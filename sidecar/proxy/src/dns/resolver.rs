@@ -1,26 +1,29 @@
 //! A small caching stub resolver. The agent's lookups and the sidecar's own share it, so both see the same addresses.
+//!
+//! hickory's own `Resolver` would follow a CNAME with queries for names that the policy has not judged, and would
+//! answer for some zones itself. The agent should get the server's answer, so only hickory's client is used.
 
-use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{Name, RData, RecordType};
+use hickory_proto::op::{DnsRequestOptions, Query, ResponseCode};
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use hickory_resolver::net::xfer::{DnsHandle, FirstAnswer};
+use hickory_resolver::net::{DnsError, NetError};
+use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::OnceCell;
 
+use super::client::{self, ATTEMPT_TIMEOUT, Client};
 use super::system::{System, normalize};
 
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 const ATTEMPTS: usize = 2;
 pub const MAX_TTL: u32 = 30;
 /// Short, so that a Service made a moment ago is found.
 const NEGATIVE_TTL: u32 = 1;
-const MAX_ENTRIES: usize = 512;
-const MAX_UDP: u16 = 1232;
+const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 #[derive(Debug, thiserror::Error, Clone, Copy)]
 pub enum ResolveError {
@@ -32,32 +35,37 @@ pub enum ResolveError {
 
 /// A server's reply, and when it came.
 pub struct Answer {
-    pub message: Message,
+    pub code: ResponseCode,
+    pub records: Vec<Record>,
     pub received: Instant,
-    lifetime: Duration,
 }
 
 impl Answer {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.message.answers.iter().filter_map(|record| match &record.data {
+        self.records.iter().filter_map(|record| match &record.data {
             RData::A(address) => Some(address.0.into()),
             RData::AAAA(address) => Some(IpAddr::V6(address.0).to_canonical()),
             _ => None,
         })
     }
-}
 
-/// Concurrent lookups of one name wait on one cell, and so send one query.
-type Slot = Arc<OnceCell<Arc<Answer>>>;
+    fn is_fresh(&self) -> bool {
+        let ttl = self.records.iter().map(|record| record.ttl.min(MAX_TTL)).min().unwrap_or(NEGATIVE_TTL);
+        self.received.elapsed() < Duration::from_secs(ttl.into())
+    }
+}
 
 pub struct Resolver {
     pub system: System,
-    cache: Mutex<HashMap<(Name, RecordType), Slot>>,
+    clients: Vec<Client>,
+    cache: Mutex<LruCache<Query, Arc<Answer>>>,
 }
 
 impl Resolver {
     pub fn new(system: System) -> Self {
-        Self { system, cache: Mutex::default() }
+        // Only a TLS configuration can fail, and none is built.
+        let clients = system.servers.iter().copied().flat_map(client::for_server).collect();
+        Self { system, clients, cache: LruCache::sparse(MAX_ENTRIES).into() }
     }
 
     /// Takes over the lookups for the operator, the collector and sinks, which must leave on marked sockets.
@@ -92,86 +100,51 @@ impl Resolver {
             if !addresses.is_empty() {
                 return Ok((candidate, addresses));
             }
-            if v4?.message.metadata.response_code == ResponseCode::ServFail {
+            if v4?.code == ResponseCode::ServFail {
                 error = ResolveError::Unavailable;
             }
         }
         Err(error)
     }
 
+    /// The query is built afresh, so nothing of the agent's packet but the name and type reaches a server.
     pub async fn lookup(&self, name: &Name, kind: RecordType) -> Result<Arc<Answer>, ResolveError> {
         // Letter case could carry data to a server.
-        let name = name.to_lowercase();
-        let slot = {
-            let mut cache = self.cache.lock();
-            if cache.len() >= MAX_ENTRIES {
-                cache.clear();
-            }
-            let slot = cache.entry((name.clone(), kind)).or_default();
-            if slot.get().is_some_and(|answer| answer.received.elapsed() >= answer.lifetime) {
-                *slot = Slot::default();
-            }
-            slot.clone()
-        };
-        slot.get_or_try_init(|| self.ask(name, kind)).await.cloned()
+        let query = Query::query(name.to_lowercase(), kind);
+        if let Some(answer) = self.cache.lock().get(&query).filter(|answer| answer.is_fresh()) {
+            return Ok(answer.clone());
+        }
+        let answer = Arc::new(self.ask_in_turn(&query).await?);
+        self.cache.lock().put(query, answer.clone());
+        Ok(answer)
     }
 
-    /// The query is built afresh, so nothing of the agent's packet but the name and type reaches a server.
-    async fn ask(&self, name: Name, kind: RecordType) -> Result<Arc<Answer>, ResolveError> {
-        let mut query = Message::new(u16::from_ne_bytes(crate::random()), MessageType::Query, OpCode::Query);
-        query.metadata.recursion_desired = true;
-        query.add_query(Query::query(name, kind));
-        let mut edns = Edns::new();
-        edns.set_max_payload(MAX_UDP);
-        query.set_edns(edns);
-
+    /// The first definite answer, or else the last error that a server gave.
+    async fn ask_in_turn(&self, query: &Query) -> Result<Answer, ResolveError> {
         let mut failure = None;
-        for server in std::iter::repeat_n(&self.system.servers, ATTEMPTS).flatten() {
-            let Ok(Ok(message)) = tokio::time::timeout(ATTEMPT_TIMEOUT, exchange(*server, &query)).await else {
-                continue;
-            };
-            let ttl = message.answers.iter().map(|record| record.ttl.min(MAX_TTL)).min().unwrap_or(NEGATIVE_TTL);
-            let definite = matches!(message.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain);
-            let answer = Answer { message, received: Instant::now(), lifetime: Duration::from_secs(ttl.into()) };
-            if definite {
-                return Ok(Arc::new(answer));
+        for client in std::iter::repeat_n(&self.clients, ATTEMPTS).flatten() {
+            let Some(answer) = ask(client, query).await else { continue };
+            if matches!(answer.code, ResponseCode::NoError | ResponseCode::NXDomain) {
+                return Ok(answer);
             }
-            failure = Some(Arc::new(answer));
+            failure = Some(answer);
         }
         failure.ok_or(ResolveError::Unavailable)
     }
 }
 
-async fn exchange(server: SocketAddr, query: &Message) -> io::Result<Message> {
-    let bytes = query.to_vec().map_err(io::Error::other)?;
-    let answers = |reply: &Message| reply.metadata.id == query.metadata.id && reply.queries == query.queries;
-
-    let host = server.ip().to_string();
-    let socket = outrider_telemetry::dial_udp(&host, server.port()).await?;
-    socket.send(&bytes).await?;
-    let mut buffer = vec![0; 4096];
-    loop {
-        let length = socket.recv(&mut buffer).await?;
-        match Message::from_vec(&buffer[..length]) {
-            Ok(reply) if !answers(&reply) => {}
-            Ok(reply) if !reply.metadata.truncation => return Ok(reply),
-            _ => break,
-        }
-    }
-
-    let mut stream = outrider_telemetry::dial(&host, server.port()).await?;
-    stream.write_all(&framed(&bytes)).await?;
-    let reply = Message::from_vec(&read_framed(&mut stream).await?).map_err(io::Error::other)?;
-    if answers(&reply) { Ok(reply) } else { Err(io::ErrorKind::InvalidData.into()) }
+/// `None` if the server gave no reply.
+async fn ask(client: &Client, query: &Query) -> Option<Answer> {
+    let reply = client.lookup(query.clone(), DnsRequestOptions::default()).first_answer();
+    // hickory's timeout starts again for TCP.
+    let (code, records) = match tokio::time::timeout(ATTEMPT_TIMEOUT, reply).await.ok()? {
+        Ok(reply) => (reply.metadata.response_code, reply.into_message().answers),
+        Err(NetError::Dns(DnsError::NoRecordsFound(empty))) => (empty.response_code, Vec::new()),
+        Err(NetError::Dns(DnsError::ResponseCode(code))) => (code, Vec::new()),
+        Err(_) => return None,
+    };
+    Some(Answer { code, records, received: Instant::now() })
 }
 
-/// A message as TCP carries it, after its length.
-pub fn framed(message: &[u8]) -> Vec<u8> {
-    [&(message.len() as u16).to_be_bytes(), message].concat()
-}
-
-pub async fn read_framed(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut message).await?;
-    Ok(message)
-}
+#[cfg(test)]
+mod tests;

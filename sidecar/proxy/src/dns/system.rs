@@ -1,4 +1,4 @@
-//! `resolv.conf` and `hosts`, read by our own code: a static program in an empty image has no NSS.
+//! `resolv.conf` and `hosts`, read without the C library: a static program in an empty image has no NSS.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -40,21 +40,16 @@ impl System {
     }
 
     fn parse(resolv_conf: &str, hosts: &str) -> Self {
-        let mut system = Self { ndots: 1, ..Self::default() };
-        for (keyword, values) in entries(resolv_conf) {
-            match keyword {
-                "nameserver" => {
-                    system.servers.extend(values.filter_map(|ip| ip.parse().ok()).map(|ip| SocketAddr::new(ip, 53)));
-                }
-                "search" | "domain" => system.search = values.map(normalize).filter(|name| !name.is_empty()).collect(),
-                "options" => {
-                    let ndots = values.filter_map(|option| option.strip_prefix("ndots:")?.parse().ok()).last();
-                    system.ndots = ndots.unwrap_or(system.ndots);
-                }
-                _ => {}
-            }
-        }
-        for (address, names) in entries(hosts) {
+        // As in the C library, a line that makes no sense is skipped.
+        let (config, _skipped) = resolv_conf::Config::parse_with_errors(resolv_conf.as_bytes());
+        let search = config.get_last_search_or_domain().map(|domain| normalize(domain));
+        let mut system = Self {
+            servers: config.nameservers.iter().map(|server| SocketAddr::new(server.into(), 53)).collect(),
+            search: search.filter(|domain| !domain.is_empty()).collect(),
+            ndots: config.ndots as usize,
+            hosts: BTreeMap::new(),
+        };
+        for (address, names) in host_entries(hosts) {
             let Ok(address) = address.parse() else { continue };
             names.for_each(|name| system.hosts.entry(normalize(name)).or_default().push(address));
         }
@@ -85,7 +80,7 @@ pub fn normalize(name: &str) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
-fn entries(file: &str) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
+fn host_entries(file: &str) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
     file.lines().filter_map(|line| {
         let mut words = line.split(['#', ';']).next()?.split_whitespace();
         Some((words.next()?, words))

@@ -39,15 +39,25 @@ impl Coding {
         let mut lower = smallvec::SmallVec::<[u8; 16]>::from_slice(name.trim_ascii());
         lower.make_ascii_lowercase();
         match lower.as_slice() {
-            // S3's framing leaves the text plain. The last three are common mistakes, which clients ignore.
-            b"" | b"identity" | b"aws-chunked" | b"none" | b"utf-8" | b"binary" => Ok(None),
+            // S3's framing leaves the text plain.
+            b"" | b"identity" | b"aws-chunked" => Ok(None),
             b"gzip" | b"x-gzip" => Ok(Some(Self::Gzip)),
             b"deflate" => Ok(Some(Self::Deflate)),
             b"br" => Ok(Some(Self::Brotli)),
             b"zstd" => Ok(Some(Self::Zstd)),
+            name if names_no_compression(name) => Ok(None),
             _ => Err(CodingError::Unknown),
         }
     }
+}
+
+/// Servers put a charset, a media type or a word from MIME in `Content-Encoding` by mistake, and clients ignore it. Any
+/// other unknown name may be a compression that the client can undo and the scanner cannot.
+fn names_no_compression(name: &[u8]) -> bool {
+    const WORDS: [&str; 8] = ["none", "binary", "7bit", "8bit", "text", "plain", "ascii", "us-ascii"];
+    const STARTS: [&str; 9] =
+        ["utf", "iso-8859", "iso8859", "latin", "windows-125", "cp125", "charset=", "text/", "application/json"];
+    WORDS.iter().any(|word| name == word.as_bytes()) || STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
 /// Leaves only what can be scanned in a header that offers codings.

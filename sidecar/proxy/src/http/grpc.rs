@@ -13,12 +13,13 @@ use outrider_inspect::{BodyStream, DECISION_HEADER, Denial};
 use parking_lot::Mutex;
 
 use super::body::{Body, Broken, Outlet};
+use super::buffer::{self, BufferError};
 use super::coding::{Coding, CodingError, Decoder};
-use super::hold::{self, HoldError};
 use super::stream::SLICE;
 use crate::audited::Audited;
 use crate::budget::Exhausted;
 use crate::proxy::Proxy;
+use crate::trail::{Trail, Unrecorded};
 use crate::upstream::UpstreamBody;
 
 /// A byte of flags and four of length.
@@ -31,17 +32,18 @@ const KNOWN_FLAGS: u8 = 0x83;
 #[derive(Clone, Copy)]
 pub struct Framing(Option<Coding>);
 
-enum Fault {
+pub enum Fault {
     Denied(Denial),
     TooLarge,
     Malformed,
     Memory(Exhausted),
+    Unrecorded,
     /// The sender went away.
     Broken,
 }
 
 impl Fault {
-    fn into_denial(self, audited: &Audited) -> Option<Denial> {
+    pub fn into_denial(self, audited: &Audited) -> Option<Denial> {
         Some(match self {
             Self::Denied(denial) => denial,
             Self::TooLarge => audited.too_large("a gRPC message"),
@@ -51,6 +53,7 @@ impl Fault {
                 "a gRPC message is malformed, or does not decompress",
             ),
             Self::Memory(exhausted) => audited.out_of_memory(exhausted),
+            Self::Unrecorded => audited.unrecorded(),
             Self::Broken => return None,
         })
     }
@@ -61,6 +64,10 @@ impl Fault {
 pub struct Veto(Arc<Mutex<Option<Fault>>>);
 
 impl Veto {
+    pub fn raise(&self, fault: Fault) {
+        *self.0.lock() = Some(fault);
+    }
+
     pub fn explain(&self, audited: &Audited) -> Option<Denial> {
         self.0.lock().take()?.into_denial(audited)
     }
@@ -79,14 +86,14 @@ impl Framing {
         })
     }
 
-    pub fn outbound(self, proxy: &'static Proxy, body: Option<Incoming>, mut scan: BodyStream) -> (Body, Veto) {
+    pub fn outbound(self, audited: &Audited, body: Option<Incoming>, mut scan: BodyStream) -> (Body, Veto) {
         let veto = Veto::default();
-        let objections = veto.clone();
+        let (proxy, trail, objections) = (audited.proxy, audited.trail.clone(), veto.clone());
         let Some(body) = body else { return (Bytes::new().into(), veto) };
         let body = Body::produce(async move |mut outlet| {
             // A gRPC request has no trailers.
-            self.pump(proxy, body, &mut scan, &mut outlet, None).await.map(drop).map_err(|fault| {
-                *objections.0.lock() = Some(fault);
+            self.pump(proxy, body, &mut scan, &mut outlet, &trail).await.map(drop).map_err(|fault| {
+                objections.raise(fault);
                 Broken
             })
         });
@@ -96,7 +103,7 @@ impl Framing {
     pub fn inbound(self, mut audited: Audited, body: UpstreamBody, veto: Option<Veto>) -> Body {
         let mut scan = audited.response_stream();
         Body::produce(async move |mut outlet| {
-            let fault = match self.pump(audited.proxy, body, &mut scan, &mut outlet, Some(&audited)).await {
+            let fault = match self.pump(audited.proxy, body, &mut scan, &mut outlet, &audited.trail).await {
                 Ok(None) => return Ok(()),
                 Ok(Some(mut trailers)) => match audited.response_trailers(&mut trailers) {
                     Ok(()) => {
@@ -121,7 +128,7 @@ impl Framing {
         mut body: impl http_body::Body<Data = Bytes, Error = hyper::Error> + Unpin,
         scan: &mut BodyStream,
         outlet: &mut Outlet,
-        audited: Option<&Audited>,
+        trail: &Trail,
     ) -> Result<Option<HeaderMap>, Fault> {
         let limit = proxy.limits.max_body_bytes;
         let (mut message, mut lease, mut trailers) = (Vec::new(), proxy.budget.lease(), None);
@@ -147,15 +154,15 @@ impl Framing {
                     // The compressed form can hold bytes that a decoder skips, and it is what gets sent.
                     judge(scan, text.clone()).await?;
                     let decoder = Decoder::new(self.0.ok_or(Fault::Malformed)?);
-                    text = match hold::expand(decoder, text, limit, &mut lease).await {
+                    text = match buffer::expand(decoder, text, limit, &mut lease).await {
                         Ok(text) => text.ok_or(Fault::TooLarge)?,
-                        Err(HoldError::Memory(exhausted)) => return Err(Fault::Memory(exhausted)),
+                        Err(BufferError::Memory(exhausted)) => return Err(Fault::Memory(exhausted)),
                         Err(_) => return Err(Fault::Malformed),
                     };
                 }
                 scan.adopt(&proxy.runtime.engine());
                 judge(scan, text).await?;
-                audited.inspect(|audited| audited.record_interim());
+                trail.record_news().await.map_err(|Unrecorded| Fault::Unrecorded)?;
                 outlet.data(std::mem::replace(&mut lease, proxy.budget.lease()).attach(whole)).await;
             }
         }

@@ -1,33 +1,37 @@
 //! HTTP/1.1 and HTTP/2 from the agent: serving a connection, and carrying each request through inspection.
 
 mod body;
+mod buffer;
+mod client_io;
 mod coding;
 mod grpc;
 mod headers;
-mod hold;
+mod interim;
+mod push;
 mod reply;
 mod request;
 mod route;
 mod stream;
-mod unparsed;
+mod target;
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use body::Body;
+use client_io::ClientIo;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+pub use interim::Interim;
 use outrider_inspect::{DECISION_HEADER, Denial, Destination};
 use parking_lot::Mutex;
 pub use request::Stop;
 use tokio::io::AsyncWriteExt;
-use unparsed::Withholding;
 
 use crate::audited::Audited;
-use crate::connection::{Aim, Client};
+use crate::connection::{Client, OriginalDst};
 use crate::net::{Socket, Stream};
 use crate::websocket::Upgrade;
 
@@ -38,8 +42,8 @@ pub const LINGER: Duration = Duration::from_secs(2);
 
 /// What is known of a connection before its first request. The default is a client of the explicit proxy.
 #[derive(Default)]
-pub struct Site {
-    pub aim: Option<Aim>,
+pub struct ConnectionInfo {
+    pub original_dst: Option<OriginalDst>,
     pub tls: bool,
     pub http2: bool,
     pub server_name: Option<String>,
@@ -49,17 +53,20 @@ pub struct Site {
 
 /// What a connection goes on to do when it has stopped speaking HTTP.
 enum Handover {
-    Tunnel(Aim),
+    Tunnel(OriginalDst),
     Upgrade(Box<Upgrade>),
 }
 
 /// What the requests of one connection share.
-struct Conversation {
+struct Connection {
     client: Arc<Client>,
-    site: Site,
+    info: ConnectionInfo,
     /// The last request's host, which is nearly always the next one's.
     last: Mutex<Option<route::Routed>>,
     handover: Mutex<Option<Handover>>,
+    interim: Arc<Interim>,
+    /// The client will send no more, and waits for its reply.
+    is_half_closed: AtomicBool,
 }
 
 /// hyper's read buffer. It holds a whole head, so it is at least that large.
@@ -68,18 +75,24 @@ pub fn buffer_size(max_header_bytes: usize) -> usize {
 }
 
 /// Serves the connection to its end, or until CONNECT makes it a tunnel.
-pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(Socket, Aim)> {
+pub async fn serve(client: &Arc<Client>, stream: Stream, info: ConnectionInfo) -> Option<(Socket, OriginalDst)> {
     let limits = &client.proxy.limits;
-    let conversation =
-        Arc::new(Conversation { client: client.clone(), site, last: None.into(), handover: None.into() });
+    let (last, handover, interim, is_half_closed) = Default::default();
+    let connection = Arc::new(Connection { client: client.clone(), info, last, handover, interim, is_half_closed });
     let service = service_fn(|request| {
-        let conversation = conversation.clone();
-        Box::pin(async move { Ok::<_, Infallible>(request::answer(&conversation, request).await) })
+        let connection = connection.clone();
+        Box::pin(async move {
+            let response = request::answer(&connection, request).await;
+            match response.extensions().get() {
+                Some(request::RefusedStream) => Err(h2::Error::from(h2::Reason::REFUSED_STREAM)),
+                None => Ok(response),
+            }
+        })
     });
 
-    if conversation.site.http2 {
+    if connection.info.http2 {
         let streams = u32::try_from(limits.max_streams).unwrap_or(u32::MAX);
-        let mut connection = Box::new(
+        let mut serving = Box::new(
             http2::Builder::new(TokioExecutor::new())
                 .auto_date_header(false)
                 .max_concurrent_streams(streams)
@@ -92,37 +105,39 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
         );
         tokio::select! {
             biased;
-            _ = &mut connection => {}
+            _ = &mut serving => {}
             () = client.drained() => {
-                Pin::new(&mut *connection).graceful_shutdown();
-                let _ = connection.await;
+                Pin::new(&mut *serving).graceful_shutdown();
+                let _ = serving.await;
             }
         }
         return None;
     }
 
-    let mut connection = http1::Builder::new()
+    let mut serving = http1::Builder::new()
         .auto_date_header(false)
         .preserve_header_case(true)
         .header_read_timeout(None)
         .max_buf_size(buffer_size(limits.max_header_bytes))
-        .serve_connection(TokioIo::new(Withholding { stream, withheld: None }), service);
-    let mut told = false;
+        .serve_connection(TokioIo::new(ClientIo::new(stream, connection.clone())), service);
+    let mut shutting_down = false;
     let outcome = std::future::poll_fn(|cx| {
-        if client.is_draining() && !std::mem::replace(&mut told, true) {
-            Pin::new(&mut connection).graceful_shutdown();
+        let is_last = client.is_draining() || connection.is_half_closed.load(Relaxed);
+        if is_last && !std::mem::replace(&mut shutting_down, true) {
+            Pin::new(&mut serving).graceful_shutdown();
         }
-        connection.poll_without_shutdown(cx)
+        serving.poll_without_shutdown(cx)
     })
     .await;
 
-    let parts = connection.into_parts();
-    let Withholding { mut stream, withheld } = parts.io.into_inner();
-    let handover = conversation.handover.lock().take();
+    let parts = serving.into_parts();
+    let ClientIo { mut stream, escaper, withheld, .. } = parts.io.into_inner();
+    let read_ahead = || [parts.read_buf, escaper.unread].concat();
+    let handover = connection.handover.lock().take();
     match (outcome, handover) {
-        (Ok(()), Some(Handover::Tunnel(aim))) => Some((stream.into_socket(&parts.read_buf)?, aim)),
+        (Ok(()), Some(Handover::Tunnel(original_dst))) => Some((stream.into_socket(&read_ahead())?, original_dst)),
         (Ok(()), Some(Handover::Upgrade(upgrade))) => {
-            Box::pin(upgrade.relay(stream, parts.read_buf)).await;
+            Box::pin(upgrade.relay(stream, read_ahead().into())).await;
             None
         }
         (Ok(()), None) => {
@@ -131,10 +146,14 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
             None
         }
         (Err(error), _) if error.is_parse() => {
-            let aimed = conversation.site.aim.as_ref().map(|aim| Destination::new(&aim.host(), aim.port, false));
-            let denial = request::unparsed(&Audited::new(client.proxy, aimed.unwrap_or_default()), &error);
+            let dialled = connection
+                .info
+                .original_dst
+                .as_ref()
+                .map(|original_dst| Destination::new(&original_dst.host(), original_dst.port, false));
+            let denial = request::unparsed(&Audited::new(client.proxy, dialled.unwrap_or_default()), &error);
             if withheld.is_some() {
-                Box::pin(last_words(stream, &denial)).await;
+                Box::pin(deny_and_close(stream, &denial)).await;
             }
             None
         }
@@ -143,7 +162,7 @@ pub async fn serve(client: &Arc<Client>, stream: Stream, site: Site) -> Option<(
 }
 
 /// Sends a denial as a whole HTTP/1.1 reply, on a connection that is not served, and closes that.
-pub async fn last_words(mut stream: Stream, denial: &Denial) {
+pub async fn deny_and_close(mut stream: Stream, denial: &Denial) {
     let (status, body) = (denial.response.status(), denial.response.body());
     let head = format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{DECISION_HEADER}: {}\r\n\

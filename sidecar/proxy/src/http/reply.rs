@@ -1,6 +1,6 @@
-//! One reply, from the upstream to the agent: held and judged whole where it can be, and streamed where not.
+//! One reply, from the upstream to the agent: buffered and judged whole where it can be, and streamed where not.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
@@ -8,9 +8,9 @@ use http::{Response, StatusCode, Version, response};
 use http_body::Body as _;
 use outrider_inspect::{BodyMode, Unscanned};
 
+use super::buffer::{self, BufferError, Buffered, Patience};
 use super::coding::Decoder;
 use super::grpc::{Framing, Veto};
-use super::hold::{self, Held, HoldError};
 use super::request::Stop;
 use super::stream::{self, Scan};
 use super::{Body, headers};
@@ -18,12 +18,17 @@ use crate::audited::Audited;
 use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
 
+/// How long a reply is held that may never end, such as a followed log or a watch,
+const HOLD_OPEN_ENDED: Duration = Duration::from_secs(2);
+/// and one with a length. That is below the shortest read timeout of a common client, httpx's 5 s.
+const HOLD_SIZED: Duration = Duration::from_secs(4);
+
 /// How the body goes on.
 enum Plan {
     Whole(Body),
     Pass,
-    /// With what was read before it proved too large to hold.
-    Scan(Box<Scan>, Held),
+    /// With what was read before it proved too large to buffer.
+    Scan(Box<Scan>, Buffered),
     Messages(Framing),
 }
 
@@ -34,10 +39,20 @@ pub async fn deliver(
     veto: Option<Veto>,
 ) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
-    let body = match plan(&mut audited, &mut head, &mut body, inspect).await {
-        Ok(Plan::Whole(body)) => body,
+    let mut plan = plan(&mut audited, &mut head, &mut body, inspect).await;
+    // What was found in the head of a reply that streams is recorded before the head goes on.
+    if matches!(plan, Ok(Plan::Pass | Plan::Scan(..) | Plan::Messages(_)))
+        && let Err(denial) = audited.record_news().await
+    {
+        plan = Err(denial.into());
+    }
+    let body = match plan {
+        Ok(Plan::Whole(body)) => match audited.record_last().await {
+            Ok(()) => body,
+            Err(denial) => return denial.response.map(Body::from),
+        },
         Ok(Plan::Pass) => stream::pass(audited, body, inspect, veto),
-        Ok(Plan::Scan(scan, held)) => scan.run(audited, held, body),
+        Ok(Plan::Scan(scan, buffered)) => scan.run(audited, buffered, body),
         Ok(Plan::Messages(framing)) => framing.inbound(audited, body, veto),
         Err(stop) => return stop.into_response(&mut audited),
     };
@@ -75,7 +90,7 @@ async fn plan(
         Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, "content-encoding", error))
     };
 
-    let (mut held, mut lease) = (Held::default(), audited.proxy.budget.lease());
+    let (mut buffered, mut lease) = (Buffered::default(), audited.proxy.budget.lease());
     match mode {
         BodyMode::Pass => return Ok(Plan::Pass),
         BodyMode::Watch => {
@@ -84,44 +99,51 @@ async fn plan(
             if decoder.take_if(|_| head.status == StatusCode::PARTIAL_CONTENT).is_some() {
                 audited.note_unscanned(Unscanned::OpaqueFormat);
             }
-            return Ok(Plan::Scan(Scan::watching(audited, decoder, lease), held));
+            return Ok(Plan::Scan(Scan::watching(audited, decoder, lease), buffered));
         }
         BodyMode::Whole => {
             let decoder = decoder(audited, head)?;
-            if let Some(data) = judge_whole(audited, head, body, decoder, &mut held, &mut lease).await? {
-                return Ok(Plan::Whole(Body::Whole { data: lease.attach(data), trailers: held.trailers }));
+            if let Some(data) = judge_whole(audited, head, body, decoder, &mut buffered, &mut lease).await? {
+                return Ok(Plan::Whole(Body::Whole { data: lease.attach(data), trailers: buffered.trailers }));
             }
         }
         BodyMode::Stream => {}
     }
     let decoder = decoder(audited, head)?;
     headers::set_plain(&mut head.headers, None);
-    Ok(Plan::Scan(Scan::rewriting(audited, decoder, lease), held))
+    Ok(Plan::Scan(Scan::rewriting(audited, decoder, lease), buffered))
 }
 
-/// Reads into `held`, and gives the bytes to send. `None` if the reply is too large to hold.
+/// Reads into `buffered`, and gives the bytes to send. `None` if the reply is too large or too slow to hold.
 async fn judge_whole(
     audited: &mut Audited,
     head: &mut response::Parts,
     body: &mut UpstreamBody,
     decoder: Option<Decoder>,
-    held: &mut Held,
+    buffered: &mut Buffered,
     lease: &mut Lease,
 ) -> Result<Option<Bytes>, Stop> {
     let stopped = |error| match error {
-        HoldError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
-        HoldError::Coding(error) => unreadable(audited, "content-encoding", error),
-        HoldError::Stalled | HoldError::Broken(_) => {
+        BufferError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
+        BufferError::Coding(error) => unreadable(audited, "content-encoding", error),
+        BufferError::Stalled | BufferError::Broken(_) => {
             Stop::Failed(StatusCode::BAD_GATEWAY, "the upstream's reply was cut short".into())
         }
     };
     let limit = audited.proxy.limits.max_held_reply_bytes;
-    *held = hold::hold(body, limit, lease, None).await.map_err(stopped)?;
+    let patience = match body.size_hint().exact() {
+        _ if audited.reply_is_one_message() => Patience::Endless,
+        Some(_) => Patience::InAll(HOLD_SIZED),
+        None => Patience::InAll(HOLD_OPEN_ENDED),
+    };
+    *buffered = buffer::read(body, limit, lease, patience).await.map_err(stopped)?;
     let encoded = decoder.is_some();
     let plain = match decoder {
-        _ if !held.whole => None,
-        Some(decoder) => Box::pin(hold::expand(decoder, held.data.clone(), limit, lease)).await.map_err(stopped)?,
-        None => Some(held.data.clone()),
+        _ if !buffered.whole => None,
+        Some(decoder) => {
+            Box::pin(buffer::expand(decoder, buffered.data.clone(), limit, lease)).await.map_err(stopped)?
+        }
+        None => Some(buffered.data.clone()),
     };
     let Some(plain) = plain else { return Ok(None) };
 
@@ -129,17 +151,17 @@ async fn judge_whole(
     if let Some(upstream) = &mut audited.timing.upstream {
         upstream.end = start;
     }
-    if let Some(trailers) = &mut held.trailers {
+    if let Some(trailers) = &mut buffered.trailers {
         audited.response_trailers(trailers)?;
     }
     let judged = audited.response_body(head, plain.clone()).await;
     audited.inspected_since(start);
     let judged = judged?;
-    if !hold::untouched(&plain, &judged) {
+    if !buffer::untouched(&plain, &judged) {
         if encoded {
             headers::set_plain(&mut head.headers, Some(judged.len()));
         }
-        held.data = judged;
+        buffered.data = judged;
     }
-    Ok(Some(std::mem::take(&mut held.data)))
+    Ok(Some(std::mem::take(&mut buffered.data)))
 }

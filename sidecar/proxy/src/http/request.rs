@@ -4,22 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS};
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, request};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use outrider_inspect::{DECISION_HEADER, Denial, Phase, Unscanned, Verdict};
+use outrider_inspect::{DECISION_HEADER, Denial, Unscanned, is_signed};
 use tokio::time::timeout;
 
+use super::buffer::{self, BufferError, Patience};
 use super::coding::{self, CodingError, Decoder};
 use super::grpc::{Framing, Veto};
-use super::hold::{self, HoldError};
 use super::route::Admitted;
-use super::{Body, Conversation, Handover, headers, reply, stream};
+use super::{Body, Connection, Handover, headers, push, reply, stream};
 use crate::audited::Audited;
 use crate::proxy::{may_warn, seconds};
-use crate::upstream::{self, Reply, UpstreamError, Wish};
+use crate::upstream::{self, PoolKey, Reply, UpstreamError};
 use crate::websocket::Upgrade;
 
 /// The rest of a refused body is read and thrown away, since most clients send it all before they look at a reply.
@@ -32,7 +32,12 @@ const DISCARD_TIME: Duration = Duration::from_secs(600);
 pub enum Stop {
     Denied(Denial),
     Failed(StatusCode, String),
+    RefusedStream,
 }
+
+/// Marks a reply that is not sent: the client's stream is refused as ours was, so it knows that a retry is safe.
+#[derive(Clone)]
+pub(super) struct RefusedStream;
 
 impl From<Denial> for Stop {
     fn from(denial: Denial) -> Self {
@@ -44,6 +49,7 @@ impl From<UpstreamError> for Stop {
     fn from(error: UpstreamError) -> Self {
         match error {
             UpstreamError::Denied(denial) => Self::Denied(denial),
+            UpstreamError::Http(error) if upstream::is_refused_stream(&error) => Self::RefusedStream,
             UpstreamError::Timeout => Self::Failed(StatusCode::GATEWAY_TIMEOUT, error.failure().unwrap_or_default()),
             _ => Self::Failed(StatusCode::BAD_GATEWAY, error.failure().unwrap_or_default()),
         }
@@ -54,6 +60,12 @@ impl Stop {
     pub fn into_response(self, audited: &mut Audited) -> Response<Body> {
         match self {
             Self::Denied(denial) => denied(denial),
+            Self::RefusedStream => {
+                audited.timing.error = Some("the upstream refused the stream".into());
+                let mut response = Response::new(Bytes::new().into());
+                response.extensions_mut().insert(RefusedStream);
+                response
+            }
             Self::Failed(status, reason) => {
                 let message = format!("Outrider could not complete the request: {reason}");
                 let body = serde_json::json!({"error": {"type": "outrider_upstream_error", "message": message}});
@@ -85,44 +97,59 @@ struct Unread {
 
 impl Drop for Unread {
     fn drop(&mut self) {
-        if let Some(mut body) = self.body.take().filter(|body| !self.waiting && !body.is_end_stream()) {
-            let discard = async move { while let Ok(Some(Ok(_))) = timeout(DISCARD_PAUSE, body.frame()).await {} };
-            tokio::spawn(timeout(DISCARD_TIME, discard));
+        if let Some(body) = self.body.take().filter(|body| !self.waiting && !body.is_end_stream()) {
+            tokio::spawn(discard(body));
         }
     }
 }
 
-pub(super) async fn answer(conversation: &Conversation, request: Request<Incoming>) -> Response<Body> {
-    conversation.client.note_use();
+pub(super) async fn discard(mut body: Incoming) {
+    let to_end = async move { while let Ok(Some(Ok(_))) = timeout(DISCARD_PAUSE, body.frame()).await {} };
+    // A client that is still sending by then loses its connection.
+    let _ = timeout(DISCARD_TIME, to_end).await;
+}
+
+pub(super) async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Body> {
+    connection.client.note_use();
     let (mut head, body) = request.into_parts();
     let mut unread = Unread { body: Some(body), waiting: head.headers.contains_key(EXPECT) };
-    if let Some(denial) = conversation.site.refusal.lock().take() {
+    if let Some(denial) = connection.info.refusal.lock().take() {
         return denied(denial);
     }
     if head.method == Method::CONNECT {
-        return Box::pin(conversation.tunnel(&head)).await.map_or_else(denied, |aim| {
-            *conversation.handover.lock() = Some(Handover::Tunnel(aim));
+        return Box::pin(connection.tunnel(&head)).await.map_or_else(denied, |original_dst| {
+            *connection.handover.lock() = Some(Handover::Tunnel(original_dst));
             Response::new(Bytes::new().into())
         });
     }
-    let (wish, mut audited, inspect) = match conversation.route(&mut head).await {
-        Ok(Admitted::Inspect(wish)) => {
-            let audited = Audited::new(conversation.client.proxy, wish.route.destination.clone());
-            (wish, audited, true)
+    let (pool_key, mut audited, inspect) = match connection.route(&mut head).await {
+        Ok(Admitted::Inspect(pool_key)) => {
+            let audited = Audited::on(&connection.client, pool_key.route.destination.clone());
+            (pool_key, audited, true)
         }
-        Ok(Admitted::HostOnly(wish, audited)) => (wish, *audited, false),
+        Ok(Admitted::HostOnly(pool_key, audited)) => (pool_key, *audited, false),
         Err(denial) => return denied(denial),
     };
     let mut veto = None;
-    match forward(conversation, &wish, &mut audited, head, &mut unread, inspect, &mut veto).await {
+    match forward(connection, &pool_key, &mut audited, head, &mut unread, inspect, &mut veto).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
             match Box::pin(Upgrade::accept(&mut audited, response, inspect)).await {
                 Ok((response, upgrade)) => {
-                    *conversation.handover.lock() = Some(Handover::Upgrade(upgrade));
+                    if let Err(denial) = Box::pin(audited.record_last()).await {
+                        return denied(denial);
+                    }
+                    *connection.handover.lock() = Some(Handover::Upgrade(upgrade));
                     response
                 }
                 Err(stop) => stop.into_response(&mut audited),
             }
+        }
+        // A server may well answer a push that was broken off, but the client is owed our reason.
+        Ok(_)
+            if audited.is_push()
+                && let Some(denial) = veto.as_ref().and_then(|veto| veto.explain(&audited)) =>
+        {
+            denied(denial)
         }
         Ok(response) => reply::deliver(audited, response, inspect, veto).await,
         Err(stop) => {
@@ -133,16 +160,16 @@ pub(super) async fn answer(conversation: &Conversation, request: Request<Incomin
 }
 
 async fn forward(
-    conversation: &Conversation,
-    wish: &Arc<Wish>,
+    connection: &Connection,
+    pool_key: &Arc<PoolKey>,
     audited: &mut Audited,
     mut head: request::Parts,
     unread: &mut Unread,
     inspect: bool,
     veto: &mut Option<Veto>,
 ) -> Result<Response<upstream::UpstreamBody>, Stop> {
-    audited.check_crowd()?;
-    if conversation.site.http2 {
+    audited.check_memory_pressure()?;
+    if connection.info.http2 {
         audited.count_stream()?;
     }
     let upgrade = headers::strip(&mut head.headers).map_err(|_| {
@@ -161,11 +188,19 @@ async fn forward(
 
     let body = if inspect {
         judge_head(audited, &mut head, upgrading).await?;
-        match Framing::of(&head.headers) {
+        let is_push = audited.is_push();
+        match Framing::of(&head.headers).filter(|_| !is_push && !audited.holds_message(&head)) {
+            // A compressed push is small, and is held like any body.
+            None if is_push && !head.headers.contains_key(CONTENT_ENCODING) => {
+                let (body, push) = unread.body.take().zip(audited.push()).expect("nothing has read the push");
+                let (body, objections) = Box::pin(push::carry(audited, &mut head, body, push)).await?;
+                *veto = Some(objections);
+                body
+            }
             Some(framing) => {
                 let scan = audited.request_stream(&mut head)?;
                 let framing = framing.map_err(|error| unreadable(audited, &error))?;
-                let (body, objections) = framing.outbound(audited.proxy, unread.body.take(), scan);
+                let (body, objections) = framing.outbound(audited, unread.body.take(), scan);
                 *veto = Some(objections);
                 body
             }
@@ -177,10 +212,19 @@ async fn forward(
     };
 
     let sent = Instant::now();
-    let reply = upstream::send(audited, wish, head, body).await;
+    let interim = (head.version == Version::HTTP_11).then_some(&connection.interim);
+    let reply = {
+        let mut reply = std::pin::pin!(upstream::send(audited, pool_key, head, body, interim));
+        std::future::poll_fn(|cx| {
+            let reply = reply.as_mut().poll(cx);
+            connection.interim.pass_on(audited)?;
+            reply
+        })
+        .await
+    };
     audited.timing.upstream = Some(sent..Instant::now());
     let Reply { response, peer } = reply?;
-    conversation.client.dialled(&wish.route.destination, peer);
+    connection.client.dialled(&pool_key.route.destination, peer);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS && !upgrading {
         return Err(Stop::Failed(StatusCode::BAD_GATEWAY, "the upstream switched protocols unasked".into()));
     }
@@ -235,71 +279,40 @@ fn unreadable(audited: &Audited, error: &CodingError) -> Denial {
 async fn judge_body(audited: &mut Audited, head: &mut request::Parts, unread: &mut Unread) -> Result<Body, Stop> {
     let (proxy, limit) = (audited.proxy, audited.proxy.limits.max_body_bytes);
     let stopped = |error| match error {
-        HoldError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
-        HoldError::Coding(error) => unreadable(audited, &error).into(),
-        HoldError::Stalled => {
+        BufferError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
+        BufferError::Coding(error) => unreadable(audited, &error).into(),
+        BufferError::Stalled => {
             let stall = proxy.limits.stall_seconds as usize;
             audited.past_limit(StatusCode::REQUEST_TIMEOUT, "a pause in the body", "--stall-seconds", stall).into()
         }
-        HoldError::Broken(_) => Stop::Failed(StatusCode::BAD_REQUEST, "the request's body was cut short".into()),
+        BufferError::Broken(_) => Stop::Failed(StatusCode::BAD_REQUEST, "the request's body was cut short".into()),
     };
     let decoder = Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, &error))?;
     let mut lease = proxy.budget.lease();
-    let mut held = hold::Held { whole: true, ..Default::default() };
+    let mut buffered = buffer::Buffered { whole: true, ..Default::default() };
     if let Some(body) = &mut unread.body {
         unread.waiting &= body.size_hint().lower() > limit as u64;
-        held = hold::hold(body, limit, &mut lease, Some(seconds(proxy.limits.stall_seconds))).await.map_err(stopped)?;
+        let patience = Patience::Pause(seconds(proxy.limits.stall_seconds));
+        buffered = buffer::read(body, limit, &mut lease, patience).await.map_err(stopped)?;
     }
-    if !held.whole {
+    if !buffered.whole {
         return Err(audited.too_large("the request's body").into());
     }
     unread.body = None;
-    let encoded = decoder.is_some();
     let plain = match decoder {
         Some(decoder) => {
-            Box::pin(hold::expand(decoder, held.data.clone(), limit, &mut lease)).await.map_err(stopped)?
+            Box::pin(buffer::expand(decoder, buffered.data.clone(), limit, &mut lease)).await.map_err(stopped)?
         }
-        None => Some(held.data.clone()),
+        None => Some(buffered.data.clone()),
     };
     let plain = plain.ok_or_else(|| audited.too_large("the request's decompressed body"))?;
 
+    audited.adopt(proxy.runtime.engine());
     let start = Instant::now();
-    if let Some(trailers) = &mut held.trailers {
+    if let Some(trailers) = &mut buffered.trailers {
         audited.request_trailers(trailers)?;
     }
-    let judged = audited.request_body_beside(head, plain.clone(), if encoded { held.data.len() } else { 0 }).await;
+    let judged = audited.compressed_request_body(head, buffered.data, plain).await;
     audited.inspected_since(start);
-    let judged = judged?;
-    let smuggles = encoded && Box::pin(smuggles(audited, &held.data)).await;
-    if smuggles && is_signed(head) {
-        let reason = "a guard objects to the compressed bytes, and a signed request cannot be sent without them";
-        return Err(audited.malformed(StatusCode::FORBIDDEN, "content-encoding", reason).into());
-    }
-    if smuggles || !hold::untouched(&plain, &judged) {
-        if encoded {
-            headers::set_plain(&mut head.headers, Some(judged.len()));
-        }
-        held.data = judged;
-    }
-    Ok(Body::Whole { data: lease.attach(held.data), trailers: held.trailers })
-}
-
-/// Each coding has room for bytes that a decoder skips, such as gzip's comment. If a guard objects to the compressed
-/// form, only the plain text that was judged goes out.
-async fn smuggles(audited: &Audited, encoded: &[u8]) -> bool {
-    /// Several times the longest credential, a private key.
-    const OVERLAP: usize = 64 * 1024;
-    let engine = audited.proxy.runtime.engine();
-    for start in (0..encoded.len()).step_by(stream::SLICE) {
-        let slice = &encoded[start..encoded.len().min(start + stream::SLICE + OVERLAP)];
-        if engine.scan_text(Some(Phase::Request), slice).await.verdict >= Verdict::Rewrite {
-            return true;
-        }
-    }
-    false
-}
-
-/// SigV4 covers headers and body, so neither may change.
-fn is_signed(head: &request::Parts) -> bool {
-    head.headers.get(AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-"))
+    Ok(Body::Whole { data: lease.attach(judged?), trailers: buffered.trailers })
 }

@@ -1,6 +1,6 @@
 //! Bodies that are passed on as they arrive, in bounded memory.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
@@ -8,11 +8,12 @@ use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use outrider_inspect::{BodyStream, Cut, Denial};
+use outrider_runtime::unless_awaiting_approval;
 
 use super::body::{Body, Broken, Outlet, QUEUED_FREELY};
+use super::buffer::{self, BufferError, Buffered};
 use super::coding::Decoder;
 use super::grpc::Veto;
-use super::hold::{self, Held, HoldError};
 use crate::audited::Audited;
 use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
@@ -20,7 +21,10 @@ use crate::upstream::UpstreamBody;
 /// The most that is scanned in one go, so that much data at once neither stalls other connections nor is copied whole.
 pub const SLICE: usize = 256 * 1024;
 /// Text held back by inspection counts against the budget from this size on.
-const HELD_FREELY: usize = 16 * 1024;
+const BUFFERED_FREELY: usize = 16 * 1024;
+
+/// Below the shortest read timeout of a common client, httpx's 5 s.
+const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// A request's body under `HostOnly`.
 pub fn unscanned(body: Option<Incoming>) -> Body {
@@ -38,9 +42,10 @@ pub fn pass(mut audited: Audited, mut body: UpstreamBody, inspect: bool, veto: O
     Body::produce(async move |mut outlet| {
         while let Some(frame) = body.frame().await {
             let Ok(mut frame) = frame else { return super::grpc::broke(&mut audited, veto, &mut outlet).await };
-            audited.check_crowd().map_err(|_| Broken)?;
+            audited.check_memory_pressure().map_err(|_| Broken)?;
             if let Some(trailers) = frame.trailers_mut().filter(|_| inspect) {
                 audited.response_trailers(trailers).map_err(|_| Broken)?;
+                audited.record_news().await.map_err(|_| Broken)?;
             }
             outlet.frame(frame).await;
         }
@@ -57,7 +62,7 @@ pub struct Scan {
     /// Bytes before and after decoding.
     encoded: usize,
     decoded: usize,
-    /// The size of what was read before the reply proved too large to hold, until all of that has been scanned.
+    /// The size of what was read before the reply proved too large to buffer, until all of that has been scanned.
     start: usize,
     /// Covers that start, the decoder, what inspection holds back, and a large piece until it has been written.
     lease: Lease,
@@ -89,11 +94,13 @@ impl Scan {
         scan
     }
 
-    pub fn run(mut self: Box<Self>, mut audited: Audited, start: Held, body: UpstreamBody) -> Body {
+    pub fn run(mut self: Box<Self>, mut audited: Audited, start: Buffered, body: UpstreamBody) -> Body {
         Body::produce(async move |mut outlet| {
             match self.pump(&mut audited, start, body, &mut outlet).await {
                 Ok(()) => return Ok(()),
                 Err(End::Cut(cut)) if !self.keep_encoding => {
+                    // The last bytes may hold calls that were allowed before the cut.
+                    audited.record_last().await.map_err(|_| Broken)?;
                     outlet.data(cut.last).await;
                     if cut.explained {
                         return Ok(());
@@ -109,11 +116,11 @@ impl Scan {
     async fn pump(
         &mut self,
         audited: &mut Audited,
-        start: Held,
+        start: Buffered,
         mut body: UpstreamBody,
         outlet: &mut Outlet,
     ) -> Result<(), End> {
-        let Held { data: mut pending, mut trailers, whole: mut ended } = start;
+        let Buffered { data: mut pending, mut trailers, whole: mut ended } = start;
         self.start = pending.len();
         loop {
             if pending.is_empty() && !ended {
@@ -126,26 +133,26 @@ impl Scan {
                     None => ended = true,
                 }
             }
-            audited.check_crowd()?;
+            audited.check_memory_pressure()?;
             let chunk = if pending.len() > SLICE { pending.split_to(SLICE) } else { std::mem::take(&mut pending) };
-            let passed = self.chunk(audited, chunk, outlet).await?;
+            let scanned = self.chunk(audited, chunk, outlet).await?;
             if ended && pending.is_empty() {
-                return self.finish(audited, passed, trailers, outlet).await;
+                return self.finish(audited, scanned, trailers, outlet).await;
             }
-            outlet.data(passed).await;
+            outlet.data(scanned).await;
             tokio::task::coop::consume_budget().await;
         }
     }
 
     /// Gives what is still to be sent of this chunk.
     async fn chunk(&mut self, audited: &mut Audited, chunk: Bytes, outlet: &mut Outlet) -> Result<Bytes, End> {
-        let Some(decoder) = &mut self.decoder else { return self.push(audited, chunk).await };
+        let Some(decoder) = &mut self.decoder else { return self.push(audited, chunk, outlet).await };
         self.encoded += chunk.len();
         decoder.feed(chunk.clone());
         while let Some(piece) = self.decode(audited).await? {
-            let passed = self.push(audited, piece).await?;
+            let scanned = self.push(audited, piece, outlet).await?;
             if !self.keep_encoding {
-                outlet.data(passed).await;
+                outlet.data(scanned).await;
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -153,10 +160,10 @@ impl Scan {
     }
 
     async fn decode(&mut self, audited: &Audited) -> Result<Option<Bytes>, Denial> {
-        let besides = self.held();
+        let besides = self.buffered();
         let Some(decoder) = &mut self.decoder else { return Ok(None) };
-        let piece = hold::step(decoder, &mut self.lease, besides).await.map_err(|error| match error {
-            HoldError::Memory(exhausted) => audited.out_of_memory(exhausted),
+        let piece = buffer::step(decoder, &mut self.lease, besides).await.map_err(|error| match error {
+            BufferError::Memory(exhausted) => audited.out_of_memory(exhausted),
             error => corrupt(audited, &error),
         })?;
         self.decoded += piece.as_ref().map_or(0, Bytes::len);
@@ -168,28 +175,29 @@ impl Scan {
         Ok(piece)
     }
 
-    async fn push(&mut self, audited: &mut Audited, text: Bytes) -> Result<Bytes, End> {
+    async fn push(&mut self, audited: &mut Audited, text: Bytes, outlet: &mut Outlet) -> Result<Bytes, End> {
         if text.is_empty() {
             return Ok(text);
         }
         let start = Instant::now();
         self.stream.adopt(&audited.proxy.runtime.engine());
-        let passed = self.stream.push(text).await;
+        let heartbeat = self.stream.heartbeat().filter(|_| !self.keep_encoding);
+        let scanned = beating(self.stream.push(text), heartbeat, outlet).await;
         audited.inspected_since(start);
-        let passed = passed.map_err(End::Cut)?;
-        audited.record_interim();
-        self.cover(audited, passed.len()).await?;
-        Ok(passed)
+        let scanned = scanned.map_err(End::Cut)?;
+        audited.record_news().await?;
+        self.cover(audited, scanned.len()).await?;
+        Ok(scanned)
     }
 
-    fn held(&self) -> usize {
-        self.start + self.stream.held().saturating_sub(HELD_FREELY)
+    fn buffered(&self) -> usize {
+        self.start + self.stream.held().saturating_sub(BUFFERED_FREELY)
     }
 
     /// Fits the lease to all that is in memory now, a piece of `leaving` bytes included.
     async fn cover(&mut self, audited: &Audited, leaving: usize) -> Result<(), Denial> {
         let leaving = if leaving > QUEUED_FREELY { leaving } else { 0 };
-        let size = self.held() + self.decoder.as_ref().map_or(0, Decoder::footprint) + leaving;
+        let size = self.buffered() + self.decoder.as_ref().map_or(0, Decoder::footprint) + leaving;
         self.lease.resize(size).await.map_err(|exhausted| audited.out_of_memory(exhausted))
     }
 
@@ -202,7 +210,8 @@ impl Scan {
     ) -> Result<(), End> {
         self.decoder.as_ref().map_or(Ok(()), Decoder::finish).map_err(|error| corrupt(audited, &error))?;
         trailers.as_deref_mut().map_or(Ok(()), |trailers| audited.response_trailers(trailers))?;
-        let rest = match self.stream.end().await {
+        let heartbeat = self.stream.heartbeat().filter(|_| !self.keep_encoding && last.is_empty());
+        let rest = match beating(self.stream.end(), heartbeat, outlet).await {
             Ok(rest) => rest,
             Err(mut cut) => {
                 // Otherwise these bytes could complete the announced length, and the cut would go unnoticed.
@@ -212,6 +221,7 @@ impl Scan {
                 return Err(End::Cut(cut));
             }
         };
+        audited.record_news().await?;
         self.lease.settle(last.len() + rest.len());
         outlet.data(last).await;
         if !self.keep_encoding {
@@ -221,6 +231,22 @@ impl Scan {
             outlet.frame(Frame::trailers(*trailers)).await;
         }
         Ok(())
+    }
+}
+
+/// Awaits a verdict, and keeps the stream alive if that takes a person's approval.
+async fn beating<T>(verdict: impl Future<Output = T>, heartbeat: Option<&'static [u8]>, outlet: &mut Outlet) -> T {
+    let mut verdict = std::pin::pin!(verdict);
+    let heartbeat = match (unless_awaiting_approval(verdict.as_mut()).await, heartbeat) {
+        (Some(done), _) => return done,
+        (None, None) => return verdict.await,
+        (None, Some(heartbeat)) => heartbeat,
+    };
+    loop {
+        match Box::pin(tokio::time::timeout(HEARTBEAT, verdict.as_mut())).await {
+            Ok(done) => return done,
+            Err(_) => outlet.data(Bytes::from_static(heartbeat)).await,
+        }
     }
 }
 

@@ -13,12 +13,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use crate::crowd::{Member, SMALL_READ, is_crowded};
+use crate::memory_pressure::{OpenStream, SMALL_READ, is_under_pressure};
 
 const READ_AHEAD: usize = 64 * 1024;
 /// A reader that offers this much room is served straight from the kernel.
 const DIRECT_READ: usize = 8 * 1024;
-/// What TLS may keep unsent in a crowd: one small read with its framing.
+/// What TLS may keep unsent under memory pressure: one small read with its framing.
 const SMALL_SEND_BUFFER: usize = SMALL_READ + 1024;
 
 thread_local! {
@@ -31,12 +31,12 @@ pub struct Socket {
     tcp: TcpStream,
     ahead: Bytes,
     undelivered: Option<Arc<AtomicBool>>,
-    _member: Member,
+    _open: OpenStream,
 }
 
 impl Socket {
     pub fn new(tcp: TcpStream) -> Self {
-        Self { tcp, ahead: Bytes::new(), undelivered: None, _member: Member::join() }
+        Self { tcp, ahead: Bytes::new(), undelivered: None, _open: OpenStream::register() }
     }
 
     /// A flag that is set if the peer closes without having acknowledged all that was written. Then it closed before
@@ -89,7 +89,7 @@ impl AsyncRead for Socket {
             return Pin::new(&mut self.tcp).poll_read(cx, buf);
         }
         SCRATCH.with_borrow_mut(|scratch| {
-            let mut scratch = ReadBuf::new(&mut scratch[..if is_crowded() { SMALL_READ } else { READ_AHEAD }]);
+            let mut scratch = ReadBuf::new(&mut scratch[..if is_under_pressure() { SMALL_READ } else { READ_AHEAD }]);
             ready!(Pin::new(&mut self.tcp).poll_read(cx, &mut scratch))?;
             let (now, later) = scratch.filled().split_at(scratch.filled().len().min(buf.remaining()));
             buf.put_slice(now);
@@ -138,7 +138,7 @@ pub enum Stream {
 impl Stream {
     pub fn tls(stream: impl Into<TlsStream<Socket>>) -> Self {
         let mut stream = Box::new(stream.into());
-        if is_crowded() {
+        if is_under_pressure() {
             match &mut *stream {
                 TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(SMALL_SEND_BUFFER)),
                 TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(SMALL_SEND_BUFFER)),
@@ -171,7 +171,7 @@ macro_rules! either {
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buf.remaining();
-        if room > SMALL_READ && is_crowded() {
+        if room > SMALL_READ && is_under_pressure() {
             let mut part = ReadBuf::new(buf.initialize_unfilled_to(SMALL_READ));
             ready!(self.poll_read(cx, &mut part))?;
             let count = part.filled().len();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use outrider_inspect::{Check, Finding, Judged, MessageKind, Protocol, Report, Session, Verdict};
-use outrider_runtime::{AUDIT_REASON, AUDIT_RULE, Runtime, Timing, unless_held};
+use outrider_runtime::{AUDIT_REASON, AUDIT_RULE, Runtime, Timing, unless_awaiting_approval};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -13,18 +13,18 @@ use tokio::task::AbortHandle;
 use super::message::{Delivery, Envelope, Message, REFUSED, Side, cancelled_request};
 
 /// The sender, and its id for the request.
-type HeldCall = (Side, Option<Value>);
+type PendingCall = (Side, Option<Value>);
 
 pub struct Guard {
-    judge: Arc<Judge>,
+    scanner: Arc<SessionScanner>,
     /// The reason to give for a message past the limit, and the flag that sets it.
     too_large: (String, &'static str),
-    held: Mutex<Vec<(HeldCall, AbortHandle)>>,
-    /// Takes the outcome of each held call.
+    awaiting_approval: Mutex<Vec<(PendingCall, AbortHandle)>>,
+    /// Takes the outcome of each call that awaited approval.
     later: mpsc::Sender<Delivery>,
 }
 
-struct Judge {
+struct SessionScanner {
     runtime: Runtime,
     session: Session,
 }
@@ -37,7 +37,12 @@ impl Guard {
         later: mpsc::Sender<Delivery>,
     ) -> Self {
         let too_large = (crate::settings::past_limit("the message", flag, limit), flag);
-        Self { judge: Arc::new(Judge { runtime, session }), too_large, held: Mutex::default(), later }
+        Self {
+            scanner: Arc::new(SessionScanner { runtime, session }),
+            too_large,
+            awaiting_approval: Mutex::default(),
+            later,
+        }
     }
 
     /// What to send now. A call that waits for a person gives nothing now, so later messages overtake it.
@@ -45,17 +50,17 @@ impl Guard {
         let message = match message {
             Message::Outline(outline) => {
                 let (reason, flag) = &self.too_large;
-                return self.judge.refuse(from, &outline, flag, reason);
+                return self.scanner.refuse(from, &outline, flag, reason);
             }
             Message::Whole(message) => message,
         };
         self.honour_cancellation(from, &message);
-        let mut judgement = Box::pin(self.judge.clone().judge(from, message.clone()));
-        if let Some(deliveries) = unless_held(judgement.as_mut()).await {
+        let mut judgement = Box::pin(self.scanner.clone().judge(from, message.clone()));
+        if let Some(deliveries) = unless_awaiting_approval(judgement.as_mut()).await {
             return deliveries;
         }
         let call = (from, Envelope::of(&message).id);
-        let mut abandoned = Abandoned { judge: self.judge.clone(), call: Some((from, message)) };
+        let mut abandoned = Abandoned { scanner: self.scanner.clone(), call: Some((from, message)) };
         let later = self.later.clone();
         let task = tokio::spawn(async move {
             let deliveries = judgement.await;
@@ -64,23 +69,23 @@ impl Guard {
                 let _ = later.send(delivery).await;
             }
         });
-        self.held.lock().push((call, task.abort_handle()));
+        self.awaiting_approval.lock().push((call, task.abort_handle()));
         Vec::new()
     }
 
     /// The client has gone, so an approval that comes now must run nothing.
     pub fn abandon(&self) {
-        self.held.lock().drain(..).for_each(|(_, task)| task.abort());
+        self.awaiting_approval.lock().drain(..).for_each(|(_, task)| task.abort());
     }
 
     fn honour_cancellation(&self, from: Side, message: &[u8]) {
-        let mut held = self.held.lock();
-        held.retain(|(_, task)| !task.is_finished());
-        if !held.is_empty()
+        let mut awaiting_approval = self.awaiting_approval.lock();
+        awaiting_approval.retain(|(_, task)| !task.is_finished());
+        if !awaiting_approval.is_empty()
             && let Some(id) = cancelled_request(message)
         {
             let cancelled = (from, Some(id));
-            held.iter().filter(|(call, _)| *call == cancelled).for_each(|(_, task)| task.abort());
+            awaiting_approval.iter().filter(|(call, _)| *call == cancelled).for_each(|(_, task)| task.abort());
         }
     }
 }
@@ -91,7 +96,7 @@ impl Drop for Guard {
     }
 }
 
-impl Judge {
+impl SessionScanner {
     async fn judge(self: Arc<Self>, from: Side, message: Bytes) -> Vec<Delivery> {
         if !self.runtime.may_pass() {
             return self.refuse(from, &message, AUDIT_RULE, AUDIT_REASON);
@@ -103,6 +108,9 @@ impl Judge {
         };
         timing.inspecting = Some(timing.started.elapsed());
         self.runtime.record(&report, &timing);
+        if report.is_notable() && !self.runtime.flush_records().await {
+            return self.refuse(from, &message, AUDIT_RULE, AUDIT_REASON);
+        }
         // An approval can come long after the policy that asked for it has given way to a lockdown.
         if report.approver.is_some() && self.runtime.engine().plan().lockdown.is_some() {
             return self.refuse(from, &message, "lockdown", "the pod went into Lockdown while the call waited");
@@ -127,9 +135,9 @@ impl Judge {
     }
 }
 
-/// Records a held call that ends with no answer, since its own report is dropped with it.
+/// Records a call that is dropped while it awaits approval, since the call's own report is dropped too.
 struct Abandoned {
-    judge: Arc<Judge>,
+    scanner: Arc<SessionScanner>,
     call: Option<(Side, Bytes)>,
 }
 
@@ -142,7 +150,7 @@ impl Abandoned {
 impl Drop for Abandoned {
     fn drop(&mut self) {
         if let Some((from, message)) = &self.call {
-            self.judge.refuse(*from, message, "abandoned", "the caller gave up while its call waited for approval");
+            self.scanner.refuse(*from, message, "abandoned", "the caller gave up while its call waited for approval");
         }
     }
 }

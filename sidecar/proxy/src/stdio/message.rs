@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// Outside JSON-RPC's reserved range.
-pub const REFUSED: i32 = -31003;
+/// The same code as for a refusal over HTTP, outside JSON-RPC's reserved range.
+pub const REFUSED: i32 = -31403;
 /// JSON-RPC's internal error.
 pub const FAILED: i32 = -32603;
 const MAX_OUTLINE_BYTES: usize = 4096;

@@ -28,7 +28,7 @@ use tokio::sync::{mpsc, oneshot};
 use child::{Child, Signals, status_of_signal};
 use guard::Guard;
 use message::{Delivery, Side};
-use pump::{Judge, Pump, Sink, Source, pipe_sink, pipe_source};
+use pump::{Inspector, Pump, Sink, Source, pipe_sink, pipe_source};
 use relay::Relay;
 pub use service::serve;
 
@@ -73,6 +73,7 @@ pub enum StdioError {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, StdioError> {
+    let _log = outrider_telemetry::log_in_background()?;
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = executor.block_on(async {
         let pods = Path::new(path::STDIO_SOCKET);
@@ -97,10 +98,10 @@ enum Authority {
 }
 
 async fn wrap(args: &Args, authority: Authority) -> Result<u8, StdioError> {
-    // Room for every call that may be held, and for the answers to a server that is slow to read them.
+    // Room for every call that may await approval, and for the answers to a server that is slow to read them.
     let later = mpsc::channel(1024);
     let in_pod = matches!(authority, Authority::Sidecar(_));
-    let (judge, limit) = judge(args, authority, later.0.clone())?;
+    let (inspector, limit) = inspector(args, authority, later.0.clone())?;
     let mut signals = Signals::catch()?;
     let (mut child, to_server, from_server): (_, Sink, Source) = match args.command.split_first() {
         None => {
@@ -115,7 +116,7 @@ async fn wrap(args: &Args, authority: Authority) -> Result<u8, StdioError> {
             }
         },
     };
-    let pump = Pump::new(judge, pipe_sink(io::stdout().as_fd().try_clone_to_owned()?), to_server, later)?;
+    let pump = Pump::new(inspector, pipe_sink(io::stdout().as_fd().try_clone_to_owned()?), to_server, later)?;
     let requests = pump.start(Side::Client, pipe_source(io::stdin().as_fd().try_clone_to_owned()?, limit))?;
     let replies = pump.start(Side::Server, from_server)?;
     tokio::select! {
@@ -125,19 +126,23 @@ async fn wrap(args: &Args, authority: Authority) -> Result<u8, StdioError> {
     }
 }
 
-fn judge(args: &Args, authority: Authority, later: mpsc::Sender<Delivery>) -> Result<(Judge, usize), StdioError> {
+fn inspector(
+    args: &Args,
+    authority: Authority,
+    later: mpsc::Sender<Delivery>,
+) -> Result<(Inspector, usize), StdioError> {
     let name = args.name.clone().or_else(|| args.bridge.host()).unwrap_or_else(|| name::of_command(&args.command));
     let limit = args.max_message_bytes;
     Ok(match authority {
         Authority::Files(runtime) => {
             let guard = Guard::new(runtime, Session::stdio(&name), (LIMIT_FLAG, limit), later);
-            (Judge::Here(tokio::runtime::Handle::current(), guard), limit)
+            (Inspector::Here(tokio::runtime::Handle::current(), guard), limit)
         }
-        Authority::Sidecar(_) if args.command.is_empty() => (Judge::Downstream, limit),
+        Authority::Sidecar(_) if args.command.is_empty() => (Inspector::Downstream, limit),
         Authority::Sidecar(socket) => {
             let relay = Relay::connect(&socket, &name, later).map_err(|error| StdioError::Sidecar { socket, error })?;
             let limit = relay.limit();
-            (Judge::Sidecar(relay), limit)
+            (Inspector::Sidecar(relay), limit)
         }
     })
 }

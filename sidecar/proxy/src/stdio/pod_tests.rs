@@ -126,7 +126,8 @@ async fn an_approval_that_comes_after_a_lockdown_runs_nothing() {
 
 #[tokio::test]
 async fn no_placeholder_is_restored_through_the_socket_even_under_a_hosts_name() {
-    let guard = "{name: own, secrets: {secretRefs: [{name: billing}]}, action: Tokenize, restoreInTools: [save]}";
+    let guard = "{name: own, secrets: {secretRefs: [{name: billing}]}, phases: [Request], action: Tokenize,
+        restoreInTools: [save]}";
     let pod = Pod::start(&format!("{{guards: [{guard}]}}")).await;
     let mut exchange = pod.proxy.runtime.engine().exchange(Destination::new("api.example.com", 443, true));
     let (mut head, ()) = http::Request::post("/").header("host", "api.example.com").body(()).unwrap().into_parts();

@@ -1,4 +1,4 @@
-//! Moves messages between client and server, through the judge. Each direction has a thread that blocks on its pipe:
+//! Moves messages between client and server, through inspection. Each direction has a thread that blocks on its pipe:
 //! a message then costs one wake-up, and a slow reader slows its writer just as it would with no wrapper.
 
 use std::fs::File;
@@ -23,7 +23,8 @@ pub type Source = Box<dyn Iterator<Item = Message> + Send>;
 /// Takes a line for one side. Dropping it closes that side's input.
 pub type Sink = Box<dyn FnMut(Bytes) -> io::Result<()> + Send>;
 
-pub enum Judge {
+/// Where messages are inspected.
+pub enum Inspector {
     Here(Handle, Guard),
     Sidecar(Relay),
     /// The messages go on to the sidecar as HTTP, and are judged there.
@@ -31,7 +32,7 @@ pub enum Judge {
 }
 
 pub struct Pump {
-    judge: Judge,
+    inspector: Inspector,
     client: Mutex<Option<Sink>>,
     server: Mutex<Option<Sink>>,
     later: mpsc::Sender<Delivery>,
@@ -40,16 +41,16 @@ pub struct Pump {
 }
 
 impl Pump {
-    /// `later` is the channel on which `judge` gives the outcomes of held calls.
+    /// `later` is the channel on which `inspector` gives the outcomes of calls that awaited approval.
     pub fn new(
-        judge: Judge,
+        inspector: Inspector,
         client: Sink,
         server: Sink,
         later: (mpsc::Sender<Delivery>, mpsc::Receiver<Delivery>),
     ) -> io::Result<Arc<Self>> {
         let (later, mut outcomes) = later;
         let (client, server) = (Mutex::new(Some(client)), Mutex::new(Some(server)));
-        let pump = Arc::new(Self { judge, client, server, later, progress: AtomicU64::new(0) });
+        let pump = Arc::new(Self { inspector, client, server, later, progress: AtomicU64::new(0) });
         let shared = pump.clone();
         std::thread::Builder::new().spawn(move || {
             while let Some(delivery) = outcomes.blocking_recv() {
@@ -102,11 +103,11 @@ impl Pump {
     }
 
     fn judge(&self, from: Side, message: Message) -> io::Result<Vec<Delivery>> {
-        match (&self.judge, message) {
-            (Judge::Here(executor, guard), message) => Ok(executor.block_on(guard.judge(from, message))),
-            (Judge::Sidecar(relay), message) => relay.judge(from, &message),
-            (Judge::Downstream, Message::Whole(line)) => Ok(vec![(from.other(), line)]),
-            (Judge::Downstream, Message::Outline(outline)) => {
+        match (&self.inspector, message) {
+            (Inspector::Here(executor, guard), message) => Ok(executor.block_on(guard.judge(from, message))),
+            (Inspector::Sidecar(relay), message) => relay.judge(from, &message),
+            (Inspector::Downstream, Message::Whole(line)) => Ok(vec![(from.other(), line)]),
+            (Inspector::Downstream, Message::Outline(outline)) => {
                 let reason = format!("the message is past the limit set by {}", super::LIMIT_FLAG);
                 Ok(Envelope::of(&outline).error(from, REFUSED, &reason).into_iter().collect())
             }
@@ -114,10 +115,10 @@ impl Pump {
     }
 
     fn abandon(&self) {
-        match &self.judge {
-            Judge::Here(_, guard) => guard.abandon(),
-            Judge::Sidecar(relay) => relay.abandon(),
-            Judge::Downstream => {}
+        match &self.inspector {
+            Inspector::Here(_, guard) => guard.abandon(),
+            Inspector::Sidecar(relay) => relay.abandon(),
+            Inspector::Downstream => {}
         }
     }
 

@@ -14,7 +14,7 @@ use super::frame::{Frame, HEADER_BYTES};
 use super::message::{Delivery, Message, Side};
 
 /// How long a restarting sidecar is waited for. Nothing passes meanwhile.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Relay {
     socket: PathBuf,
@@ -63,7 +63,7 @@ impl Relay {
 
 impl Link {
     fn open(socket: &Path, server: &str, later: &mpsc::Sender<Delivery>) -> io::Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + RECONNECT_TIMEOUT;
         loop {
             match Self::try_open(socket, server, later.clone()) {
                 Err(error) if error.kind() != ErrorKind::PermissionDenied && Instant::now() < deadline => {

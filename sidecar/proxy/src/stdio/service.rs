@@ -1,9 +1,7 @@
 //! The sidecar's end of the stdio socket. The agent can reach it, so all that it does is judge what it is given,
 //! on a session in which no placeholder is ever restored.
 
-use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +10,8 @@ use bytes::Bytes;
 use outrider_control::pod::path;
 use outrider_inspect::Session;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::timeout;
 
@@ -26,13 +24,7 @@ const MAX_SESSIONS: usize = 256;
 
 /// Listens in `shared_dir`, for as long as the process runs.
 pub fn serve(proxy: &'static Proxy, shared_dir: &Path) -> io::Result<()> {
-    let socket = shared_dir.join(path::file_name(path::STDIO_SOCKET));
-    // Renamed into place, so that the path never goes missing: a wrapper would take that for having no sidecar.
-    let fresh = socket.with_extension("new");
-    let _ = fs::remove_file(&fresh);
-    let listener = UnixListener::bind(&fresh)?;
-    fs::set_permissions(&fresh, Permissions::from_mode(0o666))?;
-    fs::rename(fresh, socket)?;
+    let listener = crate::program::bind_for_all(&shared_dir.join(path::file_name(path::STDIO_SOCKET)))?;
     let places = Arc::new(Semaphore::new(MAX_SESSIONS));
     tokio::spawn(async move {
         loop {
@@ -54,11 +46,13 @@ pub fn serve(proxy: &'static Proxy, shared_dir: &Path) -> io::Result<()> {
 async fn session(proxy: &'static Proxy, stream: UnixStream) -> io::Result<()> {
     let (reader, writer) = stream.into_split();
     let (mut reader, writer) = (BufReader::new(reader), Mutex::new(BufWriter::new(writer)));
-    let patience = seconds(proxy.limits.stall_seconds);
-    let (Frame::Hello, name) = timeout(patience, read(proxy, &mut reader)).await?? else { return Err(malformed()) };
+    let stall_timeout = seconds(proxy.limits.stall_seconds);
+    let (Frame::Hello, name) = timeout(stall_timeout, read(proxy, &mut reader)).await?? else {
+        return Err(malformed());
+    };
     let name = str::from_utf8(&name).ok().and_then(|name| super::name::checked(name).ok()).ok_or_else(malformed)?;
     let limit = proxy.limits.max_body_bytes;
-    timeout(patience, write(&writer, [(Frame::Welcome, limit.to_string().into())])).await??;
+    timeout(stall_timeout, write(&writer, [(Frame::Welcome, limit.to_string().into())])).await??;
 
     let (later, mut outcomes) = mpsc::channel(1);
     let guard = Guard::new(proxy.runtime.clone(), Session::relayed(&name), ("--max-body-bytes", limit), later);
@@ -81,12 +75,12 @@ async fn session(proxy: &'static Proxy, stream: UnixStream) -> io::Result<()> {
             lease.settle(copies.map(|(_, line)| line.len()).sum());
             let lines = deliveries.into_iter().map(|(side, line)| (Frame::For(side), line));
             let frames: Vec<_> = lines.chain([(Frame::Done, Bytes::new())]).collect();
-            timeout(patience, write(&writer, frames)).await??;
+            timeout(stall_timeout, write(&writer, frames)).await??;
         }
     };
     let answer_later = async {
         while let Some((side, line)) = outcomes.recv().await {
-            timeout(patience, write(&writer, [(Frame::LaterFor(side), line)])).await??;
+            timeout(stall_timeout, write(&writer, [(Frame::LaterFor(side), line)])).await??;
         }
         Ok(())
     };

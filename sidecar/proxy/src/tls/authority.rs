@@ -1,11 +1,12 @@
 //! The certificate authority of one pod, and the leaves that it issues for intercepted hosts.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -24,7 +25,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const AUTHORITY_DAYS: u32 = 3650;
 const LEAF_DAYS: u32 = 30;
 const LEAF_RENEWAL_DAYS: u32 = 7;
-const MAX_LEAVES: usize = 256;
+const MAX_LEAVES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -32,7 +33,7 @@ pub struct Authority {
     /// All leaves share one key, which never leaves memory.
     leaf_key: KeyPair,
     sessions: Arc<dyn StoresServerSessions>,
-    leaves: Mutex<HashMap<String, (Instant, Arc<ServerConfig>)>>,
+    leaves: Mutex<LruCache<String, (Instant, Arc<ServerConfig>)>>,
 }
 
 impl Authority {
@@ -62,7 +63,7 @@ impl Authority {
             certificate,
             leaf_key: KeyPair::generate()?,
             sessions: ServerSessionMemoryCache::new(256),
-            leaves: Mutex::default(),
+            leaves: LruCache::sparse(MAX_LEAVES).into(),
         })
     }
 
@@ -87,11 +88,7 @@ impl Authority {
         config.send_tls13_tickets = 1;
         let config = Arc::new(config);
 
-        let mut leaves = self.leaves.lock();
-        if leaves.len() >= MAX_LEAVES {
-            leaves.clear();
-        }
-        leaves.insert(host.to_owned(), (Instant::now(), config.clone()));
+        self.leaves.lock().put(host.to_owned(), (Instant::now(), config.clone()));
         Ok(config)
     }
 

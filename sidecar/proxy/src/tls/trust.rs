@@ -14,7 +14,7 @@ use super::TlsError;
 /// Java's customary password. It guards nothing: a truststore is public.
 const TRUSTSTORE_PASSWORD: &str = "changeit";
 
-/// The public roots that are compiled in, and the user's own.
+/// The public roots that are compiled in, and after them the user's own.
 pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
@@ -42,12 +42,8 @@ impl Roots {
 
     /// Verifies upstreams. The first offers HTTP/1.1 alone, the second HTTP/2 as well.
     pub fn client_configs(&self) -> Result<[Arc<ClientConfig>; 2], TlsError> {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.0.iter().cloned());
-        let mut http1 = ClientConfig::builder_with_provider(super::provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(store)
-            .with_no_client_auth();
+        let (public, listed) = self.0.split_at(webpki_root_certs::TLS_SERVER_ROOT_CERTS.len());
+        let mut http1 = outrider_telemetry::tls_client(public, listed)?;
         let mut http2 = http1.clone();
         http1.alpn_protocols = vec![b"http/1.1".to_vec()];
         http2.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -62,6 +58,14 @@ impl Roots {
 
     pub fn to_pem(&self) -> String {
         self.0.iter().map(pem).collect()
+    }
+
+    /// Chromium reads no bundle, and its NSS database is in a home folder that admission cannot know. It has public
+    /// roots of its own, with limits on them that a policy would lift, so those are left out.
+    pub fn to_chromium_policy(&self) -> String {
+        let private = self.0.iter().filter(|root| !webpki_root_certs::TLS_SERVER_ROOT_CERTS.contains(root));
+        let encoded: Vec<_> = private.map(|root| base64::engine::general_purpose::STANDARD.encode(root)).collect();
+        serde_json::json!({"CACertificates": encoded}).to_string()
     }
 
     /// A truststore in the JKS format, which every Java reads whatever its default store type.
@@ -91,10 +95,6 @@ impl Roots {
 }
 
 pub fn pem(certificate: &CertificateDer<'_>) -> String {
-    let mut pem = String::from("-----BEGIN CERTIFICATE-----\n");
-    for line in certificate.chunks(48) {
-        base64::engine::general_purpose::STANDARD.encode_string(line, &mut pem);
-        pem.push('\n');
-    }
-    pem + "-----END CERTIFICATE-----\n"
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.as_ref()), config)
 }

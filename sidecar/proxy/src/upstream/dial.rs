@@ -49,7 +49,8 @@ impl Dialer {
 
     fn is_own(&self, address: IpAddr, port: u16) -> bool {
         let local = address.is_loopback() || address.is_unspecified();
-        let reaches = |own: IpAddr| own == address || local && (own.is_unspecified() || address.is_unspecified());
+        let by_wildcard = |own: IpAddr| local && (own.is_unspecified() || address.is_unspecified());
+        let reaches = |own: IpAddr| own == address || by_wildcard(own);
         self.listening.lock().iter().any(|own| own.port() == port && reaches(own.ip()))
     }
 }
@@ -92,7 +93,8 @@ pub async fn connect_http(audited: &Audited, route: &Route, http2: bool) -> Resu
 async fn reach(audited: &Audited, route: &Route, plain_http: bool) -> Result<(Socket, Peer, bool), UpstreamError> {
     let (proxy, destination) = (audited.proxy, &route.destination);
     let resolved = resolve(proxy, route).await;
-    let parent = proxy.dialer.parent.as_ref().filter(|parent| parent.carries(destination));
+    let addresses = || resolved.iter().flatten().map(|peer| peer.address).collect::<Vec<_>>();
+    let parent = proxy.dialer.parent.as_ref().filter(|parent| parent.carries(destination, &addresses()));
     if let Some(parent) = parent.filter(|_| !resolved.as_ref().is_ok_and(|peers| is_service(proxy, &peers[0]))) {
         let peers =
             resolved.unwrap_or_else(|_| vec![Peer { address: ELSEWHERE, answered: destination.host.as_str().into() }]);
@@ -120,8 +122,7 @@ async fn reach(audited: &Audited, route: &Route, plain_http: bool) -> Result<(So
 /// A Service's short names match no entry of the no-proxy list, and mean nothing to a proxy outside the cluster.
 fn is_service(proxy: &Proxy, peer: &Peer) -> bool {
     let engine = proxy.runtime.engine();
-    let local = engine.plan().egress.cluster().and_then(|cluster| peer.answered.strip_suffix(&cluster.domain));
-    local.is_some_and(|local| local.ends_with(".svc."))
+    engine.plan().egress.cluster().is_some_and(|cluster| cluster.local_part(&peer.answered).is_some())
 }
 
 /// The absolute name to resolve for a host that is allowed only as a Service: `files.tools` is a public domain too.
@@ -135,12 +136,16 @@ fn service_name(proxy: &Proxy, destination: &Destination) -> Option<String> {
 /// allowed name aimed at another server cannot reach that server.
 async fn resolve(proxy: &Proxy, route: &Route) -> Result<Vec<Peer>, UpstreamError> {
     let host = route.destination.host.as_str();
-    if let Some(address) = route.aimed.filter(|aimed| proxy.names.of(*aimed).iter().any(|name| **name == *host)) {
+    let was_resolved = |original_ip: &IpAddr| proxy.names.of(*original_ip).iter().any(|name| **name == *host);
+    if let Some(address) = route.original_ip.filter(|original_ip| route.is_backend || was_resolved(original_ip)) {
         return Ok(vec![Peer { address, answered: host.into() }]);
     }
     let service = service_name(proxy, &route.destination);
     let (name, addresses) = proxy.resolver.resolve(service.as_deref().unwrap_or(host)).await?;
-    let addresses = route.aimed.filter(|aimed| addresses.contains(aimed)).map_or(addresses, |aimed| vec![aimed]);
+    let addresses = route
+        .original_ip
+        .filter(|original_ip| addresses.contains(original_ip))
+        .map_or(addresses, |original_ip| vec![original_ip]);
     let answered = Arc::<str>::from(name);
     Ok(addresses.into_iter().map(|address| Peer { address, answered: answered.clone() }).collect())
 }
@@ -150,7 +155,7 @@ async fn race(peers: Vec<Peer>, port: u16) -> io::Result<(TcpStream, Peer)> {
     let mut failure = io::ErrorKind::NotFound.into();
     loop {
         attempts.extend(waiting.next().map(|peer| async move {
-            outrider_telemetry::dial(&peer.address.to_string(), port).await.map(|stream| (stream, peer))
+            outrider_telemetry::connect((peer.address.to_canonical(), port).into()).await.map(|stream| (stream, peer))
         }));
         match timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(connected))) => return Ok(connected),

@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION};
@@ -15,12 +16,12 @@ use http::{HeaderValue, Request, Response, Uri, Version, request};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
 use super::dial::connect_http;
 use super::{Peer, Route, UpstreamError};
 use crate::audited::Audited;
-use crate::http::Body;
+use crate::http::{Body, Interim};
 use crate::net::Stream;
 use crate::proxy::Proxy;
 use crate::resources::memory_limit;
@@ -33,10 +34,14 @@ const NARROWEST_WINDOW: usize = 16 * 1024;
 /// A larger body is freed as it is written, not kept in case it must be sent again. So is any body while the
 /// memory budget is tight.
 const MAX_REPEATABLE: usize = 1 << 20;
+/// A client that gives up on a reply which has been silent this long may have met a dead connection.
+const SUSPECT_SILENCE: Duration = Duration::from_secs(1);
+/// For a client with no timeout, whose own pings end at the sidecar. gRPC servers allow one in five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(330);
 
-/// What a request asks of a connection.
+/// Requests with equal keys may share a connection.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Wish {
+pub struct PoolKey {
     pub route: Route,
     /// The client speaks HTTP/2. Over TLS the upstream may still choose HTTP/1.1.
     pub http2: bool,
@@ -60,6 +65,17 @@ pub(super) struct Shared {
     sender: http2::SendRequest<Body>,
     peer: Peer,
     window: u32,
+    /// A client gave up waiting on it. Its retry gets a new connection, as it would with no proxy.
+    is_retired: AtomicBool,
+}
+
+/// Retires a link if it is dropped before the reply has come.
+struct Awaiting<'a>(Option<&'a Shared>);
+
+impl Drop for Awaiting<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|link| link.retire());
+    }
 }
 
 /// The window for a new HTTP/2 request. It halves as the requests in flight double, once the widest windows could
@@ -72,16 +88,27 @@ fn window(proxy: &Proxy) -> u32 {
 
 impl Shared {
     pub fn has_room(self: &Arc<Self>, window: u32) -> bool {
-        self.window == window && Arc::strong_count(self) <= STREAMS_PER_LINK && !self.sender.is_closed()
+        self.window == window && Arc::strong_count(self) <= STREAMS_PER_LINK && self.is_open()
+    }
+
+    fn is_open(&self) -> bool {
+        !self.sender.is_closed() && !self.is_retired.load(Ordering::Relaxed)
+    }
+
+    fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
     }
 }
 
 impl Link {
-    async fn open(audited: &Audited, wish: &Arc<Wish>, window: u32) -> Result<Self, UpstreamError> {
-        let dialled = connect_http(audited, &wish.route, wish.http2).await?;
+    async fn open(audited: &Audited, pool_key: &Arc<PoolKey>, window: u32) -> Result<Self, UpstreamError> {
+        let dialled = connect_http(audited, &pool_key.route, pool_key.http2).await?;
         let (peer, limit) = (dialled.peer, audited.proxy.limits.max_header_bytes);
-        if dialled.stream.negotiated_http2() || wish.http2 && !wish.route.destination.tls {
+        let is_h2c = pool_key.http2 && !pool_key.route.destination.tls;
+        if is_h2c || dialled.stream.negotiated_http2() {
             let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .keep_alive_interval(PING_INTERVAL)
                 .initial_stream_window_size(window)
                 // Room for every stream, so that one whose client is slow holds up no other.
                 .initial_connection_window_size(window * STREAMS_PER_LINK as u32)
@@ -89,12 +116,14 @@ impl Link {
                 .handshake(TokioIo::new(dialled.stream))
                 .await?;
             tokio::spawn(connection);
-            let shared = Arc::new(Shared { sender, peer, window });
-            audited.proxy.pool.put(wish, Self::Http2(shared.clone()));
+            let shared = Arc::new(Shared { sender, peer, window, is_retired: false.into() });
+            audited.proxy.pool.put(pool_key, Self::Http2(shared.clone()));
             return Ok(Self::Http2(shared));
         }
         let (sender, connection) = http1::Builder::new()
             .preserve_header_case(true)
+            // The client gets the header without the spaces, so it cannot read the reply in another way.
+            .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .max_buf_size(crate::http::buffer_size(limit))
             .handshake::<TokioIo<Stream>, _>(TokioIo::new(dialled.stream))
@@ -116,7 +145,7 @@ impl Link {
         self.drive(&mut Context::from_waker(Waker::noop()));
         match self {
             Self::Http1(link) => link.connection.is_some() && link.sender.is_ready(),
-            Self::Http2(link) => !link.sender.is_closed(),
+            Self::Http2(link) => link.is_open(),
         }
     }
 
@@ -133,7 +162,12 @@ impl Link {
 
     async fn exchange(&mut self, request: Request<Body>) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
         match self {
-            Self::Http2(link) => Box::pin(link.sender.clone().try_send_request(request)).await,
+            Self::Http2(link) => {
+                let mut awaiting = Awaiting(Some(link));
+                let reply = Box::pin(link.sender.clone().try_send_request(request)).await;
+                awaiting.0 = None;
+                reply
+            }
             Self::Http1(link) => {
                 let mut reply = pin!(link.sender.try_send_request(request));
                 std::future::poll_fn(|cx| {
@@ -149,20 +183,14 @@ impl Link {
     fn never_delivered(&self, error: &hyper::Error) -> bool {
         match self {
             Self::Http1(link) => link.undelivered.load(Ordering::Relaxed),
-            Self::Http2(_) => {
-                let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
-                cause.is_some_and(|cause| {
-                    cause.reason() == Some(h2::Reason::REFUSED_STREAM)
-                        || cause.is_remote() && cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR)
-                })
-            }
+            Self::Http2(_) => is_refused_stream(error),
         }
     }
 
     /// Puts the host and the URL where this link's protocol wants them.
-    fn address_request(&self, proxy: &Proxy, wish: &Wish, head: &mut request::Parts) {
+    fn address_request(&self, proxy: &Proxy, pool_key: &PoolKey, head: &mut request::Parts) {
         let whole_url = |head: &request::Parts, host: Option<&HeaderValue>| {
-            let scheme = if wish.route.destination.tls { Scheme::HTTPS } else { Scheme::HTTP };
+            let scheme = if pool_key.route.destination.tls { Scheme::HTTPS } else { Scheme::HTTP };
             let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
             Uri::builder().scheme(scheme).authority(host?.as_bytes()).path_and_query(path).build().ok()
         };
@@ -190,24 +218,35 @@ impl Link {
     }
 }
 
+/// Whether an HTTP/2 server has said that it did not begin the request.
+pub fn is_refused_stream(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        let server_went_away = cause.is_remote() && cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR);
+        server_went_away || cause.reason() == Some(h2::Reason::REFUSED_STREAM)
+    })
+}
+
 pub struct Reply {
     pub response: Response<UpstreamBody>,
     pub peer: Peer,
 }
 
 /// Sends a request whose URL is a path and whose `Host` is set. A reused connection that turns out to be dead is
-/// replaced, if the request did not arrive or may be repeated.
+/// replaced, if the request did not arrive or may be repeated. A refused stream is tried once more.
 pub async fn send(
     audited: &Audited,
-    wish: &Arc<Wish>,
+    pool_key: &Arc<PoolKey>,
     mut head: request::Parts,
     mut body: Body,
+    interim: Option<&Arc<Interim>>,
 ) -> Result<Reply, UpstreamError> {
     let proxy = audited.proxy;
-    let window = if wish.http2 { window(proxy) } else { 0 };
+    let window = if pool_key.http2 { window(proxy) } else { 0 };
     let repeatable = if proxy.budget.is_tight() { 0 } else { MAX_REPEATABLE };
     let mut pooled =
-        std::iter::from_fn(|| proxy.pool.take(wish, window)).find_map(|mut link| link.is_open().then_some(link));
+        std::iter::from_fn(|| proxy.pool.take(pool_key, window)).find_map(|mut link| link.is_open().then_some(link));
+    let mut is_first = true;
     loop {
         let reused = pooled.is_some();
         let mut link = match pooled.take() {
@@ -215,24 +254,29 @@ pub async fn send(
                 link.peer().judge(audited)?;
                 link
             }
-            None => Box::pin(Link::open(audited, wish, window)).await?,
+            None => Box::pin(Link::open(audited, pool_key, window)).await?,
         };
-        let spare = reused.then(|| Some((body.copy_within(repeatable)?, head.clone()))).flatten();
-        link.address_request(proxy, wish, &mut head);
-        match link.exchange(Request::from_parts(head, body)).await {
+        audited.record_before_sending().await?;
+        let is_retried = std::mem::take(&mut is_first) && (reused || matches!(link, Link::Http2(_)));
+        let spare = is_retried.then(|| Some((body.copy_within(repeatable)?, head.clone()))).flatten();
+        link.address_request(proxy, pool_key, &mut head);
+        let mut request = Request::from_parts(head, body);
+        interim.inspect(|interim| interim.listen_to(&mut request));
+        match link.exchange(request).await {
             Ok(response) => {
                 let peer = link.peer().clone();
+                let (link, pool_key) = (Some(link), pool_key.clone());
                 let mut response =
-                    response.map(|body| UpstreamBody { body, link: Some(link), proxy, wish: wish.clone() });
+                    response.map(|body| UpstreamBody { body, link, proxy, pool_key, silent_since: None });
                 response.body_mut().release_if_ended();
                 return Ok(Reply { response, peer });
             }
             Err(mut error) => {
                 let (unsent, error) = (error.take_message().is_some(), error.into_error());
                 let closed = !error.is_parse() && !error.is_user();
-                let safe =
-                    |head: &request::Parts| unsent || link.never_delivered(&error) || closed && head.method.is_safe();
-                (body, head) = spare.filter(|(_, head)| safe(head)).ok_or(error)?;
+                let undelivered = unsent || link.never_delivered(&error);
+                let may_retry = |head: &request::Parts| undelivered || (reused && closed && head.method.is_safe());
+                (body, head) = spare.filter(|(_, head)| may_retry(head)).ok_or(error)?;
             }
         }
     }
@@ -244,7 +288,18 @@ pub struct UpstreamBody {
     body: Incoming,
     link: Option<Link>,
     proxy: &'static Proxy,
-    wish: Arc<Wish>,
+    pool_key: Arc<PoolKey>,
+    silent_since: Option<Instant>,
+}
+
+impl Drop for UpstreamBody {
+    fn drop(&mut self) {
+        if let (Some(Link::Http2(link)), Some(since)) = (&self.link, self.silent_since)
+            && since.elapsed() >= SUSPECT_SILENCE
+        {
+            link.retire();
+        }
+    }
 }
 
 impl UpstreamBody {
@@ -258,7 +313,7 @@ impl UpstreamBody {
         if let Some(mut link @ Link::Http1(_)) = self.link.take()
             && link.is_open()
         {
-            self.proxy.pool.put(&self.wish, link);
+            self.proxy.pool.put(&self.pool_key, link);
         }
     }
 }
@@ -273,6 +328,7 @@ impl http_body::Body for UpstreamBody {
             link.drive(cx);
             frame = Pin::new(&mut self.body).poll_frame(cx);
         }
+        self.silent_since = frame.is_pending().then(|| self.silent_since.unwrap_or_else(Instant::now));
         let frame = ready!(frame);
         match frame {
             None => self.release(),

@@ -1,7 +1,8 @@
-//! The far side: dialling only addresses that the policy allows, and keeping HTTP connections for reuse.
+//! Upstreams: dialling only addresses that the policy allows, and keeping HTTP connections for reuse.
 
 mod dial;
 mod link;
+mod no_proxy;
 mod parent;
 mod pool;
 
@@ -11,10 +12,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use dial::{Dialer, connect};
-pub use link::{Reply, UpstreamBody, Wish, send};
+pub use link::{PoolKey, Reply, UpstreamBody, is_refused_stream, send};
 use outrider_inspect::{Denial, Destination, Exchange};
 pub use parent::{Parent, ParentError, authority};
 pub use pool::Pool;
+use rustls::{AlertDescription, CertificateError};
 
 use crate::dns::ResolveError;
 
@@ -22,7 +24,15 @@ use crate::dns::ResolveError;
 pub struct Route {
     pub destination: Destination,
     /// The address that the agent dialled. It is used only if it belongs to the destination.
-    pub aimed: Option<IpAddr>,
+    pub original_ip: Option<IpAddr>,
+    /// The cluster's DNS has said that `original_ip` serves the destination, a Service, on that port.
+    pub is_backend: bool,
+}
+
+impl Route {
+    pub fn new(destination: Destination, original_ip: Option<IpAddr>) -> Self {
+        Self { destination, original_ip, is_backend: false }
+    }
 }
 
 /// Where a connection really goes.
@@ -64,14 +74,42 @@ impl UpstreamError {
     pub fn failure(&self) -> Option<String> {
         let tls = std::iter::successors(Some(self as &dyn Error), |error| (*error).source())
             .find_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<rustls::Error>());
-        let advice = match (self, tls) {
-            (Self::Denied(_), _) => return None,
-            (_, Some(rustls::Error::InvalidCertificate(_))) => {
-                ". If the host has a private CA, name that in --upstream-ca (OUTRIDER_UPSTREAM_CA)"
-            }
-            (_, Some(_)) => ". If the host needs mutual TLS, give it an egress rule with `inspect: HostOnly`",
-            _ => "",
-        };
-        Some(outrider_telemetry::causes(self) + advice)
+        match (self, tls.and_then(remedy)) {
+            (Self::Denied(_), _) => None,
+            (_, Some(remedy)) => Some(format!("{}. {remedy}", outrider_telemetry::causes(self))),
+            (_, None) => Some(outrider_telemetry::causes(self)),
+        }
     }
+}
+
+fn remedy(error: &rustls::Error) -> Option<&'static str> {
+    use AlertDescription::{
+        BadCertificate, CertificateRequired, HandshakeFailure, InsufficientSecurity, ProtocolVersion,
+    };
+    use CertificateError as Bad;
+    Some(match error {
+        rustls::Error::InvalidCertificate(Bad::UnknownIssuer | Bad::BadSignature) => {
+            "Its issuer is not trusted: name its CA, or a self-signed certificate itself, in --upstream-ca \
+             (OUTRIDER_UPSTREAM_CA), and have the server send its intermediate certificates"
+        }
+        rustls::Error::InvalidCertificate(Bad::NotValidForName | Bad::NotValidForNameContext { .. }) => {
+            "The certificate is for another host: use a name from its subjectAltName, or add this one there"
+        }
+        rustls::Error::InvalidCertificate(Bad::Expired | Bad::ExpiredContext { .. }) => {
+            "The certificate has expired: renew it"
+        }
+        rustls::Error::InvalidCertificate(Bad::NotValidYet | Bad::NotValidYetContext { .. }) => {
+            "The certificate is not valid yet: check the clocks"
+        }
+        rustls::Error::AlertReceived(CertificateRequired | BadCertificate) => {
+            "The host needs mutual TLS: give it an egress rule with `inspect: HostOnly`"
+        }
+        rustls::Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion)
+        | rustls::Error::PeerIncompatible(_) => {
+            "The host needs a client certificate, or has only old ciphers or TLS before 1.2: give it an egress rule \
+             with `inspect: HostOnly`"
+        }
+        rustls::Error::InvalidMessage(_) => "This port does not speak TLS: check the URL's scheme and port",
+        _ => return None,
+    })
 }

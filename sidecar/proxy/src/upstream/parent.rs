@@ -1,38 +1,46 @@
 //! A corporate proxy between the sidecar and the outside.
 
 use std::io;
+use std::net::IpAddr;
 
 use http::{HeaderValue, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use outrider_inspect::Destination;
+use outrider_policy::{AddressKind, classify};
 use tokio::io::AsyncWriteExt;
 
+use super::no_proxy::{NoProxy, NoProxyError};
 use crate::net::Socket;
 
 const MAX_REPLY: usize = 16 * 1024;
 
-/// The URL is not repeated, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
-#[error("--upstream-proxy (OUTRIDER_UPSTREAM_PROXY) must have the form http://[USER:PASSWORD@]HOST:PORT")]
-pub struct ParentError;
+pub enum ParentError {
+    /// The URL is not repeated, since it may hold a password.
+    #[error("--upstream-proxy (OUTRIDER_UPSTREAM_PROXY) must have the form http://[USER:PASSWORD@]HOST:PORT")]
+    Url,
+    #[error(transparent)]
+    NoProxy(#[from] NoProxyError),
+}
 
 pub struct Parent {
     proxy: Intercept,
-    exceptions: Matcher,
+    exceptions: NoProxy,
 }
 
 impl Parent {
     pub fn new(url: &str, no_proxy: &str) -> Result<Self, ParentError> {
         let proxy = Matcher::builder().all(url).build().intercept(&Uri::from_static("http://example.com"));
-        let proxy = proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http")).ok_or(ParentError)?;
+        let proxy = proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http")).ok_or(ParentError::Url)?;
         let api = std::env::var("KUBERNETES_SERVICE_HOST").unwrap_or_default();
-        let exceptions = Matcher::builder().all(url).no(format!("{no_proxy},.svc,.cluster.local,{api}")).build();
+        let exceptions = NoProxy::parse(&format!("{no_proxy},.svc,.cluster.local,{api}"))?;
         Ok(Self { proxy, exceptions })
     }
 
-    pub fn carries(&self, destination: &Destination) -> bool {
-        let url = format!("http://{}", authority(destination)).parse();
-        url.map_or(true, |url| self.exceptions.intercept(&url).is_some())
+    /// At a metadata address, the proxy would reach its own machine's service and not the pod's.
+    pub fn carries(&self, destination: &Destination, addresses: &[IpAddr]) -> bool {
+        !addresses.iter().any(|address| classify(*address) == AddressKind::Metadata)
+            && !self.exceptions.covers(&destination.host, destination.port, addresses)
     }
 
     pub fn authorization(&self) -> Option<&HeaderValue> {
@@ -41,10 +49,14 @@ impl Parent {
 
     pub async fn dial(&self) -> io::Result<Socket> {
         let url = self.proxy.uri();
-        let stream = outrider_telemetry::dial(url.host().unwrap_or_default(), url.port_u16().unwrap_or(80)).await?;
+        let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(80));
+        // The caller applies --connect-seconds.
+        let stream = outrider_telemetry::dial_within(host, port, std::time::Duration::MAX).await?;
         Ok(super::dial::keep_alive(stream))
     }
 
+    /// hyper-util's `Tunnel` drops any bytes that arrive with the proxy's reply, such as an SSH or SMTP server's
+    /// greeting. It also takes only status 200, and does not say which status it got.
     pub async fn tunnel(&self, destination: &Destination) -> io::Result<Socket> {
         let mut socket = self.dial().await?;
         let target = authority(destination);

@@ -7,19 +7,22 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::link::{Link, Wish};
+use super::link::{Link, PoolKey};
+use crate::resources::memory_limit;
 
 const MAX_IDLE: Duration = Duration::from_secs(30);
 const SWEEP: Duration = Duration::from_secs(2);
+/// The share of the memory limit for each host whose links are kept. An idle TLS link takes about a twelfth of it.
+const MEMORY_PER_HOST: usize = 1 << 20;
+const MAX_HOSTS: usize = 1024;
 
 /// Each with the time of its last use, the most recent last.
 type Links = Vec<(Link, Instant)>;
 
 pub struct Pool {
-    /// No link is kept while more sockets and HTTP/2 requests than this are open, or a client that visits very many
-    /// hosts could fill the memory with idle links.
+    /// No link is kept while more sockets and HTTP/2 requests than this are open.
     max_open: usize,
-    links: Mutex<HashMap<Arc<Wish>, Links, foldhash::fast::RandomState>>,
+    links: Mutex<HashMap<Arc<PoolKey>, Links, foldhash::fast::RandomState>>,
     filled: Notify,
 }
 
@@ -30,9 +33,9 @@ impl Pool {
     }
 
     /// An HTTP/1 link leaves the pool; an HTTP/2 link, which must have this window, is shared and stays.
-    pub(super) fn take(&self, wish: &Wish, window: u32) -> Option<Link> {
+    pub(super) fn take(&self, pool_key: &PoolKey, window: u32) -> Option<Link> {
         let mut links = self.links.lock();
-        let links = links.get_mut(wish)?;
+        let links = links.get_mut(pool_key)?;
         for index in (0..links.len()).rev() {
             match &mut links[index] {
                 (Link::Http2(shared), used) if shared.has_room(window) => {
@@ -46,15 +49,19 @@ impl Pool {
         None
     }
 
-    pub(super) fn put(&self, wish: &Arc<Wish>, link: Link) {
-        if crate::crowd::size() > self.max_open {
+    pub(super) fn put(&self, pool_key: &Arc<PoolKey>, link: Link) {
+        if crate::memory_pressure::open_streams() > self.max_open {
             return;
         }
         let mut links = self.links.lock();
-        match links.get_mut(wish) {
+        match links.get_mut(pool_key) {
             Some(links) => links.push((link, Instant::now())),
             None => {
-                links.insert(wish.clone(), vec![(link, Instant::now())]);
+                if links.len() >= memory_limit().map_or(MAX_HOSTS, |limit| (limit / MEMORY_PER_HOST).min(MAX_HOSTS)) {
+                    let oldest = links.iter().min_by_key(|(_, links)| links.last().map(|(_, used)| *used));
+                    oldest.map(|(pool_key, _)| pool_key.clone()).and_then(|oldest| links.remove(&oldest));
+                }
+                links.insert(pool_key.clone(), vec![(link, Instant::now())]);
                 self.filled.notify_one();
             }
         }

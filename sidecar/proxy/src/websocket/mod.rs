@@ -36,10 +36,10 @@ const READ_STEP: usize = 64 * 1024;
 pub struct Upgrade {
     upstream: TokioIo<Upgraded>,
     /// `None` under `HostOnly`.
-    judge: Option<Judge>,
+    scanner: Option<FrameScanner>,
 }
 
-struct Judge {
+struct FrameScanner {
     proxy: &'static Proxy,
     messages: Session,
     /// Control frames come between messages, and must not disturb what that session holds back.
@@ -55,7 +55,7 @@ impl Upgrade {
     ) -> Result<(Response<Body>, Box<Self>), Stop> {
         let upstream = hyper::upgrade::on(&mut response).await.map_err(UpstreamError::from)?;
         let (mut head, _) = response.into_parts();
-        let mut judge = None;
+        let mut scanner = None;
         if inspect {
             let websocket =
                 head.headers.get(UPGRADE).is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"));
@@ -64,11 +64,15 @@ impl Upgrade {
                 return Err(audited.malformed(StatusCode::BAD_GATEWAY, "websocket", reason).into());
             }
             audited.response_head(&mut head)?;
-            judge = Some(Judge { proxy: audited.proxy, messages: audited.websocket(), control: audited.websocket() });
+            scanner = Some(FrameScanner {
+                proxy: audited.proxy,
+                messages: audited.websocket(),
+                control: audited.websocket(),
+            });
         }
         Ok((
             Response::from_parts(head, Bytes::new().into()),
-            Box::new(Self { upstream: TokioIo::new(upstream), judge }),
+            Box::new(Self { upstream: TokioIo::new(upstream), scanner }),
         ))
     }
 
@@ -76,15 +80,15 @@ impl Upgrade {
     pub async fn relay(self: Box<Self>, client: Stream, early: Bytes) {
         let (from_client, to_client) = tokio::io::split(client);
         let from_client = Cursor::new(early).chain(from_client);
-        let Some(judge) = self.judge else {
+        let Some(scanner) = self.scanner else {
             return crate::connection::splice(tokio::io::join(from_client, to_client), self.upstream).await;
         };
         let (from_upstream, to_upstream) = tokio::io::split(self.upstream);
         let (client, upstream) = (Peer::new(to_client, false), Peer::new(to_upstream, true));
         let (mut from_client, mut from_upstream) = (BufReader::new(from_client), BufReader::new(from_upstream));
         let ended = tokio::try_join!(
-            judge.pump(&mut from_client, &client, &upstream),
-            judge.pump(&mut from_upstream, &upstream, &client)
+            scanner.pump(&mut from_client, &client, &upstream),
+            scanner.pump(&mut from_upstream, &upstream, &client)
         );
         if let Err(End::Closed(status, denial)) = ended {
             let goodbye = async {
@@ -141,7 +145,7 @@ impl Peer {
     }
 }
 
-impl Judge {
+impl FrameScanner {
     /// A refusal that is no guard's, with a record of its own.
     fn refuse(&self, status: u16, denial: impl FnOnce(&Audited) -> Denial) -> End {
         End::Closed(status, denial(&Audited::new(self.proxy, self.messages.destination().clone())))
@@ -157,8 +161,8 @@ impl Judge {
         let mut lease = self.proxy.budget.lease();
         let exhausted = |exhausted| self.refuse(TRY_LATER, |audited| audited.out_of_memory(exhausted));
         loop {
-            let held_back = if sender.is_server { self.messages.held() } else { 0 };
-            lease.resize(held_back + begun.as_ref().map_or(0, |(_, start)| start.len())).await.map_err(exhausted)?;
+            let buffered = if sender.is_server { self.messages.held() } else { 0 };
+            lease.resize(buffered + begun.as_ref().map_or(0, |(_, start)| start.len())).await.map_err(exhausted)?;
             let header = match frame::read_header(reader).await {
                 Ok(header) => header,
                 Err(FrameError::Malformed(reason)) => return Err(self.malformed(reason)),
@@ -220,6 +224,9 @@ impl Judge {
         };
         timing.inspecting = Some(timing.started.elapsed());
         runtime.record(&judged.report, &timing);
+        if judged.report.is_notable() && !runtime.flush_records().await {
+            return Err(self.refuse(TRY_LATER, Audited::unrecorded));
+        }
         lease.settle(besides + judged.forward.iter().map(Bytes::len).sum::<usize>());
         for message in &judged.forward {
             receiver.send(opcode, message).await?;

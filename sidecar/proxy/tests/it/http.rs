@@ -245,3 +245,14 @@ async fn a_corporate_proxy_carries_all_but_the_hosts_on_its_no_proxy_list() {
     }
     assert!(!upstream.seen.lock().pop().unwrap().headers().contains_key("proxy-authorization"));
 }
+
+#[tokio::test]
+async fn a_greeting_that_comes_with_the_corporate_proxys_reply_reaches_the_client() {
+    let (parent, port) = listener().await;
+    let proxy = Program::proxy(HOST_ONLY, &[&format!("--upstream-proxy=http://127.0.0.1:{port}")]).await;
+    let mut client = proxy.tunnel("api.test", port).await.unwrap();
+    let mut stream = accept(&parent).await;
+    assert!(read_until(&mut stream, "\r\n\r\n").await.starts_with("CONNECT api.test:"));
+    write(&mut stream, "HTTP/1.1 200 OK\r\n\r\n220 ready\r\n").await;
+    assert_eq!(read_until(&mut client, "\r\n").await, "220 ready\r\n");
+}

@@ -105,3 +105,60 @@ async fn the_admin_port_answers_probes_and_metrics_and_takes_no_orders() {
         assert!(read_rest(&mut stream).await.contains(expected), "{request}");
     }
 }
+
+#[tokio::test]
+async fn a_lockdown_in_a_policy_file_holds_though_the_rest_of_the_file_is_refused() {
+    let (mut proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
+    proxy.set_policy("mode: Lockdown, newField: 1").await;
+    proxy.wait_for_log("is refused").await;
+    proxy.client(Wire::Proxied, upstream.port).await.get().await.assert(403, "Lockdown");
+    proxy.set_policy(OPEN).await;
+    proxy.client(Wire::Proxied, upstream.port).await.post("hello").await.assert(200, "hello");
+}
+
+#[tokio::test]
+async fn host_only_holds_for_a_client_that_connects_by_address() {
+    let spec = "egress: {rules: [{name: test, cidrs: [127.0.0.1/32], action: Allow, inspect: HostOnly}]}";
+    let (proxy, upstream) = (Program::proxy(spec, &[]).await, Upstream::echo().await);
+    let tunnel = proxy.tunnel("127.0.0.1", upstream.port).await.unwrap();
+    let mut client = Client::over(tunnel, Wire::Tls, &proxy.path("upstream.pem"), "127.0.0.1", upstream.port).await;
+    client.get().await.assert(200, "");
+}
+
+#[tokio::test]
+async fn a_policy_file_is_not_read_until_its_writer_has_closed_it() {
+    use std::io::Write;
+    let proxy = Program::proxy(OPEN, &[]).await;
+    let changes = || proxy.audit().iter().filter(|record| record["kind"] == "Policy").count();
+    let mut file = std::fs::File::create(proxy.path("policy.yaml")).unwrap();
+    file.write_all(b"apiVersion: outrider.dev/v1alpha1\nkind: GuardPolicy\nmetadata: {name: test}\nspec:\n").unwrap();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    assert_eq!(changes(), 0);
+    file.write_all(b"  egress: {defaultAction: Deny}\n").unwrap();
+    drop(file);
+    until(|| changes() == 1).await;
+    assert!(proxy.tunnel("api.test", 443).await.is_err());
+}
+
+#[tokio::test]
+async fn an_edit_that_does_not_fit_the_memory_limit_is_refused() {
+    let (mut proxy, upstream) = (Program::with_memory_limit(OPEN, 64 << 20).await, Upstream::echo().await);
+    let rules: Vec<_> = (0..1000).map(|n| format!("{{name: r{n}, action: Deny, paths: ['/{n}/?']}}")).collect();
+    proxy.set_policy(&format!("egress: {{rules: [{}]}}", rules.join(","))).await;
+    proxy.wait_for_log("has room for 16 MiB").await;
+    proxy.client(Wire::Tls, upstream.port).await.get().await.assert(200, "");
+}
+
+#[tokio::test]
+async fn an_audit_log_that_is_deleted_is_put_back_whole() {
+    let (mut proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
+    let mut client = proxy.client(Wire::Tls, upstream.port).await;
+    client.call("GET", "/before", &[], full("")).await;
+    proxy.record("/before").await;
+    std::fs::remove_file(proxy.path("state/audit.jsonl")).unwrap();
+    client.call("GET", "/after", &[], full("")).await;
+    proxy.record("/after").await;
+    proxy.wait_for_log("the audit log was deleted").await;
+    let numbers = proxy.audit().into_iter().map(|record| record["seq"].as_u64().unwrap());
+    assert!(numbers.zip(1..).all(|(number, expected)| number == expected));
+}

@@ -59,7 +59,7 @@ async fn the_bundle_holds_the_pods_authority_private_ones_and_the_public_roots()
 #[tokio::test]
 async fn an_upstream_with_the_wrong_certificate_gets_no_request() {
     let (proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
-    proxy.client_for(Wire::Tls, "other.test", upstream.port).await.post("hello").await.assert(502, "--upstream-ca");
+    proxy.client_for(Wire::Tls, "other.test", upstream.port).await.post("hello").await.assert(502, "another host");
     assert!(upstream.seen.lock().is_empty());
 }
 
@@ -79,11 +79,12 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
         ("--upstream-ca=policy.yaml", "policy.yaml: it holds no PEM certificate"),
         ("--upstream-ca=missing.pem", "missing.pem: No such file"),
         ("--upstream-proxy=socks5://ada:mill@127.0.0.1:1", "http://[USER:PASSWORD@]HOST:PORT"),
+        ("--upstream-no-proxy=corp.*", "\"corp.*\"; write each like"),
         ("--resolve=api.test", "HOST=IP"),
         ("--max-connections=0", "above 0"),
     ] {
         let mut proxy = Program::spawn(OPEN, |command| {
-            command.args(["proxy", "--listen=127.0.0.1:0", flag]);
+            command.args(["proxy", "--listen=127.0.0.1:0", flag]).env("OUTRIDER_UPSTREAM_PROXY", "http://127.0.0.1:1");
         });
         assert!(!proxy.exit().await.success());
         assert!(proxy.log().contains(complaint) && !proxy.log().contains("mill"), "{}", proxy.log());

@@ -115,3 +115,12 @@ async fn lockdown_cuts_an_open_websocket() {
     proxy.set_policy("mode: Lockdown").await;
     assert_eq!((read_rest(&mut client).await, read_rest(&mut server).await), (String::new(), String::new()));
 }
+
+#[tokio::test]
+async fn a_kill_after_the_server_got_a_call_leaves_a_record() {
+    let mut proxy = Program::proxy(OPEN, &[]).await;
+    let (mut client, mut server) = open(&proxy).await;
+    write(&mut client, frame(TEXT, crate::audit::refund().as_bytes(), true)).await;
+    read(&mut server, true).await;
+    assert_eq!(crate::audit::kill(&mut proxy).await.pop().unwrap()["tool"], "issue_refund");
+}

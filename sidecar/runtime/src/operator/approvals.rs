@@ -7,7 +7,6 @@ use outrider_control::{self as control, ApprovalReply, MAX_WAIT_SECONDS, Outcome
 use outrider_inspect::{Approval, ApprovalRequest};
 use outrider_telemetry::{Backoff, Metrics};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::link::{Link, LinkError};
@@ -21,13 +20,26 @@ pub(crate) struct Approvals {
     metrics: Arc<Metrics>,
     timeout: Mutex<Duration>,
     limit: usize,
-    places: Semaphore,
+    /// The keys of the calls that wait.
+    waiting: Mutex<Vec<String>>,
+}
+
+/// A call's place among those that wait, given up on drop.
+struct Place<'a>(&'a Approvals, String);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.0.waiting.lock();
+        if let Some(at) = waiting.iter().position(|key| *key == self.1) {
+            waiting.swap_remove(at);
+        }
+    }
 }
 
 impl Approvals {
     pub fn new(link: Arc<Link>, metrics: Arc<Metrics>, pod: &PodArgs) -> Self {
         let limit = pod.max_pending_approvals.into();
-        Self { link, metrics, timeout: Mutex::default(), limit, places: Semaphore::new(limit) }
+        Self { link, metrics, timeout: Mutex::default(), limit, waiting: Mutex::default() }
     }
 
     pub fn set_timeout(&self, timeout: Duration) {
@@ -35,13 +47,21 @@ impl Approvals {
     }
 
     pub fn pending(&self) -> usize {
-        self.limit - self.places.available_permits()
+        self.waiting.lock().len()
+    }
+
+    fn take_place(&self, key: &str) -> Option<Place<'_>> {
+        let mut waiting = self.waiting.lock();
+        (waiting.len() < self.limit).then(|| {
+            waiting.push(key.to_owned());
+            Place(self, key.to_owned())
+        })
     }
 
     /// Dropping the future drops the request, which leaves a later approval unspent for the caller's retry.
     pub async fn ask(&self, request: ApprovalRequest) -> Approval {
         let denied = |reason: String| Approval::Denied { approver: None, reason };
-        let Ok(_place) = self.places.try_acquire() else {
+        let Some(_place) = self.take_place(&request.digest) else {
             self.metrics.approval("unavailable");
             return denied(format!(
                 "{} calls are already waiting for approval, the limit set by OUTRIDER_MAX_PENDING_APPROVALS",
@@ -84,6 +104,9 @@ impl Approvals {
             server: request.server,
             tool: request.tool,
             arguments: request.arguments,
+            truncated: request.truncated,
+            actions: request.actions,
+            waiting: Vec::new(),
             wait_seconds: 0,
         };
         let deadline = Instant::now() + timeout;
@@ -92,9 +115,10 @@ impl Approvals {
         loop {
             let sent = Instant::now();
             let left = deadline.saturating_duration_since(sent).as_secs_f64().round() as u32;
+            message.waiting = self.waiting.lock().clone();
             message.wait_seconds = left.clamp(1, MAX_WAIT_SECONDS);
-            let patience = Duration::from_secs(message.wait_seconds.into()) + OUTAGE;
-            let reply = self.link.ask::<ApprovalReply>(route::APPROVALS, &message, patience).await;
+            let timeout = Duration::from_secs(message.wait_seconds.into()) + OUTAGE;
+            let reply = self.link.ask::<ApprovalReply>(route::APPROVALS, &message, timeout).await;
             let now = Instant::now();
             if reply.is_ok() || now - sent > OUTAGE {
                 failing_since = None;

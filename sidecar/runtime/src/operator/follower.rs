@@ -12,10 +12,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::modules::ModuleStore;
 use super::outbox::Outbox;
+use super::watch::Wanted;
 use crate::LoadError;
-use crate::loader::{Current, Loader};
+use crate::loader::{Loader, in_background};
+use crate::lockdown::KEPT_BUNDLE;
+use crate::publisher::Current;
 
-const SECRET_POLL: Duration = Duration::from_secs(1);
+/// Rules expire by the wall clock, which a long sleep would not follow.
+const CLOCK_POLL: Duration = Duration::from_secs(1);
 /// After a restart the operator gets this long to speak first, since the kept bundle may predate a lockdown.
 const FIRST_WORD: Duration = Duration::from_secs(2);
 
@@ -23,7 +27,7 @@ pub(crate) struct Follower {
     loader: Loader,
     outbox: Arc<Outbox>,
     modules: ModuleStore,
-    wanted: watch::Receiver<Option<Arc<Delivery>>>,
+    wanted: watch::Receiver<Option<Wanted>>,
     running: Option<Arc<Delivery>>,
     kept: PathBuf,
     /// When to try the wanted delivery again.
@@ -36,11 +40,11 @@ impl Follower {
         loader: Loader,
         outbox: Arc<Outbox>,
         modules: ModuleStore,
-        wanted: watch::Receiver<Option<Arc<Delivery>>>,
+        wanted: watch::Receiver<Option<Wanted>>,
         state_dir: &Path,
     ) -> Self {
         let backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
-        let kept = state_dir.join("bundle.json");
+        let kept = state_dir.join(KEPT_BUNDLE);
         Self { loader, outbox, modules, wanted, running: None, kept, retry_at: None, backoff }
     }
 
@@ -57,8 +61,8 @@ impl Follower {
             }
         }
         loop {
-            match &self.loader.current {
-                Some(current) => return current.clone(),
+            match self.loader.publisher.current() {
+                Some(current) => return current,
                 None => self.step().await,
             }
         }
@@ -80,7 +84,7 @@ impl Follower {
             () = sleep_until(self.retry_at.unwrap_or_else(Instant::now)), if self.retry_at.is_some() => {
                 self.take_wanted().await;
             }
-            due = self.loader.is_due_after(SECRET_POLL) => {
+            due = self.loader.is_due_after(CLOCK_POLL) => {
                 if let Some(running) = self.running.clone().filter(|_| due) {
                     self.reapply(running).await;
                 }
@@ -90,13 +94,14 @@ impl Follower {
 
     async fn take_wanted(&mut self) {
         self.retry_at = None;
-        let Some(wanted) = self.wanted.borrow_and_update().clone() else { return };
-        let in_force = self.running.as_ref().is_some_and(|running| running.digest == wanted.digest);
+        let Some(Wanted { delivery: wanted, orders }) = self.wanted.borrow_and_update().clone() else { return };
+        let in_force = self.running.as_ref() == Some(&wanted);
         let applied = if in_force { Ok(true) } else { self.apply(wanted.clone()).await };
         match applied {
             Ok(false) => {}
             Ok(true) => {
                 self.keep(&wanted);
+                self.loader.publisher.end_lockdown(orders);
                 self.loader.accepted();
                 self.outbox.report(|report| report.refused = None);
             }
@@ -113,13 +118,13 @@ impl Follower {
     }
 
     /// A team's guard that won't load must not keep a cluster policy or an override from its pods.
-    async fn take_cluster_part(&mut self, refused: &Delivery) {
+    async fn take_cluster_part(&mut self, refused: &Arc<Delivery>) {
         // A lockdown has nothing to tighten, and ends only with a whole bundle.
-        let open = self.loader.current.as_ref().is_some_and(|current| current.engine.load().plan().lockdown.is_none());
-        let running = self.running.as_deref().filter(|_| open);
-        let Some(mixed) = running.and_then(|running| with_team_policies(refused, running)).map(Arc::new) else {
-            return;
-        };
+        let current = self.loader.publisher.current();
+        let open = current.is_some_and(|current| current.engine.load().plan().lockdown.is_none());
+        let (refused, Some(running)) = (refused.clone(), self.running.clone().filter(|_| open)) else { return };
+        let mixed = in_background(move || Ok(with_team_policies(&refused, &running).map(Arc::new)));
+        let Ok(Some(mixed)) = mixed.await else { return };
         if matches!(self.apply(mixed.clone()).await, Ok(true)) {
             self.keep(&mixed);
         }
@@ -131,9 +136,10 @@ impl Follower {
         }
     }
 
-    /// False when a newer delivery came while modules were being fetched; it may be a lockdown.
+    /// False when a newer delivery came while modules were being fetched.
     async fn apply(&mut self, delivery: Arc<Delivery>) -> Result<bool, LoadError> {
-        let plan = Bundle::from_json(delivery.bundle.get())?.plan(SystemTime::now())?;
+        let json = delivery.clone();
+        let plan = in_background(move || Ok(Bundle::from_json(json.bundle.get())?.plan(SystemTime::now())?)).await?;
         let mut newer = self.wanted.clone();
         let modules = tokio::select! {
             biased;
@@ -141,17 +147,14 @@ impl Follower {
             Ok(()) = newer.changed() => return Ok(false),
         };
         self.loader.apply(plan, modules).await?;
-        self.outbox.report(|report| {
-            report.digest = Some(delivery.digest.clone());
-            report.warnings = self.loader.warnings();
-        });
+        self.outbox.report(|report| report.digest = Some(delivery.digest.clone()));
         self.running = Some(delivery);
         Ok(true)
     }
 
     fn keep(&self, delivery: &Delivery) {
         let json = serde_json::to_vec(delivery).map_err(std::io::Error::from);
-        match (json.and_then(|json| crate::state::replace(&self.kept, &json)), &self.loader.current) {
+        match (json.and_then(|json| crate::state::replace(&self.kept, &json)), self.loader.publisher.current()) {
             (Ok(()), Some(current)) => self.modules.prune(current.engine.load().plan()),
             (Ok(()), None) => {}
             (Err(error), _) => {

@@ -35,6 +35,11 @@ impl LinkError {
         Self::Unreachable(cause.to_string())
     }
 
+    /// Whether the operator is there, and does not take this sidecar for a running pod's.
+    pub fn is_rejection(&self) -> bool {
+        matches!(self, Self::Status { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. })
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         match self {
@@ -69,13 +74,29 @@ impl Link {
         self.whole(Method::POST, route, serde_json::to_vec(message)?, MAX_REPLY_BYTES, PROMPTLY).await.map(drop)
     }
 
+    /// As [`post`](Self::post), with another token than the pod's.
+    pub async fn post_as(&self, token: &str, route: &str, message: &impl Serialize) -> Result<(), LinkError> {
+        let (bearer, body) = (bearer(token).map_err(LinkError::unreachable)?, serde_json::to_vec(message)?);
+        within(PROMPTLY, self.send_as(bearer, Method::POST, route, body)).await.map(drop)
+    }
+
+    /// By the token's own claim. The kubelet can't renew it while the API server is away.
+    pub fn token_has_expired(&self) -> bool {
+        let expiry = || {
+            let token = std::fs::read_to_string(&self.token_file).ok()?;
+            let claims = data_encoding::BASE64URL_NOPAD.decode(token.split('.').nth(1)?.as_bytes()).ok()?;
+            serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
+        };
+        expiry().is_some_and(|expiry| expiry <= jiff::Timestamp::now().as_second())
+    }
+
     pub async fn ask<R: DeserializeOwned>(
         &self,
         route: &str,
         message: &impl Serialize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<R, LinkError> {
-        let reply = self.whole(Method::POST, route, serde_json::to_vec(message)?, MAX_REPLY_BYTES, patience).await?;
+        let reply = self.whole(Method::POST, route, serde_json::to_vec(message)?, MAX_REPLY_BYTES, timeout).await?;
         Ok(serde_json::from_slice(&reply)?)
     }
 
@@ -93,16 +114,26 @@ impl Link {
         route: &str,
         body: Vec<u8>,
         limit: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Bytes, LinkError> {
-        within(patience, async { collect(self.send(method, route, body).await?, limit).await }).await
+        within(timeout, async { collect(self.send(method, route, body).await?, limit).await }).await
     }
 
     async fn send(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Incoming, LinkError> {
+        self.send_as(self.bearer()?, method, route, body).await
+    }
+
+    async fn send_as(
+        &self,
+        bearer: HeaderValue,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+    ) -> Result<Incoming, LinkError> {
         let request = Request::builder()
             .method(method)
             .uri(format!("{}{route}", self.base))
-            .header(header::AUTHORIZATION, self.bearer()?)
+            .header(header::AUTHORIZATION, bearer)
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.into())
             .map_err(LinkError::unreachable)?;
@@ -115,20 +146,23 @@ impl Link {
     }
 
     fn bearer(&self) -> Result<HeaderValue, LinkError> {
-        let bearer = |token: String| HeaderValue::try_from(format!("Bearer {}", token.trim()));
-        let mut value = std::fs::read_to_string(&self.token_file)
-            .and_then(|token| bearer(token).map_err(std::io::Error::other))
-            .map_err(|error| LinkError::Token { path: self.token_file.clone(), error })?;
-        value.set_sensitive(true);
-        Ok(value)
+        std::fs::read_to_string(&self.token_file)
+            .and_then(|token| bearer(&token).map_err(std::io::Error::other))
+            .map_err(|error| LinkError::Token { path: self.token_file.clone(), error })
     }
 }
 
+fn bearer(token: &str) -> Result<HeaderValue, header::InvalidHeaderValue> {
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
 pub(crate) async fn within<T>(
-    patience: Duration,
+    timeout: Duration,
     request: impl Future<Output = Result<T, LinkError>>,
 ) -> Result<T, LinkError> {
-    tokio::time::timeout(patience, request).await.map_err(|_| LinkError::unreachable("no answer in time"))?
+    tokio::time::timeout(timeout, request).await.map_err(|_| LinkError::unreachable("no answer in time"))?
 }
 
 async fn collect(body: Incoming, limit: usize) -> Result<Bytes, LinkError> {

@@ -5,6 +5,8 @@ mod follower;
 mod link;
 mod modules;
 mod outbox;
+mod settings;
+mod upstream_ca;
 mod watch;
 
 pub(crate) use approvals::Approvals;
@@ -12,4 +14,5 @@ pub(crate) use follower::Follower;
 pub(crate) use link::Link;
 pub(crate) use modules::ModuleStore;
 pub(crate) use outbox::Outbox;
+pub use settings::SecretSettings;
 pub(crate) use watch::Watcher;

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use outrider_control::route;
 use outrider_policy::Plan;
 use outrider_wasm::Module;
@@ -49,19 +50,26 @@ impl ModuleStore {
 
     async fn get(&self, digest: &str) -> Result<Module, String> {
         let path = self.path(digest).ok_or("the bundle gives no digest for its module")?;
-        if let Some(module) =
-            fs::read(&path).ok().and_then(|kept| Module::with_digest(&kept, digest, self.max_bytes).ok())
+        if let Ok(kept) = fs::read(&path)
+            && let Ok(module) = self.check(kept.into(), digest).await
         {
             return Ok(module);
         }
         let bytes = self.link.download(&route::module(digest), self.max_bytes).await.map_err(|error| {
             format!("cannot fetch module {digest} (of at most --max-module-bytes, {}): {error}", self.max_bytes)
         })?;
-        let module = Module::with_digest(&bytes, digest, self.max_bytes).map_err(|error| error.to_string())?;
+        let module = self.check(bytes.clone(), digest).await?;
         if let Err(error) = fs::create_dir_all(&self.folder).and_then(|()| crate::state::replace(&path, &bytes)) {
             tracing::warn!(%error, digest, "cannot keep a module for a restart");
         }
         Ok(module)
+    }
+
+    /// Validating megabytes on the executor would keep a lockdown waiting.
+    async fn check(&self, bytes: Bytes, digest: &str) -> Result<Module, String> {
+        let (digest, max_bytes) = (digest.to_owned(), self.max_bytes);
+        let checked = tokio::task::spawn_blocking(move || Module::with_digest(&bytes, &digest, max_bytes));
+        checked.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 
     fn path(&self, digest: &str) -> Option<PathBuf> {

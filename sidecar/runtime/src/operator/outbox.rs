@@ -1,5 +1,6 @@
 //! What the sidecar tells the operator: its status, audit checkpoints and denials. Traffic waits for none of it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Link;
+use super::link::{Link, LinkError};
 
 /// Each checkpoint is a write to the API server, for every busy pod of the fleet.
 const CHECKPOINT_PAUSE: Duration = Duration::from_secs(30);
@@ -23,10 +24,14 @@ pub(crate) struct Outbox {
     checkpoint: watch::Sender<Option<Checkpoint>>,
     denials: Mutex<Vec<Denial>>,
     denied: Notify,
+    /// The operator rejected the token of a report.
+    pub rejected: Notify,
+    /// The file with the token for reporting a lockdown after that.
+    report_token: PathBuf,
 }
 
 impl Outbox {
-    pub fn new(link: Arc<Link>) -> Self {
+    pub fn new(link: Arc<Link>, state_dir: &Path) -> Self {
         let report = Report { version: env!("CARGO_PKG_VERSION").into(), changed_at: now(), ..Report::default() };
         Self {
             link,
@@ -34,6 +39,8 @@ impl Outbox {
             checkpoint: watch::Sender::new(None),
             denials: Mutex::default(),
             denied: Notify::new(),
+            rejected: Notify::new(),
+            report_token: state_dir.join("report.token"),
         }
     }
 
@@ -53,6 +60,12 @@ impl Outbox {
     /// Sends the status again, since a new watch may have reached a replica that has never had it.
     pub fn repeat_report(&self) {
         self.report.send_modify(|_| {});
+    }
+
+    pub fn keep_report_token(&self, token: &str) {
+        if let Err(error) = crate::state::replace(&self.report_token, token.as_bytes()) {
+            tracing::warn!(%error, "cannot keep the token for reporting a lockdown");
+        }
     }
 
     pub fn checkpoint(&self, checkpoint: &outrider_audit::Checkpoint) {
@@ -96,7 +109,7 @@ impl Outbox {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(REPORT_SECONDS));
         loop {
             let report = changes.borrow_and_update().clone();
-            let pause = match self.link.post(route::REPORT, &report).await {
+            let pause = match self.send_report(&report).await {
                 Ok(()) => {
                     backoff.reset();
                     Duration::from_secs(REPORT_SECONDS)
@@ -108,6 +121,17 @@ impl Outbox {
             };
             let _ = timeout(pause, changes.changed()).await;
         }
+    }
+
+    async fn send_report(&self, report: &Report) -> Result<(), LinkError> {
+        let sent = self.link.post(route::REPORT, report).await;
+        if sent.as_ref().is_err_and(LinkError::is_rejection) {
+            self.rejected.notify_one();
+            if let (Some(_), Ok(token)) = (&report.locked, std::fs::read_to_string(&self.report_token)) {
+                return self.link.post_as(&token, route::REPORT, report).await;
+            }
+        }
+        sent
     }
 
     async fn send_checkpoints(&self) {

@@ -1,10 +1,12 @@
 //! Pins in a cluster. The operator owns them; a copy here answers from memory, and outlasts its absence.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lru::LruCache;
 use outrider_control::{MAX_BATCH, MAX_DEFINITION_BYTES, Pin, PinReply, PinRequest, Sighting, route};
 use outrider_inspect::{PinState, ToolDefinition};
 use parking_lot::Mutex;
@@ -14,7 +16,7 @@ use super::MAX_PINS;
 use crate::operator::Link;
 
 /// A tool list waits this long for the operator, which may know of a pin that another pod has just made.
-const PATIENCE: Duration = Duration::from_secs(3);
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Digests by server, then tool.
 type Digests = BTreeMap<String, BTreeMap<String, String>>;
@@ -30,9 +32,17 @@ struct Known {
     confirmed: Digests,
     /// First sightings that the operator has not had yet. They count as pins meanwhile.
     provisional: Digests,
-    /// Changes that the operator has been told of.
     #[serde(skip)]
-    reported: BTreeSet<Pin>,
+    reported: Reported,
+}
+
+/// Changes that the operator has been told of.
+struct Reported(LruCache<Pin, ()>);
+
+impl Default for Reported {
+    fn default() -> Self {
+        Self(LruCache::sparse(const { NonZeroUsize::new(MAX_PINS).unwrap() }))
+    }
 }
 
 impl OperatorPins {
@@ -46,7 +56,7 @@ impl OperatorPins {
     pub fn replace(&self, pins: Vec<Pin>) {
         let mut known = self.known.lock();
         known.confirmed.clear();
-        known.reported.clear();
+        known.reported.0.clear();
         pins.into_iter().for_each(|pin| known.confirm(pin));
         self.keep(&known);
     }
@@ -84,18 +94,16 @@ impl OperatorPins {
         // Escaping can double a definition, so only half a batch is sure to fit in the operator's limit on a body.
         for batch in sightings.chunks(MAX_BATCH / 2) {
             let request = PinRequest { sightings: batch.to_vec() };
-            let reply = self.link.ask::<PinReply>(route::PINS, &request, PATIENCE).await;
+            let reply = self.link.ask::<PinReply>(route::PINS, &request, OPERATOR_TIMEOUT).await;
             let mut known = self.known.lock();
             let Ok(reply) = reply.inspect_err(|error| tracing::warn!(%error, "tool pins are kept locally for now"))
             else {
                 break;
             };
             reply.pins.into_iter().for_each(|pin| known.confirm(pin));
-            if known.reported.len() > MAX_PINS {
-                known.reported.clear();
+            for Sighting { server, tool, digest, .. } in request.sightings {
+                known.reported.0.put(Pin { server, tool, digest }, ());
             }
-            let sent = request.sightings.into_iter();
-            known.reported.extend(sent.map(|Sighting { server, tool, digest, .. }| Pin { server, tool, digest }));
         }
         if !sightings.is_empty() {
             self.keep(&self.known.lock());
@@ -139,7 +147,7 @@ impl Known {
             if *tools.entry(seen.tool.clone()).or_insert_with(|| seen.digest.clone()) != seen.digest {
                 return None;
             }
-        } else if self.reported.contains(&seen) {
+        } else if self.reported.0.get(&seen).is_some() {
             return None;
         }
         let definition = tool.definition[..tool.definition.floor_char_boundary(MAX_DEFINITION_BYTES)].to_owned();

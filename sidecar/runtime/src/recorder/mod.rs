@@ -1,5 +1,6 @@
 //! Turns the report of one decision into an audit record, metrics, spans and an event.
 
+mod progress;
 mod record;
 mod spans;
 
@@ -9,16 +10,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use outrider_audit::{self as audit, Checkpoint, Kind, Log, OpenError, Record, Rotation, Stream};
-use outrider_inspect::{DecisionId, Protocol, Report, Verdict};
+use outrider_inspect::{DecisionId, Finding, Protocol, Report, Verdict};
 use outrider_telemetry::{Metrics, TraceContext, Tracer, attribute, random_id};
 use tokio::task::JoinSet;
 
+pub use self::progress::Progress;
+use self::record::Stage;
 use crate::operator::Outbox;
 use crate::sinks::Sinks;
 use crate::{Args, Role, StartError};
 
 /// How many processes can share a state folder, each with a log of its own.
 const MAX_LOGS: usize = 256;
+/// A disk that takes longer than this over one write counts as failed.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// When an exchange began and where its time went. It ends when it is recorded.
 #[derive(Clone, Debug)]
@@ -30,11 +35,13 @@ pub struct Timing {
     pub upstream: Option<Range<Instant>>,
     /// Why the exchange failed, if not by policy.
     pub error: Option<String>,
+    /// Why it was ended from outside, as by a new policy.
+    pub cut: Option<String>,
 }
 
 impl Timing {
     pub fn start() -> Self {
-        Self { started: Instant::now(), inspecting: None, upstream: None, error: None }
+        Self { started: Instant::now(), inspecting: None, upstream: None, error: None, cut: None }
     }
 }
 
@@ -76,7 +83,8 @@ impl Recorder {
         let resource = [(attribute::POD_NAME, name), (attribute::POD_NAMESPACE, namespace)];
         let resource: Vec<_> = resource.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         // These variables are often inherited from a host that set them for another program's exporter.
-        let tracer = Tracer::from_env(attribute::SIDECAR_SERVICE, &resource).unwrap_or_else(|error| {
+        let variable = |name: &str| args.secret_settings.get(name).or_else(|| std::env::var(name).ok());
+        let tracer = Tracer::from_variables(variable, attribute::SIDECAR_SERVICE, &resource).unwrap_or_else(|error| {
             tracing::error!(%error, "traces are not exported");
             None
         });
@@ -100,36 +108,51 @@ impl Recorder {
         self.log.healthy()
     }
 
-    pub fn record(&self, report: &Report, timing: &Timing, approval: Option<Range<Instant>>) {
-        let kind = kind_of(report);
+    /// Returns when the records so far are in the file, or the log is unhealthy.
+    pub async fn flush(&self) {
+        if tokio::time::timeout(FLUSH_TIMEOUT, self.log.flush()).await.is_err() {
+            self.log.note_stall();
+        }
+    }
+
+    /// Records what is new in an exchange that goes on. It is counted and traced when it ends.
+    pub fn record_open(&self, report: &Report, progress: &mut Progress) {
+        let (open, continues) = (!progress.ended, progress.has_record());
+        let trace_id = report.traceparent.as_deref().and_then(TraceContext::parse).map(|context| context.trace_id);
+        let stage = Stage { report, whole: progress.add(report), open, continues };
+        record::write(&self.log, stage, self.pod.as_deref(), trace_id, None);
+        self.announce_findings(report);
+    }
+
+    pub fn record(&self, report: &Report, progress: &mut Progress, timing: &Timing, approval: Option<Range<Instant>>) {
+        let (continues, findings) = (progress.has_record(), progress.findings + report.findings.len());
+        progress.ended = true;
+        let whole = if continues { progress.add(report) } else { report };
+        let kind = kind_of(whole);
         let waited = approval.as_ref().map_or(Duration::ZERO, |wait| wait.end - wait.start);
         let added = timing.inspecting.map(|time| time.saturating_sub(waited));
-        self.count(report, kind, added);
+        self.metrics.decision(kind.as_str(), whole.verdict.as_str(), added);
+        for what in &whole.unscanned {
+            self.metrics.unscanned(what.as_str());
+        }
         if timing.error.is_some() {
             self.metrics.exchange_errors.inc();
         }
-        if is_routine(report, kind) && timing.error.is_none() {
+        self.announce_findings(report);
+        if is_routine(whole, kind) && timing.error.is_none() {
             return;
         }
 
         let parent = report.traceparent.as_deref().and_then(TraceContext::parse);
-        let blocked = report.verdict == Verdict::Block;
+        let blocked = refusal(whole).is_some();
         let sampled = self.tracer.as_ref().and_then(|tracer| Some((tracer, tracer.sample(parent, blocked)?)));
         let trace_id = sampled.map(|(_, context)| context).or(parent).map(|context| context.trace_id);
-        record::write(&self.log, report, kind, self.pod.as_deref(), trace_id, timing.error.as_deref());
+        let message = timing.cut.as_deref().or(timing.error.as_deref());
+        let stage = Stage { report, whole, open: false, continues };
+        record::write(&self.log, stage, self.pod.as_deref(), trace_id, message);
         if let Some((tracer, context)) = sampled {
-            let exchange = spans::Exchange { report, kind, timing, added, approval };
+            let exchange = spans::Exchange { report: whole, findings, kind, timing, added, approval };
             tracer.export(exchange.spans(context, parent));
-        }
-        if let (true, Some(outbox), Some(finding)) = (blocked, &self.outbox, report.decisive()) {
-            outbox.denial(outrider_control::Denial {
-                decision: report.id.to_string(),
-                policy: finding.policy.clone(),
-                rule: finding.rule.clone(),
-                destination: report.destination.host.clone(),
-                tool: finding.tool.clone().unwrap_or_default(),
-                repeats: 0,
-            });
         }
     }
 
@@ -174,16 +197,28 @@ impl Recorder {
         );
     }
 
-    fn count(&self, report: &Report, kind: Kind, added: Option<Duration>) {
-        self.metrics.decision(kind.as_str(), report.verdict.as_str(), added);
+    /// Counts them, and tells the operator of a denial.
+    fn announce_findings(&self, report: &Report) {
         for finding in &report.findings {
             let guard = if finding.guard.is_empty() { finding.check.as_str() } else { &finding.guard };
             self.metrics.finding(&finding.policy, guard, &finding.rule, finding.verdict.as_str(), finding.enforced);
         }
-        for what in &report.unscanned {
-            self.metrics.unscanned(what.as_str());
+        if let Some((outbox, finding)) = self.outbox.as_ref().zip(refusal(report)) {
+            outbox.denial(outrider_control::Denial {
+                decision: report.id.to_string(),
+                policy: finding.policy.clone(),
+                rule: finding.rule.clone(),
+                destination: report.destination.host.clone(),
+                tool: finding.tool.clone().unwrap_or_default(),
+                repeats: 0,
+            });
         }
     }
+}
+
+/// A part of the traffic may have been refused while the rest went on.
+fn refusal(report: &Report) -> Option<&Finding> {
+    report.decisive().filter(|finding| finding.enforced && finding.verdict == Verdict::Block)
 }
 
 /// Opens `audit.jsonl`, or `audit-2.jsonl` and so on while other processes hold those.
@@ -216,5 +251,6 @@ fn kind_of(report: &Report) -> Kind {
 /// An allowed lookup, or a message that calls nothing and shows nothing: the connection or the call has the record.
 fn is_routine(report: &Report, kind: Kind) -> bool {
     let quiet = report.verdict == Verdict::Allow && report.tools.is_empty() && report.unscanned.is_empty();
-    quiet && (kind == Kind::Dns || (matches!(kind, Kind::WebSocket | Kind::Stdio) && report.mcp_method.is_none()))
+    let is_plain_message = matches!(kind, Kind::WebSocket | Kind::Stdio) && report.mcp_method.is_none();
+    quiet && (kind == Kind::Dns || is_plain_message)
 }

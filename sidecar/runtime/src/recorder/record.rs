@@ -1,7 +1,7 @@
 //! A report as an audit record. It runs for every request, so a clean one is written without allocating.
 
 use data_encoding::HEXLOWER;
-use outrider_audit::{self as audit, Kind, Log, Record, ToolCall};
+use outrider_audit::{self as audit, Log, Record, ToolCall};
 use outrider_inspect::{Finding, Phase, Report, ToolUse, Verdict};
 
 /// The agent chooses much of what a record says, so each text and list is cut to keep a line small.
@@ -9,41 +9,58 @@ const MAX_TEXT_BYTES: usize = 512;
 const MAX_ITEMS: usize = 64;
 const MAX_PATHS: usize = 8;
 
-pub(super) fn write(
-    log: &Log,
-    report: &Report,
-    kind: Kind,
-    pod: Option<&str>,
-    trace_id: Option<u128>,
-    error: Option<&str>,
-) {
-    let (mut id_digits, mut trace_digits) = ([0; 16], [0; 32]);
+/// One record's place in its exchange.
+#[derive(Clone, Copy)]
+pub(super) struct Stage<'a> {
+    /// What is new since the last record.
+    pub report: &'a Report,
+    /// The exchange so far; the same as `report` if it has one record.
+    pub whole: &'a Report,
+    pub open: bool,
+    pub continues: bool,
+}
+
+pub(super) fn write(log: &Log, stage: Stage<'_>, pod: Option<&str>, trace_id: Option<u128>, error: Option<&str>) {
+    let Stage { report, whole, open, continues } = stage;
+    let summary = if open { report } else { whole };
+    let (mut id_digits, mut conversation_digits, mut trace_digits) = ([0; 16], [0; 16], [0; 32]);
     let decisive = report.decisive();
     // The decisive finding leads, so that cutting the list never loses it.
     let others = report.findings.iter().filter(|&other| !decisive.is_some_and(|first| std::ptr::eq(first, other)));
     log.record(&Record {
         id: HEXLOWER.encode_mut_str(&report.id.0.to_be_bytes(), &mut id_digits),
         time: jiff::Timestamp::now(),
-        kind,
-        verdict: verdict(report.verdict),
+        kind: super::kind_of(whole),
+        verdict: verdict(summary.verdict),
+        open,
+        continues,
         pod,
-        host: Some(cut(&report.destination.host)),
+        host: Some(cut(&whole.destination.host)),
         port: Some(report.destination.port).filter(|&port| port != 0),
         protocol: Some(report.protocol.as_str()),
         method: report.method.as_ref().map(|method| cut(method.as_str())),
         path: report.path.as_deref().map(cut),
         status: report.status,
+        conversation: report
+            .conversation
+            .map(|id| HEXLOWER.encode_mut_str(&id.to_be_bytes(), &mut conversation_digits)),
         mcp_method: report.mcp_method.as_deref().map(cut),
-        tool: tool_of(report),
+        tool: tool_of(summary),
         tools: report.tools.iter().take(MAX_ITEMS).map(call).collect(),
-        rule: decisive.map(|finding| finding.rule.as_str()).or_else(|| report.tools.first()?.rule.as_deref()).map(cut),
+        rule: rule_of(summary),
         policy_digest: &report.policy_digest,
-        approver: report.approver.as_deref(),
+        approver: summary.approver.as_deref(),
         trace_id: trace_id.map(|id| HEXLOWER.encode_mut_str(&id.to_be_bytes(), &mut trace_digits)),
         findings: decisive.into_iter().chain(others).take(MAX_ITEMS).map(finding).collect(),
-        unscanned: report.unscanned.iter().map(|what| what.as_str()).collect(),
+        repeated_findings: Some(report.repeated_findings).filter(|&count| count > 0),
+        unscanned: summary.unscanned.iter().map(|what| what.as_str()).collect(),
         message: error.map(cut),
     });
+}
+
+fn rule_of(report: &Report) -> Option<&str> {
+    let objecting = report.decisive().map(|finding| finding.rule.as_str());
+    objecting.or_else(|| report.tools.first()?.rule.as_deref()).map(cut)
 }
 
 /// The tool that the verdict is about, or else the first one called.
@@ -79,6 +96,7 @@ fn call(call: &ToolUse) -> ToolCall<&str> {
         method: cut(&call.method),
         name: cut(&call.name),
         paths: call.paths.iter().take(MAX_PATHS).map(|path| cut(path)).collect(),
+        actions: call.actions.iter().map(|it| audit::Action { kind: &*it.kind, target: cut(&it.target) }).collect(),
         rule: call.rule.as_deref(),
         allowed: call.allowed,
     }
@@ -91,6 +109,8 @@ fn phase(phase: Phase) -> &'static str {
         Phase::ToolList => "ToolList",
         Phase::ToolCall => "ToolCall",
         Phase::ToolResult => "ToolResult",
+        Phase::Prompt => "Prompt",
+        Phase::UserMessage => "UserMessage",
     }
 }
 

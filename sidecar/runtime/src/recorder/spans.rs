@@ -12,6 +12,8 @@ use super::record::{cut, tool_of};
 
 pub(super) struct Exchange<'a> {
     pub report: &'a Report,
+    /// How many there were in all its records.
+    pub findings: usize,
     pub kind: Kind,
     pub timing: &'a Timing,
     pub added: Option<Duration>,
@@ -32,7 +34,7 @@ impl Exchange<'_> {
         if let Some(added) = self.added {
             // The guards run in many slices around the upstream's; one span stands for their sum.
             let mut span = root.child(key::GUARDS_SPAN, SpanKind::Internal, Duration::ZERO, added);
-            span.set(key::FINDINGS, report.findings.len() as i64);
+            span.set(key::FINDINGS, self.findings as i64);
             spans.push(span);
         }
         if let Some(wait) = &self.approval {

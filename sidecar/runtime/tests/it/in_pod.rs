@@ -136,7 +136,7 @@ async fn an_unanswered_ask_denies_and_only_the_identical_retry_asks_under_its_ke
 async fn pending_calls_are_limited_and_one_that_is_given_up_withdraws_its_request() {
     let (_folder, operator, runtime) = pod(ASK, &["--max-pending-approvals=1"]).await;
     let mut held = Box::pin(call(&runtime, "write", json!({"path": "/a"})));
-    assert!(outrider_runtime::unless_held(held.as_mut()).await.is_none());
+    assert!(outrider_runtime::unless_awaiting_approval(held.as_mut()).await.is_none());
     tokio::select! {
         _ = &mut held => panic!("nobody has answered"),
         () = eventually("the request", || operator.approvals_open() == 1) => {}

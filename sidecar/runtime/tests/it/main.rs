@@ -1,8 +1,10 @@
 //! The runtime with real files and engines, and an operator and sinks on loopback.
 
 mod in_pod;
+mod lockdown;
 mod mock_operator;
 mod recording;
+mod rotation;
 mod standalone;
 
 use std::path::{Path, PathBuf};

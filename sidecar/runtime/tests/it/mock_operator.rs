@@ -32,6 +32,10 @@ pub struct State {
     pub event: watch::Sender<Value>,
     /// The answer to approval requests, which wait for it.
     pub approval: watch::Sender<Option<Value>>,
+    /// A token that gets 401.
+    pub rejected: Mutex<Option<String>>,
+    /// How many requests got it.
+    pub rejections: Mutex<usize>,
     pub modules: Mutex<HashMap<String, Vec<u8>>>,
     /// Each POST's route, token and body.
     pub posts: Mutex<Vec<(String, String, Value)>>,
@@ -103,6 +107,10 @@ impl State {
         if self.event.borrow().is_null() {
             return Ok(reply(503, "restarting".into()));
         }
+        if self.rejected.lock().as_ref().is_some_and(|rejected| token == format!("Bearer {rejected}")) {
+            *self.rejections.lock() += 1;
+            return Ok(reply(401, "the token is not valid".into()));
+        }
         if path == route::WATCH {
             let mut events = self.event.subscribe();
             events.mark_changed();
@@ -123,8 +131,8 @@ impl State {
             route::PINS => json!({"pins": []}),
             route::APPROVALS => {
                 let (_open, mut approval) = (self.waiting.clone(), self.approval.subscribe());
-                let patience = Duration::from_secs(body["waitSeconds"].as_u64().unwrap());
-                let _ = tokio::time::timeout(patience, approval.wait_for(Option::is_some)).await;
+                let timeout = Duration::from_secs(body["waitSeconds"].as_u64().unwrap());
+                let _ = tokio::time::timeout(timeout, approval.wait_for(Option::is_some)).await;
                 self.approval.send_replace(None).unwrap_or(json!({"name": "agent-1", "outcome": "Pending"}))
             }
             _ => Value::Null,

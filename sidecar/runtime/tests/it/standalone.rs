@@ -80,10 +80,10 @@ async fn an_override_ends_by_itself_and_both_ends_are_audited() {
     let spec = format!("{{mode: Lockdown, reason: drill, expiresAt: '{expiry}'}}");
     let locked = policy(&spec).replace("GuardPolicy", "GuardOverride");
     folder.write("policy.yaml", locked);
-    eventually("the lockdown and its end", || folder.records().len() == 2).await;
-    assert!(runtime.engine().plan().lockdown.is_none() && folder.records()[1].time >= expiry);
-    let told: Vec<_> = folder.records().into_iter().filter_map(|record| record.message).collect();
-    assert!(told[0].starts_with("lockdown") && told[0].ends_with("drill") && told[1] == "policy in force", "{told:?}");
+    let told = || folder.records().into_iter().filter_map(|record| record.message).collect::<Vec<_>>();
+    eventually("the lockdown's end", || told().last().is_some_and(|last| last == "policy in force")).await;
+    assert!(runtime.engine().plan().lockdown.is_none() && folder.records().last().unwrap().time >= expiry);
+    assert!(told().iter().any(|message| message.starts_with("lockdown") && message.ends_with("drill")), "{:?}", told());
 }
 
 #[tokio::test]

@@ -37,8 +37,17 @@ struct Shared {
 impl Tracer {
     /// Starts exporting, on the current tokio runtime, if the `OTEL_*` variables ask for it.
     pub fn from_env(service: &str, resource: &[(&str, &str)]) -> Result<Option<Self>, TraceConfigError> {
+        Self::from_variables(|name| std::env::var(name).ok(), service, resource)
+    }
+
+    /// As [`from_env`](Self::from_env), with the variables from elsewhere.
+    pub fn from_variables(
+        variable: impl Fn(&str) -> Option<String>,
+        service: &str,
+        resource: &[(&str, &str)],
+    ) -> Result<Option<Self>, TraceConfigError> {
         let own = [(crate::attribute::SERVICE_NAME, service), ("service.version", env!("CARGO_PKG_VERSION"))];
-        TraceConfig::read(|name| std::env::var(name).ok(), &[&own, resource].concat())?.map(Self::start).transpose()
+        TraceConfig::read(variable, &[&own, resource].concat())?.map(Self::start).transpose()
     }
 
     pub fn start(config: TraceConfig) -> Result<Self, TraceConfigError> {

@@ -1,9 +1,12 @@
 //! Reads a server's event stream into messages.
 
+use bytes::Bytes;
+use outrider_inspect::{Frame, Framer, Framing};
+
 use crate::stdio::message::{Collector, Message};
 
-/// More than any field's name, event's type or id needs.
-const MAX_FIELD_BYTES: usize = 1024;
+/// Room for an event's fields beside its data.
+const MAX_FIELD_BYTES: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Event {
@@ -13,11 +16,11 @@ pub struct Event {
 }
 
 pub struct Events {
+    framer: Framer,
+    limit: usize,
     data: Collector,
-    /// The line so far, unless it is data.
-    line: Vec<u8>,
-    in_data: bool,
-    after_return: bool,
+    /// The event is too large to hold, and what comes of it now is all taken for data.
+    is_oversized: bool,
     kind: String,
     /// Where to resume the stream.
     pub last_id: Option<String>,
@@ -26,53 +29,36 @@ pub struct Events {
 
 impl Events {
     pub fn new(limit: usize) -> Self {
-        let (line, kind, data) = (Vec::new(), String::new(), Collector::new(limit));
-        Self { data, line, in_data: false, after_return: false, kind, last_id: None, retry_millis: None }
+        let (framer, data) = (Framer::new(Framing::Sse), Collector::new(limit));
+        Self { framer, limit, data, is_oversized: false, kind: String::new(), last_id: None, retry_millis: None }
     }
 
-    pub fn push(&mut self, mut chunk: &[u8]) -> Vec<Event> {
-        let mut events = Vec::new();
-        while let Some((&byte, rest)) = chunk.split_first() {
-            let after_return = std::mem::replace(&mut self.after_return, byte == b'\r');
-            match byte {
-                b'\n' if after_return => {}
-                b'\r' | b'\n' => events.extend(self.end_line()),
-                _ if self.in_data => {
-                    let (data, rest) = chunk.split_at(memchr::memchr2(b'\r', b'\n', chunk).unwrap_or(chunk.len()));
-                    // The one space after the colon is no part of the data.
-                    self.data.push(if self.line.is_empty() { data } else { data.strip_prefix(b" ").unwrap_or(data) });
-                    self.line.clear();
-                    chunk = rest;
-                    continue;
-                }
-                _ if self.line.len() < MAX_FIELD_BYTES => {
-                    self.line.push(byte);
-                    self.in_data = self.line == b"data:";
-                }
-                _ => {}
-            }
-            chunk = rest;
+    pub fn push(&mut self, chunk: &[u8]) -> Vec<Event> {
+        let (mut chunk, mut events) = (Bytes::copy_from_slice(chunk), Vec::new());
+        while let Some(frame) = self.framer.next(&mut chunk) {
+            self.take(&frame);
+            self.is_oversized = false;
+            let kind = std::mem::take(&mut self.kind);
+            events.extend(self.data.finish().map(|data| Event { kind, data: trimmed(data) }));
+        }
+        if self.framer.held() > self.limit.saturating_add(MAX_FIELD_BYTES)
+            && let Some(start) = self.framer.rest()
+        {
+            self.take(&start);
+            self.is_oversized = true;
         }
         events
     }
 
-    fn end_line(&mut self) -> Option<Event> {
-        let line = std::mem::take(&mut self.line);
-        if std::mem::take(&mut self.in_data) {
-            self.data.push(b" ");
-            return None;
+    fn take(&mut self, frame: &Frame) {
+        if self.is_oversized {
+            return self.data.push(&frame.raw);
         }
-        if line.is_empty() {
-            let kind = std::mem::take(&mut self.kind);
-            return Some(Event { kind, data: trimmed(self.data.finish()?) });
-        }
-        match String::from_utf8_lossy(&line).split_once(':').map(|(name, value)| (name, value.trim()))? {
-            ("event", kind) if kind != "message" => self.kind = kind.to_owned(),
-            ("id", id) => self.last_id = Some(id.to_owned()),
-            ("retry", millis) => self.retry_millis = millis.parse().ok(),
-            _ => {}
-        }
-        None
+        let text = |value: &[u8]| String::from_utf8_lossy(value).trim().to_owned();
+        self.kind = Some(text(&frame.last_name())).filter(|kind| kind != "message").unwrap_or_default();
+        self.last_id = frame.other("id").map(text).or(self.last_id.take());
+        self.retry_millis = frame.other("retry").and_then(|millis| text(millis).parse().ok()).or(self.retry_millis);
+        self.data.push(frame.payload.as_deref().unwrap_or_default());
     }
 }
 

@@ -105,7 +105,7 @@ impl Remote {
         while let Some(event) = stream.next().await {
             if event.kind.is_empty() {
                 let Envelope { id, method } = envelope(&event.data);
-                self.pass(event.data).await;
+                self.deliver(event.data).await;
                 let answered = id.filter(|_| method.is_none());
                 self.awaited
                     .send_modify(|ids| ids.iter_mut().for_each(|ids| ids.retain(|id| Some(id) != answered.as_ref())));
@@ -124,7 +124,7 @@ impl Remote {
                     while let Some(event) = stream.next().await {
                         backoff.reset();
                         if event.kind.is_empty() {
-                            self.pass(event.data).await;
+                            self.deliver(event.data).await;
                         }
                     }
                     last_id = stream.events.last_id.or(last_id);
@@ -166,7 +166,7 @@ impl Remote {
                 Some(reply)
                     if answers(sent, &reply) || (status.is_success() && sent.method.is_none() && sent.id.is_none()) =>
                 {
-                    self.pass_for(sent, reply).await
+                    self.deliver_for(sent, reply).await
                 }
                 _ => false,
             }
@@ -182,7 +182,7 @@ impl Remote {
     async fn follow(&self, sent: &Envelope, mut stream: Stream) -> bool {
         loop {
             while let Some(event) = stream.next().await {
-                if event.kind.is_empty() && self.pass_for(sent, event.data).await {
+                if event.kind.is_empty() && self.deliver_for(sent, event.data).await {
                     return true;
                 }
             }
@@ -250,23 +250,23 @@ impl Remote {
     }
 
     /// Says whether `message` is the answer to `sent`.
-    async fn pass_for(&self, sent: &Envelope, message: Message) -> bool {
+    async fn deliver_for(&self, sent: &Envelope, message: Message) -> bool {
         let answered = answers(sent, &message);
         if let (true, Some(method), Message::Whole(reply)) = (answered, &sent.method, &message) {
             self.mirror.lock().note_reply(method, reply);
         }
-        self.pass(message).await;
+        self.deliver(message).await;
         answered
     }
 
-    async fn pass(&self, message: Message) {
+    async fn deliver(&self, message: Message) {
         let _ = self.to_client.send(message).await;
     }
 
     async fn fail(&self, sent: &Envelope, failure: &Failure) {
         tracing::warn!("{failure}");
         if let Some((Side::Client, error)) = sent.error(Side::Client, FAILED, &failure.to_string()) {
-            self.pass(Message::Whole(error)).await;
+            self.deliver(Message::Whole(error)).await;
         }
     }
 }

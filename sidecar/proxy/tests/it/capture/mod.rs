@@ -1,6 +1,27 @@
 //! `outrider sidecar` with real packet rules, over IPv4 and IPv6. The test's thread plays the agent, as root.
 
+/// Makes two tests of each function: one where the sidecar installs the rules, and one where the node agent does.
+macro_rules! with_each_capture {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn by_the_sidecar() {
+                super::$test(super::By::Sidecar).await;
+            }
+
+            #[tokio::test]
+            async fn by_the_node_agent() {
+                super::$test(super::By::NodeAgent).await;
+            }
+        }
+    )*};
+}
+
+mod escapes;
 mod network;
+mod node;
+mod node_agent;
+mod secret_settings;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -23,9 +44,8 @@ async fn client(sidecar: &Program, address: SocketAddr, wire: Wire, host: &str) 
     Client::over(stream, wire, &sidecar.path("shared/ca-bundle.pem"), host, address.port()).await
 }
 
-#[tokio::test]
-async fn an_unchanged_client_is_guarded_over_ipv4_and_ipv6() {
-    let Some(network) = Network::new() else { return };
+async fn an_unchanged_client_is_guarded_over_ipv4_and_ipv6(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let sidecar = network.sidecar(ONLY_API).await;
     for address in API.map(|address| at(address, 443)) {
         let upstream = network.echo(address);
@@ -41,9 +61,8 @@ async fn an_unchanged_client_is_guarded_over_ipv4_and_ipv6() {
     }
 }
 
-#[tokio::test]
-async fn an_allowed_name_aimed_at_another_server_never_reaches_it() {
-    let Some(network) = Network::new() else { return };
+async fn an_allowed_name_aimed_at_another_server_never_reaches_it(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let (api, strangers) = (network.echo(at(API[0], 443)), STRANGER.map(|address| network.echo(at(address, 443))));
     let sidecar = network.sidecar(ONLY_API).await;
     for spec in [None, Some(HOST_ONLY)] {
@@ -57,9 +76,8 @@ async fn an_allowed_name_aimed_at_another_server_never_reaches_it() {
     assert_eq!((api.seen.lock().len(), strangers.map(|stranger| stranger.connections())), (6, [0, 0]));
 }
 
-#[tokio::test]
-async fn dns_is_answered_under_the_policy_whichever_server_is_asked() {
-    let Some(network) = Network::new() else { return };
+async fn dns_is_answered_under_the_policy_whichever_server_is_asked(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let sidecar = network.sidecar(ONLY_API).await;
     for (server, over_tcp) in [(API[0], false), (STRANGER[0], true), (STRANGER[1], false), (API[1], true)] {
         assert_eq!(lookup(server, "API.test", RecordType::A, over_tcp).await.unwrap(), [API[0]]);
@@ -72,9 +90,8 @@ async fn dns_is_answered_under_the_policy_whichever_server_is_asked() {
     assert_eq!(sidecar.record("denied.test").await["kind"], "Dns");
 }
 
-#[tokio::test]
-async fn neither_a_denied_name_nor_a_secret_in_a_label_reaches_the_resolver() {
-    let Some(network) = Network::new() else { return };
+async fn neither_a_denied_name_nor_a_secret_in_a_label_reaches_the_resolver(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let sidecar = network.sidecar("egress: {rules: [{name: deny, hosts: [denied.test], action: Deny}]}").await;
     let leak = format!("{}.evil.test", token());
     for name in ["denied.test.agents.svc.cluster.local", "denied.test", &leak] {
@@ -85,9 +102,8 @@ async fn neither_a_denied_name_nor_a_secret_in_a_label_reaches_the_resolver() {
     assert_eq!(lookup(API[0], "db.agents.svc.cluster.local", RecordType::A, false).await.unwrap(), [API[0]]);
 }
 
-#[tokio::test]
-async fn plain_tcp_is_judged_by_the_name_that_was_looked_up() {
-    let Some(network) = Network::new() else { return };
+async fn plain_tcp_is_judged_by_the_name_that_was_looked_up(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let spec = "egress: {defaultAction: Deny, rules: [{name: db, hosts: [api.test], ports: [3306], action: Allow, inspect: HostOnly}]}";
     let sidecar = network.sidecar(spec).await;
     for (address, kind) in API.into_iter().zip([RecordType::A, RecordType::AAAA]) {
@@ -104,9 +120,8 @@ async fn plain_tcp_is_judged_by_the_name_that_was_looked_up() {
     assert_eq!(sidecar.record("hostOnly").await["host"], "api.test");
 }
 
-#[tokio::test]
-async fn a_client_past_the_limit_on_connections_is_told_so_through_tls() {
-    let Some(network) = Network::new() else { return };
+async fn a_client_past_the_limit_on_connections_is_told_so_through_tls(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let (address, mut sidecar) = (at(API[0], 443), network.launch(ONLY_API, &["--max-connections=1"]));
     let _upstream = network.echo(address);
     sidecar.wait_for_log("ready").await;
@@ -117,9 +132,8 @@ async fn a_client_past_the_limit_on_connections_is_told_so_through_tls() {
     assert!(read_rest(&mut second).await.contains("--max-connections"));
 }
 
-#[tokio::test]
-async fn udp_and_icmp_fail_at_once() {
-    let Some(network) = Network::new() else { return };
+async fn udp_and_icmp_fail_at_once(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let _sidecar = network.sidecar(OPEN).await;
     for (address, icmp, echo) in [(API[0], Protocol::ICMPV4, 8), (API[1], Protocol::ICMPV6, 128)] {
         for (kind, protocol, port) in [(Type::DGRAM, Protocol::UDP, 443), (Type::RAW, icmp, 0)] {
@@ -131,9 +145,8 @@ async fn udp_and_icmp_fail_at_once() {
     }
 }
 
-#[tokio::test]
-async fn inbound_connections_and_the_pods_own_traffic_are_left_alone() {
-    let Some(network) = Network::new() else { return };
+async fn inbound_connections_and_the_pods_own_traffic_are_left_alone(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let _sidecar = network.sidecar("mode: Lockdown").await;
     let listener = TcpListener::bind("[::]:8080").await.unwrap();
     let own = ["127.0.0.1", "::1", POD[0], POD[1]].map(|address| (address, false));
@@ -151,17 +164,17 @@ async fn inbound_connections_and_the_pods_own_traffic_are_left_alone() {
     assert!(read_rest(&mut probe).await.contains("200 OK"));
 }
 
-#[tokio::test]
-async fn the_sidecar_keeps_only_net_raw_and_its_user_is_not_exempt() {
-    let Some(network) = Network::new() else { return };
+async fn the_sidecar_keeps_at_most_net_raw_and_its_user_is_not_exempt(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let (sidecar, upstream) = (network.sidecar(ONLY_API).await, network.echo(at(STRANGER[0], 80)));
-    assert!(sidecar.status("Uid").starts_with("17001\t17001\t17001"));
+    let (user, kept) = if by == By::Sidecar { (17001, CapabilitySet::NET_RAW) } else { (0, CapabilitySet::empty()) };
+    assert!(sidecar.status("Uid").starts_with(&format!("{user}\t{user}\t{user}")));
     for set in ["CapEff", "CapPrm"] {
-        assert_eq!(u64::from_str_radix(&sidecar.status(set), 16), Ok(CapabilitySet::NET_RAW.bits()));
+        assert_eq!(u64::from_str_radix(&sidecar.status(set), 16), Ok(kept.bits()));
     }
 
-    let as_sidecar = std::thread::spawn(|| {
-        let user = rustix::process::Uid::from_raw(17001);
+    let as_sidecar = std::thread::spawn(move || {
+        let user = rustix::process::Uid::from_raw(user);
         rustix::thread::set_thread_res_uid(user, user, user).unwrap();
         TcpSocket::new_v4().unwrap()
     });
@@ -180,9 +193,8 @@ async fn the_sidecar_keeps_only_net_raw_and_its_user_is_not_exempt() {
     assert_eq!(upstream.connections(), 0);
 }
 
-#[tokio::test]
-async fn with_the_sidecar_dead_nothing_passes_and_a_restart_recovers() {
-    let Some(network) = Network::new() else { return };
+async fn with_the_sidecar_dead_nothing_passes_and_a_restart_recovers(by: By) {
+    let Some(network) = Network::captured(by) else { return };
     let (mut sidecar, upstream) = (network.sidecar(ONLY_API).await, network.echo(at(API[0], 443)));
     let bundle = std::fs::read(sidecar.path("shared/ca-bundle.pem")).unwrap();
     sidecar.signal(Signal::KILL);
@@ -196,6 +208,17 @@ async fn with_the_sidecar_dead_nothing_passes_and_a_restart_recovers() {
     sidecar.wait_for_log("ready").await;
     assert!(std::fs::read(sidecar.path("shared/ca-bundle.pem")).unwrap() == bundle);
     client(&sidecar, at(API[0], 443), Wire::Tls, "api.test").await.post("hello").await.assert(200, "hello");
+}
+
+#[tokio::test]
+async fn a_ready_sidecar_opens_the_start_gate_and_its_launcher_runs_its_program() {
+    let Some(network) = Network::new() else { return };
+    let sidecar = network.sidecar(ONLY_API).await;
+    assert!(sidecar.path("shared/ready").symlink_metadata().unwrap().is_file());
+    let mut launcher = std::process::Command::new(sidecar.path("shared/outrider"));
+    let output =
+        launcher.args(["stdio", "--help"]).env("OUTRIDER_SHARED_DIR", sidecar.path("shared")).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("Usage: outrider stdio"), "{output:?}");
 }
 
 #[tokio::test]
@@ -221,3 +244,16 @@ async fn without_net_admin_capture_fails_readably_and_proxy_mode_works() {
     client.post("hello").await.assert(200, "hello");
     assert_eq!(client.post(token()).await.status, 403);
 }
+
+with_each_capture!(
+    an_unchanged_client_is_guarded_over_ipv4_and_ipv6,
+    an_allowed_name_aimed_at_another_server_never_reaches_it,
+    dns_is_answered_under_the_policy_whichever_server_is_asked,
+    neither_a_denied_name_nor_a_secret_in_a_label_reaches_the_resolver,
+    plain_tcp_is_judged_by_the_name_that_was_looked_up,
+    a_client_past_the_limit_on_connections_is_told_so_through_tls,
+    udp_and_icmp_fail_at_once,
+    inbound_connections_and_the_pods_own_traffic_are_left_alone,
+    the_sidecar_keeps_at_most_net_raw_and_its_user_is_not_exempt,
+    with_the_sidecar_dead_nothing_passes_and_a_restart_recovers,
+);

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use parking_lot::Mutex;
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
+use super::node::{Node, keep_only};
 use crate::support::*;
 
 pub const POD: [&str; 2] = ["10.77.0.1", "fd77::1"];
@@ -27,7 +28,16 @@ pub fn at(address: &str, port: u16) -> SocketAddr {
     SocketAddr::new(address.parse().unwrap(), port)
 }
 
+/// Who installs the rules.
+#[derive(Clone, Copy, PartialEq)]
+pub enum By {
+    Sidecar,
+    NodeAgent,
+}
+
 pub struct Network {
+    by: By,
+    pub node: Node,
     home: File,
     pod: File,
     world: File,
@@ -48,7 +58,7 @@ fn fresh() -> Option<File> {
     unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.ok().map(|()| current())
 }
 
-fn ip(arguments: &str) {
+pub fn ip(arguments: &str) {
     let output = Command::new("ip").args(arguments.split(' ')).output().unwrap();
     assert!(output.status.success(), "ip {arguments}: {output:?}");
 }
@@ -65,21 +75,43 @@ fn configure(addresses: &[[&str; 2]]) {
 }
 
 impl Network {
-    /// `None`, and says so, where namespaces cannot be made.
     pub fn new() -> Option<Self> {
+        Self::captured(By::Sidecar)
+    }
+
+    /// `None`, and says so, where namespaces cannot be made.
+    pub fn captured(by: By) -> Option<Self> {
         let home = current();
         let made = Command::new("ip").arg("-V").output().ok().and_then(|_| Some((fresh()?, fresh()?)));
         let Some((world, pod)) = made else {
             skip("making network namespaces needs root and iproute2");
             return None;
         };
-        let network = Self { home, pod, world, asked: Arc::default() };
+        let mut network = Self { by, node: Node::new(), home, pod, world, asked: Arc::default() };
         let far_end = format!("/proc/{}/fd/{}", std::process::id(), network.world.as_raw_fd());
         ip(&format!("link add cable type veth peer name cable netns {far_end}"));
         configure(&[POD]);
         network.in_world(|| configure(&[API, STRANGER]));
         tokio::spawn(serve_names(network.udp(at(API[0], 53)), network.asked.clone()));
+        if by == By::NodeAgent {
+            network.start_node_agent();
+        }
         Some(network)
+    }
+
+    pub fn start_node_agent(&mut self) {
+        self.node.agent = Some(self.in_world(|| self.node.command().spawn()).unwrap());
+    }
+
+    /// Readies a sidecar's command for this way of capture. Its state folder must be `state`.
+    pub fn prepare(&self, command: &mut Command) {
+        if self.by == By::NodeAgent {
+            let state = command.get_current_dir().unwrap().join("state");
+            if !state.exists() {
+                std::os::unix::fs::symlink(self.node.volume("agent"), state).unwrap();
+            }
+            keep_only(CapabilitySet::empty(), command.env("OUTRIDER_CAPTURE", "node"));
+        }
     }
 
     pub fn in_world<T>(&self, act: impl FnOnce() -> T) -> T {
@@ -109,6 +141,7 @@ impl Network {
         Program::spawn(spec, |command| {
             command.env("OUTRIDER_POD_NAME", "test").args(["sidecar", "--shared-dir=shared", "--dns-server", API[0]]);
             command.arg("--dns-search=agents.svc.cluster.local,svc.cluster.local").args(flags);
+            self.prepare(command);
         })
     }
 

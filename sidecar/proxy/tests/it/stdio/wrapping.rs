@@ -107,3 +107,13 @@ fn a_changed_tool_is_hidden_until_a_person_accepts_it() {
     assert!(wrapper.run(&["pins", "accept", "stdio:notes", "read", "--state-dir=state"]).status.success());
     assert!(listed(&mut wrapper, "Reads two notes."));
 }
+
+#[test]
+fn a_call_is_in_the_log_when_the_server_gets_it() {
+    // The server answers each line with the number of calls that the log holds at that moment.
+    let count = r#"while read -r line; do echo "{\"calls\": $(grep -c issue_refund state/audit.jsonl)}"; done"#;
+    let mut wrapper = Wrapper::start("{}", &["--", "sh", "-c", count]);
+    for number in 1..=10 {
+        assert_eq!(wrapper.ask(call(number, "issue_refund", ""))["calls"], number);
+    }
+}

@@ -1,0 +1,529 @@
+//! One walk over a message that runs each text past the guards of its part, and the gate that checks a rewrite.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use outrider_policy::{GuardAction, GuardKind};
+
+use super::clean::Tag;
+use super::find::Hit;
+use super::records::records;
+use super::scanner::value_hash;
+use super::{Party, Scanner, Selection, Spot, Subjects, Treatment, guard_finding};
+use crate::body::file::FileKind;
+use crate::body::{ArchiveLimit, Body, Format, Leaf, LeafKind, Packing, Visitor, base64};
+use crate::edit::Edit;
+use crate::protocol::is_sealed;
+use crate::protocol::shape::{Form, Part, Role, Shape};
+use crate::protocol::unparsed::mentions_calls;
+use crate::rules::login::{LoginBody, has_signature, is_key_field, is_login_parameter};
+use crate::scope::{Direction, FINDING_BYTES, Scope, Wire};
+use crate::state::conversation::{Echoes, Restore, Restorer, is_file_text, placeholder};
+use crate::step::Stop;
+use crate::{Check, Finding, Unscanned, Verdict};
+use outrider_actions::names::words;
+
+/// A walk pauses when it has scanned this much, which takes about a millisecond.
+const WINDOW: usize = 256 * 1024;
+/// The last word in the name of a field that holds an opaque token.
+const TOKENS: [&str; 8] = ["cursor", "state", "id", "after", "before", "next", "page", "etag"];
+
+/// What the guards have found in the parts of a message.
+#[derive(Default)]
+pub struct Found {
+    /// The parts that must not go on, by their place in the shape.
+    pub refused: Vec<(usize, Finding)>,
+    /// The definitions in which a guard found an injection, whatever it did about that.
+    pub poisoned: Vec<usize>,
+    /// What custom guards will be shown: the parts that have a tool phase, and under None all the rest.
+    pub(super) subjects: Vec<(Option<usize>, Subjects)>,
+    pub(super) denied: Option<Finding>,
+}
+
+impl Found {
+    pub(super) fn block(&mut self, shape: &Shape, part: Option<usize>, finding: Finding) {
+        match part.filter(|&at| shape.can_spare(&shape.parts[at])) {
+            Some(at) if self.refused.last().is_some_and(|(last, _)| *last == at) => {}
+            Some(at) => self.refused.push((at, finding)),
+            None => self.denied = Some(finding),
+        }
+    }
+}
+
+/// What a walk is for.
+pub(super) enum Task<'w> {
+    Scan,
+    /// Replaces values that were found elsewhere in the prompt, or that were restored into an earlier reply.
+    Echoes {
+        own: Option<Echoes>,
+        restored: Option<Arc<Echoes>>,
+    },
+    /// Checks a rewrite, in which these values must not be left.
+    Gate(&'w HashSet<u64>),
+}
+
+pub(super) struct Walker<'w, 'e> {
+    task: Task<'w>,
+    pub scanner: Scanner<'e>,
+    pub found: Found,
+    body: &'w Body<'w>,
+    shape: &'w Shape,
+    selections: [Option<Selection>; Role::COUNT],
+    restores: bool,
+    is_signed_url: bool,
+    is_login_body: Option<bool>,
+    unknown_calls: Option<bool>,
+    /// The first part that has not ended before the current node, and whether the node is in it.
+    next_part: usize,
+    inside: bool,
+    role: Role,
+    scanned: usize,
+    findings: usize,
+    /// The current node's tag, as long as nothing has been found in it.
+    clean: Option<Tag>,
+    is_unread: bool,
+    /// The name of the archive's member that is being read.
+    member: Vec<u8>,
+}
+
+impl<'w, 'e> Walker<'w, 'e> {
+    pub fn new(task: Task<'w>, scanner: Scanner<'e>, body: &'w Body<'w>, shape: &'w Shape) -> Self {
+        Self {
+            restores: scanner.direction == Direction::Inbound && scanner.scope.restores(),
+            is_signed_url: body.is(&Format::Target) && has_signature(body.source()),
+            task,
+            scanner,
+            found: Found::default(),
+            body,
+            shape,
+            selections: [const { None }; Role::COUNT],
+            is_login_body: None,
+            unknown_calls: None,
+            next_part: 0,
+            inside: false,
+            role: Role::Other,
+            scanned: 0,
+            findings: 0,
+            clean: None,
+            is_unread: false,
+            member: Vec::new(),
+        }
+    }
+
+    fn part(&self) -> Option<&'w Part> {
+        self.inside.then(|| &self.shape.parts[self.next_part])
+    }
+
+    #[inline]
+    fn treatment(&self, leaf: Leaf<'_>) -> Treatment {
+        let provider_wrote = || {
+            let by_provider = |part: &Part| matches!(part.form, Form::Fixed(_));
+            self.shape.is_model() && (self.role.phase().is_none() || self.part().is_some_and(by_provider))
+        };
+        let is_unknown_reply = || {
+            self.scanner.direction == Direction::Inbound
+                && self.body.is(&Format::File)
+                && FileKind::of(self.body.source()) == FileKind::Unknown
+        };
+        match self.body {
+            // A client may well take a reply that says nothing of itself for text.
+            _ if leaf.kind == LeafKind::File && is_unknown_reply() => Treatment::Binary,
+            _ if leaf.kind == LeafKind::File => Treatment::File,
+            _ if leaf.kind == LeafKind::Binary || leaf.packing != Packing::Loose => Treatment::Binary,
+            Body::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
+            Body::Other(Format::Target, _) if self.is_signed_url && is_login_parameter(leaf.key) => Treatment::Login,
+            _ if !self.shape.opaque.is_empty() && self.shape.opaque.binary_search(&leaf.node).is_ok() => {
+                Treatment::Opaque
+            }
+            _ if is_sealed(leaf.key) && provider_wrote() && !leaf.text.contains(&b' ') => Treatment::Opaque,
+            _ if self.role == Role::Thinking => Treatment::Signed,
+            _ => Treatment::Plain,
+        }
+    }
+
+    /// The treatment of a text with a finding in it, if it is in a place for logging in. Few texts have one, so this is
+    /// asked only then.
+    fn login_treatment(&mut self, leaf: Leaf<'_>) -> Option<Treatment> {
+        let (scope, body) = (self.scanner.scope, self.body);
+        let is_plain_request = !self.shape.is_rpc && !self.shape.is_prompt && self.shape.parts.is_empty();
+        if self.scanner.direction == Direction::Inbound || !is_plain_request || leaf.kind != LeafKind::Value {
+            return None;
+        }
+        let (_, uri) = scope.request.line.as_ref()?;
+        let mut is_login_body = || *self.is_login_body.get_or_insert_with(|| LoginBody::is_one(body, uri.path()));
+        match body {
+            _ if LoginBody::has_place_for(leaf) && is_login_body() => Some(Treatment::Login),
+            Body::Other(Format::Target, _) if is_key_field(leaf.key) => Some(Treatment::KeyParameter),
+            Body::Other(Format::Target, _) if leaf.key.is_empty() => Some(Treatment::ProviderOnly),
+            _ => (is_key_field(leaf.key) && !leaf.text.contains(&b' ')).then_some(Treatment::ProviderOnly),
+        }
+    }
+
+    /// In a model's reply only what we understand is restored, so that a new kind of call can't receive a secret. A
+    /// call's arguments are restored when the call is judged.
+    fn restore(&mut self, leaf: Leaf<'_>, treatment: Treatment, edits: &mut Vec<Edit>) {
+        if treatment != Treatment::Plain || leaf.kind.is_whole() || !placeholder::is_in(leaf.text) {
+            return;
+        }
+        let source = self.body.source();
+        let mode = match self.role {
+            Role::Answer => Restore::Everything,
+            _ if self.shape.is_model() || self.role == Role::Call => return,
+            _ if self.scanner.scope.request.expects_answer || self.scanner.scope.request.offers_tools => {
+                Restore::AsInAnyCall
+            }
+            Role::Other if *self.unknown_calls.get_or_insert_with(|| mentions_calls(source)) => Restore::AsInAnyCall,
+            _ => Restore::Everything,
+        };
+        let outcome =
+            Restorer::new(mode).restore(self.scanner.scope, leaf.text, leaf.text.len(), false).and_then(|restored| {
+                // Each value is copied again when it is escaped.
+                self.scanner.count_kept(restored.iter().map(|edit| FINDING_BYTES + 2 * edit.text.len()).sum())?;
+                edits.extend(restored);
+                Ok(())
+            });
+        self.deny_if(outcome);
+    }
+
+    /// A model copies what a tool printed. It can't copy a placeholder that is inside base64, so one stands for it all.
+    /// A file is another matter: the provider decodes it for the model.
+    fn keeps_base64(&self, node: usize) -> bool {
+        self.shape.is_prompt && matches!(self.role, Role::Result | Role::PastCall) && !self.shape.is_file(node)
+    }
+
+    fn by_model(&self) -> bool {
+        matches!(self.role, Role::Answer | Role::PastCall)
+    }
+
+    /// A secret that was restored for a tool must reach that tool when it runs as a local server.
+    fn let_through_to_local_tool(&mut self, leaf: Leaf<'_>) {
+        let (scope, call) = (self.scanner.scope, self.part().filter(|part| part.role == Role::Call));
+        let is_local = matches!(scope.wire, Wire::Stdio | Wire::Relayed);
+        let (Some(call), Body::Json(document), true) = (call, self.body, is_local) else { return };
+        let (tool, arguments) = (call.tool.as_deref().unwrap_or_default(), document.value(call.nodes.start));
+        // A file's text may be JSON itself, and the leaf one of its strings.
+        let (node, mut in_file) = (&document.nodes[leaf.node], None);
+        let mut in_file = || {
+            *in_file.get_or_insert_with(|| {
+                is_file_text(tool, document, arguments, document.key_of(node).0, document.inner(node))
+            })
+        };
+        self.scanner.hits.retain(|hit| {
+            let guard = &scope.engine.plan.guards[hit.guard];
+            !(guard.restore_in_tools.matches(tool) || (guard.restore_in_files && in_file()))
+        });
+    }
+
+    /// The records of a list that the Blocks are in. Withholding those leaves the reader all the others.
+    fn flagged_records(&self, leaf: Leaf<'_>, treatment: Treatment) -> Vec<Range<usize>> {
+        let blockers = || self.scanner.hits.iter().filter(|hit| hit.blocks());
+        let is_search =
+            self.scanner.direction == Direction::Inbound && self.role == Role::Other && !self.shape.is_model();
+        let is_data = self.role == Role::Result || (is_search && blockers().all(Hit::is_injection));
+        if !is_data || treatment != Treatment::Plain || leaf.kind != LeafKind::Value || blockers().next().is_none() {
+            return Vec::new();
+        }
+        let all = if self.role == Role::Result { records(leaf.text) } else { Vec::new() };
+        let mut flagged = Vec::new();
+        let is_confined = blockers().all(|hit| {
+            let first = all.partition_point(|record| record.end <= hit.span.start);
+            let own = &all[first..all.partition_point(|record| record.start < hit.span.end).max(first)];
+            flagged.extend_from_slice(own);
+            // An injection's span is only roughly that of the passage.
+            own.first().is_some_and(|record| {
+                hit.is_injection() || (record.start <= hit.span.start && hit.span.end <= record.end)
+            })
+        });
+        flagged.dedup();
+        let in_list = leaf.list.is_some_and(|list| self.part().is_none_or(|part| part.nodes.start <= list));
+        match () {
+            () if is_confined && flagged.len() < all.len() => flagged,
+            () if in_list => std::iter::once(0..leaf.text.len()).collect(),
+            () => Vec::new(),
+        }
+    }
+
+    fn act(&mut self, leaf: Leaf<'_>, treatment: Treatment, edits: &mut Vec<Edit>) {
+        let (part, form) = (self.part(), self.part().map(|part| &part.form));
+        let is_talk = self.shape.is_prompt
+            && treatment == Treatment::Plain
+            && matches!(form, None | Some(Form::Talk | Form::Attachment(_) | Form::ListedAttachment(_)));
+        if is_talk {
+            self.scanner.replace_instead_of_blocking();
+        }
+        self.let_through_to_local_tool(leaf);
+        let (tool, records) = (part.and_then(|part| part.tool.as_deref()), self.flagged_records(leaf, treatment));
+        if let Task::Gate(replaced) = self.task {
+            return self.check_gate(replaced, leaf, tool);
+        }
+        if self.role == Role::Definition && self.scanner.hits.iter().any(Hit::is_injection) {
+            self.found.poisoned.push(self.next_part);
+        }
+        let goes_alone = part.is_some_and(|part| self.shape.can_spare(part));
+        let is_resent = self.shape.is_resent(leaf.node) && (goes_alone || !self.scanner.hits.iter().any(Hit::blocks));
+        let spot = Spot { tool, treatment, by_model: self.by_model(), is_resent, records: &records };
+        let Some(selection) = &self.selections[self.role as usize] else { return };
+        let Some(mut finding) = self.scanner.act(selection, leaf, spot, edits) else { return };
+        if self.role == Role::User && !finding.guard.is_empty() {
+            let place = locate(self.scanner.scope, self.body, leaf.node, "body");
+            finding.reason += &format!(" in the user's message, at {place}; send the message again without it");
+        }
+        self.found.block(self.shape, self.inside.then_some(self.next_part), finding);
+    }
+
+    fn replace_echoes(&mut self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
+        let (Task::Echoes { own, restored }, Some(selection)) = (&self.task, &self.selections[self.role as usize])
+        else {
+            return;
+        };
+        // A single word is sought only where that person is meant: not in the system prompt, and if it was restored in
+        // some conversation, only in what a model said.
+        let (is_system, by_model) = (self.role == Role::Other, self.by_model());
+        let own = own.iter().flat_map(|it| it.find(leaf.text)).filter(|(_, echo)| !(is_system && echo.is_one_word()));
+        let restored = restored.iter().flat_map(|it| it.find(leaf.text));
+        let mut found = own.chain(restored.filter(|(_, echo)| by_model || !echo.is_one_word())).peekable();
+        // A name may also be a word of the protocol, or of a tool's definition.
+        let is_free_text = self.role != Role::Definition && leaf.kind != LeafKind::Key && !leaf.kind.is_whole();
+        // A short name stands in any long run of base64 by chance.
+        let is_free_text =
+            is_free_text && !(leaf.text.len() > 256 && base64::may_be(leaf.text) && !leaf.text.contains(&b' '));
+        if !is_free_text || found.peek().is_none() || self.treatment(leaf) != Treatment::Plain {
+            return;
+        }
+        let scope = self.scanner.scope;
+        for (guard, value) in self.scanner.replace_echoes(selection, found, leaf, by_model, edits) {
+            match self.scanner.made.replaced.insert(value) && !scope.has_had(value) {
+                true => {
+                    let guard = &scope.engine.plan.guards[guard];
+                    let finding =
+                        guard_finding(guard, "restored-value", "a value that was restored into a reply came back");
+                    let (phase, location) =
+                        (Some(selection.phase_of(guard)), locate(scope, self.body, leaf.node, "body"));
+                    scope.log.record(Finding { verdict: Verdict::Rewrite, phase, location, ..finding });
+                }
+                false => scope.log.note_rewrite(),
+            }
+        }
+        let outcome = self.scanner.count_kept(edits.len() * FINDING_BYTES);
+        self.deny_if(outcome);
+    }
+
+    fn deny_if(&mut self, outcome: Result<(), Stop>) {
+        if let Err(finding) = outcome {
+            self.found.denied.get_or_insert(*finding);
+        }
+    }
+
+    fn check_gate(&mut self, replaced: &HashSet<u64>, leaf: Leaf<'_>, tool: Option<&str>) {
+        if self.scanner.is_over_work_limit {
+            self.found.denied = Some(self.scanner.scope.over_work_limit());
+            return;
+        }
+        let Some(selection) = &self.selections[self.role as usize] else { return };
+        let guards = &self.scanner.scope.engine.plan.guards;
+        let survivor = self.scanner.hits.iter().find(|hit| {
+            let is_known = matches!(guards[hit.guard].kind, GuardKind::Secrets { .. });
+            hit.enforced
+                && hit.action != GuardAction::Warn
+                && (is_known || replaced.contains(&value_hash(&leaf.text[hit.span.clone()])))
+        });
+        self.found.denied = survivor.map(|hit| Finding {
+            check: Check::Gate,
+            verdict: Verdict::Block,
+            reason: "a value was still there after the message was rewritten".into(),
+            location: locate(self.scanner.scope, self.body, leaf.node, "body"),
+            ..self.scanner.finding(hit, self.scanner.phase_of(hit, selection), tool)
+        });
+    }
+}
+
+impl Visitor for Walker<'_, '_> {
+    #[inline]
+    fn enter(&mut self, node: usize, raw: &[u8]) -> bool {
+        let parts = &self.shape.parts;
+        while parts.get(self.next_part).is_some_and(|part| part.nodes.end <= node) {
+            self.next_part += 1;
+        }
+        self.inside = parts.get(self.next_part).is_some_and(|part| part.nodes.start <= node);
+        self.role = self.part().map_or(Role::Other, |part| part.role);
+        if self.role == Role::Streamed || self.found.denied.is_some() {
+            return false;
+        }
+        let (scope, direction) = (self.scanner.scope, self.scanner.direction);
+        let selection = self.selections[self.role as usize].get_or_insert_with(|| {
+            Selection::new(scope, direction, self.role, party(direction, self.body, self.shape))
+        });
+        if selection.is_empty() {
+            return self.restores;
+        }
+        (self.clean, self.is_unread) = (None, false);
+        if let Body::Json(document) = self.body
+            && direction == Direction::Outbound
+            && self.shape.is_prompt
+            && selection.custom.is_empty()
+            && !matches!(self.task, Task::Echoes { .. })
+        {
+            self.clean = scope.engine.clean.tag(raw, || {
+                let (key, is_opaque) = (document.key_of(&document.nodes[node]), self.shape.opaque.binary_search(&node));
+                scope.engine.memory.key((
+                    &scope.target,
+                    self.role as u8,
+                    key,
+                    is_opaque.is_ok(),
+                    self.shape.is_file(node),
+                ))
+            });
+        }
+        let known = self.clean.and_then(|tag| scope.engine.clean.get(tag));
+        if known == Some(true) {
+            self.unread();
+        }
+        known.is_none()
+    }
+
+    #[inline]
+    fn has_room(&mut self, bytes: usize) -> bool {
+        let outcome = self.scanner.count_copies(bytes);
+        self.deny_if(outcome);
+        self.found.denied.is_none()
+    }
+
+    #[inline]
+    fn pauses(&self) -> bool {
+        self.scanned > WINDOW && matches!(self.task, Task::Scan)
+    }
+
+    fn decodes(&mut self, string: Leaf<'_>) -> bool {
+        // What a server has handed out, or a client logs in with, must reach it as it is.
+        let is_token = words(string.key).last().is_some_and(|last| TOKENS.contains(&last.as_str()));
+        let is_kept = is_token || LoginBody::has_place_for(string) || self.body.is(&Format::Target);
+        let is_text = matches!(self.treatment(string), Treatment::Plain | Treatment::Binary);
+        self.opens_files()
+            && is_text
+            && !is_kept
+            && (string.packing != Packing::Loose || !self.keeps_base64(string.node))
+    }
+
+    fn opens_files(&self) -> bool {
+        !matches!(self.task, Task::Echoes { .. })
+    }
+
+    fn unpacks(&self) -> bool {
+        matches!(self.task, Task::Scan) && self.found.denied.is_none()
+    }
+
+    fn findings(&self) -> usize {
+        self.findings
+    }
+
+    fn in_member(&mut self, name: &[u8]) {
+        name.clone_into(&mut self.member);
+    }
+
+    fn unread(&mut self) {
+        let selection = self.selections[self.role as usize].as_ref().filter(|_| matches!(self.task, Task::Scan));
+        if !std::mem::replace(&mut self.is_unread, true)
+            && let Some(Err(finding)) = selection
+                .map(|selection| selection.mark_member(self.scanner.scope, Unscanned::OpaqueFormat, &self.member))
+        {
+            self.found.block(self.shape, self.inside.then_some(self.next_part), *finding);
+        }
+    }
+
+    /// A download that is too large to look into is only marked, as one that is too large to hold is.
+    fn past_limit(&mut self, limit: ArchiveLimit) {
+        let acts = self.selections[self.role as usize].as_ref().is_some_and(Selection::acts);
+        if self.scanner.direction == Direction::Inbound || !acts {
+            return self.unread();
+        }
+        let finding =
+            self.scanner.scope.log.stop(Finding::unreadable(limit.rule(), &format!("{limit}, so it can't be scanned")));
+        self.clean = None;
+        self.found.block(self.shape, self.inside.then_some(self.next_part), *finding);
+    }
+
+    #[inline]
+    fn leave(&mut self) {
+        if let Some(tag) = self.clean.take().filter(|_| self.found.denied.is_none()) {
+            self.scanner.scope.engine.clean.insert(tag, self.is_unread);
+        }
+    }
+
+    #[inline]
+    fn leaf(&mut self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
+        if matches!(self.task, Task::Echoes { .. }) {
+            return self.replace_echoes(leaf, edits);
+        }
+        let mut treatment = self.treatment(leaf);
+        let Some(selection) = &self.selections[self.role as usize] else { return };
+        let shown_to_custom = !selection.custom.is_empty() && matches!(self.task, Task::Scan);
+        self.scanner.find(selection, leaf, treatment);
+        if !self.scanner.found_any()
+            && self.keeps_base64(leaf.node)
+            && let Some(text) = base64::text_of(leaf.text)
+        {
+            self.scanner.find(selection, Leaf { text: &text, ..leaf }, treatment);
+            self.scanner.known.clear();
+            self.scanner.hits.iter_mut().for_each(|hit| hit.span = 0..leaf.text.len());
+        }
+        if self.scanner.found_any()
+            && treatment == Treatment::Plain
+            && let Some(login) = self.login_treatment(leaf)
+            && let Some(selection) = &self.selections[self.role as usize]
+        {
+            treatment = login;
+            self.scanner.find(selection, leaf, treatment);
+        }
+        self.scanned += leaf.text.len() * usize::from(!leaf.kind.is_whole());
+        if self.scanner.found_any() && self.found.denied.is_none() {
+            (self.clean, self.findings) = (None, self.findings + 1);
+            self.act(leaf, treatment, edits);
+        }
+        if shown_to_custom && Subjects::is_worth_showing(leaf) {
+            let outcome =
+                self.scanner.count_kept(Subjects::cost(leaf, matches!(self.role, Role::Call | Role::PastCall)));
+            if outcome.is_err() {
+                return self.deny_if(outcome);
+            }
+            let key = self.role.phase().map(|_| self.next_part);
+            let found = match key {
+                None => self.found.subjects.iter_mut().find(|(other, _)| other.is_none()),
+                Some(_) => self.found.subjects.last_mut().filter(|(other, _)| *other == key),
+            };
+            match found {
+                Some((_, subjects)) => subjects.push(leaf, treatment, edits),
+                None => self.found.subjects.push((key, Subjects::of(leaf, treatment, edits))),
+            }
+        }
+        if self.restores {
+            self.restore(leaf, treatment, edits);
+        }
+    }
+}
+
+pub(super) fn party(direction: Direction, body: &Body<'_>, shape: &Shape) -> Party {
+    let first_key = body.root().members().next().map(|(key, _)| key);
+    let is_otlp_json = first_key
+        .is_some_and(|key| ["resourceSpans", "resourceLogs", "resourceMetrics"].iter().any(|name| key.is(name)));
+    match direction {
+        Direction::Outbound if shape.is_prompt => Party::ToModel,
+        Direction::Outbound if is_otlp_json || matches!(body, Body::Other(Format::Otlp(_), _)) => Party::ToCollector,
+        Direction::Inbound if shape.is_model() => Party::FromModel,
+        _ => Party::Other,
+    }
+}
+
+/// Scans what is about to leave after a rewrite, and refuses it if a known secret or a replaced value is in it.
+pub fn gate(scope: &Scope, body: &Body<'_>, shape: &Shape, replaced: &HashSet<u64>) -> Result<(), Stop> {
+    let mut walker = Walker::new(Task::Gate(replaced), Scanner::new(scope, Direction::Outbound), body, shape);
+    body.walk(&mut walker);
+    walker.found.denied.map_or(Ok(()), |finding| Err(scope.log.stop(finding)))
+}
+
+pub(super) fn locate(scope: &Scope, body: &Body<'_>, node: usize, place: &str) -> String {
+    match body {
+        Body::Json(document) => scope.engine.redact(&format!("{place}{}", document.root().path_to(node))),
+        Body::Other(..) => place.into(),
+    }
+}
