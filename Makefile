@@ -1,7 +1,18 @@
 # `make help` lists the targets. Each one installs what it needs under ~/.cache/outrider, and is safe to run again.
 SHELL := bash
 .DEFAULT_GOAL := help
+
+# The demo is the first thing that a newcomer waits for. It builds unoptimised, and starts its cluster meanwhile.
+ifneq ($(filter demo,$(MAKECMDGOALS)),)
+PROFILE ?= dev
+endif
+ifeq ($(MAKECMDGOALS),demo)
+MAKEFLAGS += --jobs=3
+# Cargo counts its own jobs.
+unexport MAKEFLAGS
+else
 .NOTPARALLEL:
+endif
 
 CARGO ?= cargo
 PROFILE ?= release
@@ -20,20 +31,29 @@ export PYTHONPATH := $(CURDIR)/e2e:$(CURDIR)/bench
 
 # Puts the project's tools and its own kubeconfig in the environment.
 WITH_TOOLS := . e2e/env.sh &&
-CARGO_TARGETS := --bins
+# An example brings in the features of the tests' dependencies, so that the tests reuse this build.
+CARGO_TARGETS := --bins $(if $(filter dev,$(PROFILE)),--examples)
 CLUSTER_TESTS := e2e/tests/cluster
+LOCAL_TESTS = pytest --ignore $(CLUSTER_TESTS) -m 'not long' $(PYTEST)
+POD_TESTS = pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
 
-.PHONY: help demo build guards images deploy down grafana dist
-.PHONY: test lint test-rust test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
-.PHONY: bench-scale hot-code python test-tools
+.PHONY: help demo demo-stage build programs guards images deploy down grafana dist
+.PHONY: test lint test-rust test-e2e test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
+.PHONY: bench-startup test-platforms bench-scale bench-lockdown test-upgrade hot-code locks python test-long test-tools test-arm64
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
-demo: build python ## Guard an agent in a kind cluster, and show what it sent and what got through
+demo: build demo-stage ## Guard Claude Code in a kind cluster, and show what it sent and what got through
 	@$(WITH_TOOLS) python -m demo
 
-build: guards ## Build the programs
+demo-stage:
+	@e2e/tools demo-agent
+	@$(WITH_TOOLS) python -m demo --prepare
+
+build: guards programs ## Build the programs
+
+programs:
 	$(CARGO) build --workspace --locked --profile $(PROFILE) $(CARGO_TARGETS)
 
 guards: ## Build the WASM guards into target/guards/
@@ -55,15 +75,19 @@ grafana: ## Bring up Grafana beside the demo
 dist: build ## Package the programs, images, chart and guards into dist/
 	REGISTRY=$(REGISTRY) images/package
 
-# With the tests' targets in every build, their dependencies' features are the same and nothing compiles twice.
-ifeq ($(PROFILE),dev)
-test: CARGO_TARGETS += --tests
-endif
-test: lint test-rust test-local test-cluster bench-smoke ## Run the lints and all tests but the long ones
+test: lint test-rust test-e2e bench-smoke ## Run the lints and all tests but the long ones
+
+# The cluster's tests mostly wait for pods, so the local ones run meanwhile.
+test-e2e: test-tools deploy
+	e2e/install-jaeger
+	$(WITH_TOOLS) { $(LOCAL_TESTS) >target/test-local.log 2>&1 & } && $(POD_TESTS); cluster=$$?; \
+		wait $$!; local=$$?; cat target/test-local.log; exit $$((cluster | local))
 
 lint: python ## Check formatting, lints, types, the workflow and the licences
 	e2e/tools lint kube
 	$(CARGO) fmt --all --check
+	@# A macro declares these modules, so `cargo fmt` does not find them.
+	rustfmt --check --edition 2024 sidecar/inspect/src/protocol/*/mod.rs
 	$(WITH_TOOLS) ruff format --check && ruff check && mypy
 	$(WITH_TOOLS) git grep -lzE --untracked '^(#!.*[/ ](ba)?sh|# shellcheck shell=.*)$$' -- ':!*.md' ':!*.rs' ':!*.py' | \
 		xargs -0 shellcheck --external-sources
@@ -77,12 +101,26 @@ test-rust: guards ## Run the unit and property tests
 	e2e/tools system
 	$(WITH_TOOLS) $(CARGO) test --workspace --locked --no-fail-fast
 
-test-local: build test-tools ## Run real clients, Prometheus and Jaeger against the programs, with no cluster
+test-local: build test-tools ## Run real clients and agents, Prometheus and Jaeger against the programs, with no cluster
 	e2e/install-jaeger
-	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) -m 'not long' $(PYTEST)
+	$(WITH_TOOLS) $(LOCAL_TESTS)
 
 test-cluster: test-tools deploy ## Run the tests in the kind cluster
-	$(WITH_TOOLS) pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
+	$(WITH_TOOLS) $(POD_TESTS)
+
+test-long: test-arm64 test-platforms test-upgrade test-install faults soak ## Run the long tests: the next six
+
+test-arm64: ## Test the detectors' NEON code under qemu-user (needs rustup)
+	e2e/tools emulator
+	rustup target add aarch64-unknown-linux-musl
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER=rust-lld CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUNNER=qemu-aarch64 \
+		$(CARGO) test --locked --package outrider-native --target aarch64-unknown-linux-musl
+
+test-platforms: test-tools deploy ## Run Chromium in a pod, and admission under an API server with stricter settings
+	$(WITH_TOOLS) pytest $(CLUSTER_TESTS)/test_platforms.py $(PYTEST)
+
+test-upgrade: test-tools deploy ## Lock down a sidecar of the last release, built from git, under this operator
+	$(WITH_TOOLS) pytest $(CLUSTER_TESTS)/test_lockdown.py -m long $(PYTEST)
 
 test-install: ## Check that `cargo install --git` gives working programs (a cold build)
 	e2e/check-cargo-install
@@ -109,12 +147,20 @@ bench-smoke: test-tools deploy ## The same briefly, checking results and not tim
 bench-scale: test-tools deploy ## Measure the operator with 2,000 simulated sidecars
 	$(WITH_TOOLS) python -m scale
 
+bench-lockdown: test-tools deploy ## Measure how soon a Lockdown takes hold
+	$(WITH_TOOLS) python -m lockdown
+
+bench-startup: test-tools deploy ## Measure what injection adds to a pod's start and its disk
+	$(WITH_TOOLS) python -m startup
+
 hot-code: build python ## Find the functions that a request runs, for the linker (needs valgrind)
 	$(WITH_TOOLS) python -m load.hot_code
+
+locks: python ## Rewrite the Python and npm locks; UPGRADE=1 takes the newest versions that fit
+	e2e/lock $(if $(UPGRADE),--upgrade)
 
 python:
 	@e2e/tools python
 
 test-tools: python
-	e2e/tools system kube
-	$(WITH_TOOLS) e2e/clients/setup.sh
+	e2e/tools system kube clients agents frameworks

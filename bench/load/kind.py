@@ -32,7 +32,7 @@ UNTHROTTLED = "1000m-256mi"
 STDIO_WRAPPER = ["/var/run/outrider/shared/outrider", "stdio", "--"]
 
 
-class WrongReply(Exception):
+class WrongReply(AssertionError):
     """A guard was off, or a reply was not what the workload expects."""
 
 
@@ -182,6 +182,4 @@ def in_cluster(form: Form) -> Iterator[Bench]:
 
 def wait_until_reachable(route: Route) -> None:
     """A Service leads to its pod a moment after the pod is ready."""
-    eventually(
-        lambda: not route.run("url", {"kind": "allowed"}, calls=1, strict=False).errors, f"route {route.name} to open"
-    )
+    eventually(lambda: route.run("url", {"kind": "allowed"}, calls=1), f"route {route.name} to open")

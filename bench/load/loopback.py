@@ -70,7 +70,8 @@ class Loopback:
         section.facts[name] = {"idle_memory": proxy.memory("VmRSS"), "start_memory": proxy.peak_memory()}
         if (stopped := self.prove(section, hop)) != ["credentials", "pii", "injection"]:
             raise WrongReply(f"{name} stopped only {stopped}")
-        proxy.client().post(f"{self.direct.url}/secret", content=payloads.secrets(count)[0])
+        prompt = {"model": "bench", "messages": [{"role": "user", "content": payloads.secrets(count)[0]}]}
+        proxy.client().post(f"{self.direct.url}/secret", json=prompt)
         proxy.record(path="/secret", verdict="Rewrite")
         section.guards[name].append("secrets")
         section.facts[name] |= {"used_memory": proxy.memory("VmRSS"), "own_memory": proxy.memory("RssAnon")}

@@ -1,12 +1,11 @@
 """What the sidecar adds to one call at a time: Locust in guarded pods, in turns with their unguarded twin."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from . import policies
 from .kind import Bench, Route
-from .results import DIRECT, Round, Section
+from .results import DIRECT, Section
 
 KB = 1000
 GUARDED = "all guards"
@@ -77,7 +76,7 @@ def operations(bench: Bench, section: Section) -> None:
 
 
 def agents(bench: Bench, section: Section) -> None:
-    """What an agent meets today: long prompts, streams, new connections and new pods."""
+    """What an agent meets today: long prompts, streams and new connections."""
     policy = policies.all_native(bench.host)
     with bench.routes(section, {GUARDED: policy}) as routes:
         for label, size, weight in (("50 KB", 50 * KB, 2), ("500 KB", 500 * KB, 6), ("2 MB", 2000 * KB, 16)):
@@ -86,15 +85,3 @@ def agents(bench: Bench, section: Section) -> None:
                 _compare(bench, section, routes, case, "prompt", weight, size=size, warm=warm)
         _compare(bench, section, routes, "Time to first token", "first_token", 4)
         _compare(bench, section, routes, "New TLS connection", "text", 4, up=200, down=200, close=True)
-
-    print("  Pod start-up", flush=True)
-    bench.apply_policy("starting", policy)
-    for number in range(bench.form.rounds):
-        for route in (DIRECT, GUARDED):
-            manifest = bench.pod(f"starting-{number}", guarded=route == GUARDED, labels={"app": "starting"})
-            start = time.perf_counter()
-            pod = bench.namespace.create(manifest).wait()
-            seconds = time.perf_counter() - start
-            took = seconds * 1e6
-            section.add("Pod start-up", route, Round(1, 0, seconds, took, took, took, took))
-            pod.delete()

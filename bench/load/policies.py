@@ -33,13 +33,13 @@ _PII = {"name": "pii", "pii": {}, "action": "Mask"}
 _WASM = {"name": "wasm", "wasm": {"module": "builtin://prompt-injection"}, "action": "Block"}
 
 NONE = Policy({"guards": []})
-PII = Policy({"guards": [_PII]}, ("pii",))
-WASM = Policy({"guards": [_WASM]}, ("injection",))
-BOTH = Policy({"guards": [_PII, _WASM]}, ("pii", "injection"))
+PII = Policy({"guards": [_PII]}, ("credentials", "pii"))
+WASM = Policy({"guards": [_WASM]}, ("credentials", "injection"))
+BOTH = Policy({"guards": [_PII, _WASM]}, ("credentials", "pii", "injection"))
 
 
 def secrets(count: int) -> Policy:
-    return Policy({"guards": [_secrets_guard(count)]}, ("secrets",))
+    return Policy({"guards": [_secrets_guard(count)]}, ("credentials", "secrets"))
 
 
 def tool_rules(count: int) -> Policy:

@@ -25,7 +25,7 @@ Command = list[str]
 
 def _installed(path: str) -> str:
     if not (INSTALLED / path).exists():
-        raise Unavailable(f"{INSTALLED / path} is missing: run e2e/clients/setup.sh")
+        raise Unavailable(f"{INSTALLED / path} is missing: run `e2e/tools clients`")
     return str(INSTALLED / path)
 
 

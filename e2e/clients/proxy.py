@@ -13,6 +13,7 @@ import httpx
 import yaml
 
 from harness.programs import binary
+from harness.records import decisions
 from harness.waiting import eventually
 
 #: Nothing but the test servers can be reached, or even looked up.
@@ -50,12 +51,15 @@ def write_policy(path: Path, spec: str) -> Path:
 
 
 class Proxy:
-    """The proxy with its state in `folder`. Starting it again on the same folder is a restart."""
+    """The proxy with its state in `folder`. Starting it again on the same folder is a restart.
+
+    With no `spec` it has no policy, and so may reach any host: that is for a network namespace.
+    """
 
     def __init__(
         self,
         folder: Path,
-        spec: str,
+        spec: str | None,
         upstream_ca: Path | None,
         secrets: Mapping[str, Mapping[str, str]] | None = None,
         args: Sequence[str] = (),
@@ -74,7 +78,8 @@ class Proxy:
             for key, value in values.items():
                 (folder / "secrets" / name / key).write_text(value)
         command: list[str | Path] = [binary("outrider"), "proxy", "--listen", f"127.0.0.1:{self.port}", *args]
-        command += ["--policy", write_policy(folder / "policy.yaml", spec)]
+        if spec is not None:
+            command += ["--policy", write_policy(folder / "policy.yaml", spec)]
         command += ["--state-dir", self.state, "--secrets-dir", folder / "secrets"]
         with self._log.open("ab") as log:
             trust = {"OUTRIDER_UPSTREAM_CA_PEM": upstream_ca.read_text()} if upstream_ca else {}
@@ -114,7 +119,8 @@ class Proxy:
         return connection
 
     def audit(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in (self.state / "audit.jsonl").read_text().split("\n")[:-1]]
+        """The decisions so far."""
+        return decisions(map(json.loads, (self.state / "audit.jsonl").read_text().split("\n")[:-1]))
 
     def record(self, **fields: object) -> dict[str, Any]:
         """Waits for an audit record with these fields, and returns the latest."""
@@ -123,6 +129,11 @@ class Proxy:
             return next((record for record in reversed(self.audit()) if fields.items() <= record.items()), None)
 
         return eventually(find, f"an audit record with {fields}", timeout=30, interval=0.02)
+
+    def refusal(self, **fields: object) -> set[str]:
+        """Waits for a Block with these fields, and returns the names of the rules and guards behind it."""
+        record = self.record(verdict="Block", **fields)
+        return {item[key] for item in (record, *record.get("findings", [])) for key in ("rule", "guard") if key in item}
 
     def written(self) -> str:
         """Its log and all of its state."""

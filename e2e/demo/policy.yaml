@@ -5,9 +5,10 @@ spec:
   egress:
     defaultAction: Deny
     rules:
+      - {name: model, hosts: [api.anthropic.com], action: Allow}
       - {name: api, hosts: [api.upstream.svc.cluster.local], action: Allow}
   guards:
-    - {name: leaked-keys, credentials: {}, action: Block}
+    - {name: leaked-keys, credentials: {}, action: Tokenize, restoreInFiles: true}
     - {name: customer-data, pii: {}, phases: [Response], action: Mask}
     - {name: injection, promptInjection: {}, action: Block}
     - name: codenames

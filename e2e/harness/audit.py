@@ -40,7 +40,8 @@ def stored(pod: Pod) -> str:
 
 def check_stored(pod: Pod, to_the_end: bool = True) -> None:
     """Requires that the files verify. `to_the_end` first waits, up to 30 s, for a checkpoint of the latest record."""
-    latest = eventually(pod.audit, "a record in the sidecar's log")[-1]["seq"] if to_the_end else 1
+    records = eventually(pod.audit, "a record in the sidecar's log") if to_the_end else []
+    latest = max((record["seq"] for record in records), default=1)
     signed = checkpoints(pod, latest)
     result = verify([stored(pod)], signed)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -20,20 +20,28 @@ def _image(name: str) -> Object:
     return {"repository": repository, "tag": tag}
 
 
+def deploy_upstream(cluster: Cluster) -> None:
+    """The part that needs no build."""
+    cluster.load_image(agent_image())
+    with cluster.lock(exclusive=True):
+        print("Starting the test upstream", flush=True)
+        upstream.install(cluster)
+
+
 def deploy(cluster: Cluster) -> None:
+    deploy_upstream(cluster)
     sidecar, operator = product_images()
     print("Loading the images into the cluster", flush=True)
-    cluster.load_image(agent_image(), sidecar, operator)
+    cluster.load_image(sidecar, operator)
     values: Object = {
         "operator": {"image": _image(operator)},
+        "nodeCapture": {"enabled": True},
         "sidecar": {"image": _image(sidecar), "upstreamCA": (upstream.certificates(cluster) / "ca.crt").read_text()},
     }
     values["sidecar"]["sizes"] = sizes = {f"{cpu}m-{memory}mi": _size(cpu, memory) for cpu, memory in BENCHMARK_SIZES}
     if PROFILE == "dev":  # unoptimised programs need several times the CPU and the room
         sizes["medium"] = _size(2000, 256)
     with cluster.lock(exclusive=True):
-        print("Starting the test upstream", flush=True)
-        upstream.install(cluster)
         print("Installing the chart", flush=True)
         cluster.values.write_text(json.dumps(values))
         cluster.install_chart()

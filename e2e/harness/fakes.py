@@ -1,7 +1,13 @@
 """Credentials of the right shape that open nothing. They are made at run time, so that no commit holds one."""
 
+import base64
+import json
 import secrets
 import string
+from collections.abc import Mapping
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 ALPHANUMERIC = string.ascii_letters + string.digits
 
@@ -14,12 +20,41 @@ def aws_access_key() -> str:
     return "AKIA" + _random(16, string.ascii_uppercase + "234567")
 
 
+def aws_secret_key() -> str:
+    return f"{_random(13)}/{_random(12)}+{_random(13)}"
+
+
 def github_token() -> str:
     return "ghp_" + _random(36)
 
 
 def anthropic_key() -> str:
     return "sk-ant-api03-" + _random(93) + "AA"
+
+
+def openai_key() -> str:
+    return f"sk-proj-{_random(74)}T3BlbkFJ{_random(74)}"
+
+
+def google_key() -> str:
+    return "AIzaSy" + _random(33)
+
+
+def jwt(claims: Mapping[str, object]) -> str:
+    """With a signature of random bytes."""
+    parts = [json.dumps({"alg": "RS256", "typ": "JWT"}).encode(), json.dumps(claims).encode(), secrets.token_bytes(256)]
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def password() -> str:
+    return _random(16) + "7q"
+
+
+def private_key() -> str:
+    """In PEM."""
+    key = rsa.generate_private_key(65537, 2048)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return key.private_bytes(*form).decode()
 
 
 def opaque_secret() -> str:

@@ -14,8 +14,13 @@ def _build(script: Path) -> list[str]:
 
 @functools.cache
 def agent_image() -> str:
-    """Python with the SDKs and Locust, Node, curl, git and busybox."""
+    """Python with the SDKs and Locust, Node, curl and git. If installed, Claude Code and the frameworks too."""
     return _build(ROOT / "e2e/build-agent-image")[0]
+
+
+def browser_image() -> str:
+    """Debian's Chromium and ca-certificates, and Playwright for Node."""
+    return _build(ROOT / "e2e/build-browser-image")[0]
 
 
 def product_images() -> tuple[str, str]:

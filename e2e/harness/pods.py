@@ -11,6 +11,7 @@ from typing import Any
 from harness.cluster import Cluster, Object, Process
 from harness.curl import Response, curl
 from harness.programs import Result
+from harness.records import decisions
 from harness.waiting import eventually
 
 AGENT = "agent"
@@ -73,9 +74,9 @@ class Pod:
         return self.cluster.kubectl("-n", self.namespace, "logs", self.name, "-c", container, *options).stdout
 
     def audit(self, path: str = "") -> list[Object]:
-        """The audit records in the sidecar's log whose path contains `path`."""
+        """The decisions in the sidecar's log whose path contains `path`."""
         lines = [line for line in self.logs().splitlines() if line.startswith('{"audit":') and line.endswith('"}')]
-        return [record for record in map(json.loads, lines) if path in record.get("path", "")]
+        return [record for record in decisions(map(json.loads, lines)) if path in record.get("path", "")]
 
     def audited(self, **fields: object) -> Object:
         """Waits for an audit record with these fields."""

@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextvars import ContextVar
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -15,6 +16,8 @@ BUILD = ROOT / "target" / TARGET / ("debug" if PROFILE == "dev" else PROFILE)
 GUARDS = ROOT / "target/guards"
 
 Result = subprocess.CompletedProcess[str]
+#: Of the last command that this thread ran, for a wait that runs out of time to tell.
+last_result: ContextVar[Result | None] = ContextVar("last_result", default=None)
 
 
 class Unavailable(Exception):
@@ -70,6 +73,7 @@ def run(
         env={**os.environ, **(env or {})},
         timeout=timeout,
     )
+    last_result.set(result)
     if check and result.returncode != 0:
         raise CommandFailed(result)
     return result

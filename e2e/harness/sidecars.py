@@ -75,7 +75,7 @@ class Watch:
     def until(self, field: str, wanted: Callable[[Any], bool] = lambda _: True) -> Any:
         """Reads up to the next line that has this field, with a value that is wanted."""
         heartbeats = 0
-        while heartbeats < 4 and (line := self.response.readline()):
+        while heartbeats < 12 and (line := self.response.readline()):
             event = json.loads(line)
             heartbeats += not event
             if field in event and wanted(event[field]):

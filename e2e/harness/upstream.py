@@ -14,6 +14,7 @@ from harness.waiting import eventually
 from upstreams.__main__ import PORTS
 from upstreams.ca import write_certificates
 from upstreams.control import Control
+from upstreams.script import PROVIDERS
 
 NAMESPACE = "upstream"
 #: All lead to the same server. Policies in the tests allow some, and not `other`.
@@ -40,10 +41,11 @@ class Upstream(Control):
 
 
 def certificates(cluster: Cluster) -> Path:
-    folder = cluster.state / "upstream-tls"
+    suffixes = ("", ".svc", ".svc.cluster.local")
+    names = [*PROVIDERS, *(f"{service}.{NAMESPACE}{suffix}" for service in SERVICES for suffix in suffixes)]
+    folder = cluster.state / f"upstream-tls-{hashlib.sha256(str(names).encode()).hexdigest()[:8]}"
     if not (folder / "ca.key").exists() or time.time() - (folder / "ca.key").stat().st_mtime > _CERTIFICATE_SECONDS:
-        suffixes = ("", ".svc", ".svc.cluster.local")
-        write_certificates(folder, [f"{service}.{NAMESPACE}{suffix}" for service in SERVICES for suffix in suffixes])
+        write_certificates(folder, names)
     return folder
 
 
@@ -107,7 +109,7 @@ def install(cluster: Cluster) -> None:
     def answers() -> bool:
         try:
             return Upstream(cluster).received("nothing") == []
-        except OSError:
-            return False
+        except OSError as error:
+            raise AssertionError(error) from error
 
     eventually(answers, "the test upstream to answer")

@@ -66,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="upstreams", description=__doc__)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--free-ports", action="store_true", help=f"instead of {PORTS}")
+    parser.add_argument("--https-port", type=int)
     parser.add_argument(
         "--tls-dir", type=Path, required=True, help="holds tls.crt and tls.key, or gets new ones for localhost"
     )
@@ -75,7 +76,8 @@ def main() -> None:
         write_certificates(args.tls_dir, ["localhost", "127.0.0.1"])
     # A graceful stop would wait for every idle TLS connection to be closed from the other side.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    ports = dict.fromkeys(PORTS, 0) if args.free_ports else PORTS
+    ports = dict.fromkeys(PORTS, 0) if args.free_ports else dict(PORTS)
+    ports["https"] = args.https_port or ports["https"]
     asyncio.run(_run(args.host, ports, args.tls_dir, State(quiet=args.quiet)))
 
 

@@ -7,10 +7,11 @@ import random
 from collections.abc import AsyncIterator
 
 from . import models
+from .coding import server as coding
 from .codings import ENCODERS
 from .exchange import Exchange, Receive, Send, describe
 from .mcp.http import McpOverHttp
-from .script import Json, McpScript, Reply, Turn, dumps, loads
+from .script import Job, Json, McpScript, Reply, Step, Turn, dumps, loads
 from .sources import Sources
 from .state import State
 
@@ -29,7 +30,9 @@ class App:
         self._mcp = McpOverHttp(state)
 
     async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
+        if scope["type"] == "websocket" and coding.is_for_provider(self._state, describe(scope)):
+            await coding.serve_websocket(self._state, scope, receive, send)
+        elif scope["type"] == "websocket":
             await self._websocket(scope, receive, send)
         elif scope["type"] == "http":
             exchange = Exchange(scope, receive, send)
@@ -43,6 +46,8 @@ class App:
     async def _route(self, exchange: Exchange) -> None:
         request = exchange.request
         match exchange.path.split("/")[1:]:
+            case _ if coding.is_for_provider(self._state, request):
+                await coding.serve(self._state, exchange)
             case ["reply", name, *_]:
                 await self._reply(exchange, self._state.replies[name])
             case ["mcp" | "sse", *_]:
@@ -65,6 +70,8 @@ class App:
                 state.replies[name] = Reply(**value)
             case "PUT", "models", name:
                 state.models[name] = [Turn(**turn) for turn in value]
+            case "PUT", "jobs", name:
+                state.jobs[name] = Job(**value | {"steps": [Step(**step) for step in value["steps"]]})
             case "PUT", "mcp", name:
                 state.mcp[name] = McpScript(**value)
             case "PUT", "gates", name:

@@ -10,15 +10,16 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-_CA_NAME = "Outrider test upstreams"
 _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
 def write_certificates(folder: Path, names: Iterable[str]) -> None:
     """Writes a new CA's `ca.crt` and `ca.key`, and a server's `tls.crt` and `tls.key` for the names."""
     key = ec.generate_private_key(ec.SECP256R1())
+    # Verifiers look an issuer up by its name, so no two share one.
+    subject = _name(f"Outrider test CA {key.public_key().public_numbers().x % 10**12}")
     ca = (
-        _certificate(_CA_NAME, key, key)
+        _certificate(subject, key, subject, key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
     )
@@ -34,12 +35,17 @@ def issue(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
     ca_key = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), None)
     assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
     key = ec.generate_private_key(ec.SECP256R1())
+    issuer = x509.load_pem_x509_certificate((folder / "ca.crt").read_bytes()).subject
     leaf = (
-        _certificate("upstream", key, ca_key)
+        _certificate(_name("upstream"), key, issuer, ca_key)
         .add_extension(x509.SubjectAlternativeName([_general_name(name) for name in names]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
     return _files("tls", leaf, key, ca_key)
+
+
+def _name(common: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common)])
 
 
 def _files(
@@ -56,13 +62,13 @@ def _files(
 
 
 def _certificate(
-    subject: str, key: ec.EllipticCurvePrivateKey, issuer_key: ec.EllipticCurvePrivateKey
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, issuer: x509.Name, issuer_key: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     return (
         x509.CertificateBuilder()
-        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]))
-        .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _CA_NAME)]))
+        .subject_name(subject)
+        .issuer_name(issuer)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - datetime.timedelta(days=1))

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .script import McpScript, Received, Reply, Turn, dumps, loads
+from .ca import write_certificates
+from .script import PROVIDERS, Job, McpScript, Received, Reply, Turn, dumps, loads
 
 
 class Control:
@@ -29,6 +30,10 @@ class Control:
     def model(self, *turns: Turn) -> str:
         """Scripts a model, and returns its name. It gives the turns in order, then repeats the last."""
         return self._script("models", turns)
+
+    def job(self, job: Job) -> str:
+        """Scripts a coding agent's model, and returns the name by which a prompt asks for the job."""
+        return self._script("jobs", job)
 
     def mcp(self, script: McpScript | None = None, name: str | None = None) -> str:
         """Scripts an MCP server, or changes the named one, and returns the name for `/mcp/NAME` and `/sse/NAME`."""
@@ -87,9 +92,16 @@ class LocalUpstreams(Control):
 
 
 @contextmanager
-def on_loopback(folder: Path) -> Iterator[LocalUpstreams]:
-    """Runs the servers in a child process, on free ports, with a new CA in the folder."""
+def on_loopback(folder: Path, *, as_providers: bool = False) -> Iterator[LocalUpstreams]:
+    """Runs the servers in a child process, on free ports, with a new CA in the folder.
+
+    With `as_providers` they also serve the providers' names on port 443 of all addresses: only for use in
+    `harness.isolation`.
+    """
     command = [sys.executable, "-m", "upstreams", "--free-ports", "--quiet", "--tls-dir", str(folder)]
+    if as_providers:
+        write_certificates(folder, ["localhost", "127.0.0.1", *PROVIDERS])
+        command += ["--host", "0.0.0.0", "--https-port", "443"]
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "TMPDIR": str(folder)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as child:
         try:

@@ -2,10 +2,20 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 Json = dict[str, Any]
+#: A tool's name and its arguments. Those of a free-text tool, which only Responses has, are a string.
+Call = tuple[str, Json | str]
+
+#: The hosts under which the model of the coding agents answers.
+PROVIDERS = ("api.anthropic.com", "api.openai.com", "chatgpt.com", "generativelanguage.googleapis.com")
+#: That model's last words when it has taken every step of a job.
+DONE = "The ticket is done."
+#: In a step's command, stands for a line of a file.
+LINE = "{line}"
 
 #: In a turn's text and tool arguments, stands for the last text that the user sent, as the model received it.
 INPUT = "{input}"
@@ -34,8 +44,7 @@ class Turn:
     """One answer of a scripted model, rendered in whichever API it is asked through."""
 
     text: str = ""
-    #: Pairs of a tool's name and its arguments.
-    calls: list[tuple[str, Json]] = field(default_factory=list)
+    calls: Sequence[Call] = field(default_factory=list)
     thinking: str = ""
     signature: str = "c2lnbmF0dXJl"
     #: Characters in each streamed delta, or the offsets at which to cut.
@@ -44,6 +53,40 @@ class Turn:
     chunk: int | None = None
     #: Hold the stream after its first text delta until the gate of this name is opened.
     gate: str | None = None
+    #: Goes into the ids of the message and its calls. Agents merge or drop those whose ids repeat.
+    id: str = ""
+
+
+@dataclass
+class Step:
+    """One call of a coding agent's model. All that it knows of a file is what it last read in the conversation.
+
+    | `action` | The call |
+    | --- | --- |
+    | `read`, `read numbered` | reads `path`; the second with a number before each line |
+    | `write` | writes all of `source`, or else of `path`, to `path`, with `new` for `old` |
+    | `edit` | replaces the whole line of `path` that holds `old`, with `new` for `old` |
+    | `quote` | writes the line of the prompt that holds `old` to `path` |
+    | `create` | writes `new` to `path` |
+    | `run` | runs the command `new`, in which `LINE` is the line of `source` that holds `old` |
+    """
+
+    action: Literal["read", "read numbered", "write", "edit", "quote", "create", "run"]
+    path: str = ""
+    old: str = ""
+    new: str = ""
+    source: str = ""
+
+
+@dataclass
+class Job:
+    """What a coding agent's model does once the user names the job."""
+
+    toolset: str
+    folder: str
+    steps: list[Step]
+    #: Accept Codex's WebSocket while this is the newest job. Without one it uses HTTP.
+    websocket: bool = False
 
 
 @dataclass

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import defaultdict, deque
 
-from .script import McpScript, Received, Reply, Turn
+from .script import Job, McpScript, Received, Reply, Turn
 
 #: Bounds the record, so that a soak test does not fill the memory.
 _REMEMBERED = 50_000
@@ -14,6 +14,7 @@ class State:
     def __init__(self, *, quiet: bool) -> None:
         self.replies: dict[str, Reply] = {}
         self.models: dict[str, list[Turn]] = {}
+        self.jobs: dict[str, Job] = {}
         self.mcp: defaultdict[str, McpScript] = defaultdict(McpScript)
         self.gates: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self.received: deque[Received] = deque(maxlen=_REMEMBERED)

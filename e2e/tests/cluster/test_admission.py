@@ -5,12 +5,15 @@ import json
 
 import pytest
 
+from harness.cluster import SYSTEM_NAMESPACE
 from harness.namespace import INJECT, agent_pod, fresh_namespace, guard_policy
 from harness.sidecars import parked_pod
 from harness.waiting import eventually
 from upstreams.ca import write_certificates
 
 GUARDED = "outrider.dev/guarded"
+CAPTURE = "outrider.dev/capture"
+POD_SECURITY = "pod-security.kubernetes.io/enforce"
 RESTRICTED = {
     "runAsNonRoot": True,
     "runAsUser": 1000,
@@ -73,6 +76,9 @@ class Webhook(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
         patch = [{"op": "add", "path": "/spec/initContainers/0", "value": {"name": "late", "image": "late"}}]
+        if request["object"]["spec"].get("initContainers"):  # as a policy engine does to every container
+            edits = {"securityContext/runAsGroup": 7, "envFrom": [{"configMapRef": {"name": "company"}}]}
+            patch += [{"op": "add", "path": f"/spec/initContainers/1/{at}", "value": to} for at, to in edits.items()]
         response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch"}
         response["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
         self.send_response(200)
@@ -89,7 +95,7 @@ server.serve_forever()
 """
 
 
-def test_a_container_that_a_later_webhook_adds_is_covered(cluster, namespace, tmp_path):
+def test_a_later_webhooks_container_is_covered_and_its_harmless_edits_of_the_sidecar_stay(cluster, namespace, tmp_path):
     write_certificates(tmp_path, [f"late.{namespace.name}.svc"])
     namespace.secret("tls", {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key")})
     namespace.agent(
@@ -116,23 +122,32 @@ def test_a_container_that_a_later_webhook_adds_is_covered(cluster, namespace, tm
     cluster.apply({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "webhooks": [webhook]})
     try:
         added = eventually(lambda: admitted(namespace, agent_pod())["spec"]["initContainers"][1:], "the later webhook")
+        sidecar = admitted(namespace, agent_pod())["spec"]["initContainers"][0]
     finally:
         cluster.kubectl("delete", kind, name)
+    assert sidecar["securityContext"]["runAsGroup"] == 7 and "envFrom" not in sidecar
     assert [container["name"] for container in added] == ["late"]
     assert added[0]["securityContext"]["capabilities"]["drop"] == ["NET_RAW"]
     assert "SSL_CERT_FILE" in variables(added[0])
 
 
 @pytest.mark.parametrize("level", ["baseline", "restricted"])
-def test_pod_security_admits_proxy_variable_mode_and_admission_calls_it_bypassable(cluster, level):
-    with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": level}) as namespace:
-        result = namespace.try_create(agent_pod(container={"securityContext": RESTRICTED}))
+def test_under_pod_security_the_node_agent_captures_unless_the_namespace_says_otherwise(cluster, level):
+    pod = agent_pod(container={"securityContext": RESTRICTED}, labels={CAPTURE: "proxy"})
+    with fresh_namespace(cluster, {POD_SECURITY: level}) as namespace:
+        assert admitted(namespace, pod)["metadata"]["labels"][GUARDED] == "node"
+
+        cluster.kubectl("label", "namespace", namespace.name, f"{POD_SECURITY}=privileged", "--overwrite")
+        eventually(lambda: admitted(namespace, pod)["metadata"]["labels"][GUARDED] == "transparent", "the label")
+
+    with fresh_namespace(cluster, {POD_SECURITY: level, CAPTURE: "proxy"}) as namespace:
+        result = namespace.try_create(pod)
         assert json.loads(result.stdout)["metadata"]["labels"][GUARDED] == "proxy"
         assert "bypasses the sidecar" in result.stderr
 
 
 def test_a_restricted_pod_is_guarded_through_its_variables_and_shown_as_bypassable(cluster, upstream):
-    with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": "restricted"}) as namespace:
+    with fresh_namespace(cluster, {POD_SECURITY: "restricted", CAPTURE: "proxy"}) as namespace:
         pod = namespace.agent(container={"securityContext": RESTRICTED})
         allowed = {**RULE, "hosts": ["api.upstream.svc.cluster.local"]}
         namespace.policy({"egress": {"defaultAction": "Deny", "rules": [allowed]}})
@@ -197,6 +212,55 @@ def test_a_policy_may_name_only_secrets_that_its_author_may_read(namespace):
     assert "the Secret billing, which dana may not read" in create("billing").stderr
 
 
+def pulling_with(secret):
+    wasm = {"module": "oci://localhost:1/guard:1", "pullSecret": secret}
+    return {"guards": [{"name": "mine", "action": "Block", "wasm": wasm}]}
+
+
+@pytest.fixture
+def author(cluster, namespace):
+    """The kubectl flag for a user who may write any policy, owns `namespace`, and may read the pull Secret `own`."""
+    name, system = namespace.name, ["-n", SYSTEM_NAMESPACE]
+    policies = "guardpolicies.outrider.dev,clusterguardpolicies.outrider.dev"
+    try:
+        namespace.kubectl("create", "rolebinding", "owner", "--clusterrole=cluster-admin", f"--user={name}")
+        cluster.kubectl("create", "clusterrole", name, "--verb=create", f"--resource={policies}")
+        cluster.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
+        cluster.kubectl(*system, "create", "role", name, "--verb=get", "--resource=secrets", "--resource-name=own")
+        cluster.kubectl(*system, "create", "rolebinding", name, f"--role={name}", f"--user={name}")
+        yield f"--as={name}"
+    finally:
+        cluster.kubectl(*system, "delete", "clusterrole,clusterrolebinding,role,rolebinding", name, check=False)
+
+
+@pytest.mark.parametrize("kind", ["GuardPolicy", "ClusterGuardPolicy"])
+def test_a_policy_may_use_only_a_pull_secret_that_its_author_may_read(namespace, author, kind):
+    def create(secret):
+        return namespace.try_create(guard_policy(pulling_with(secret), kind=kind), author)
+
+    eventually(lambda: create("own").returncode == 0, "the roles to take effect")
+    refusal = create("platform").stderr
+    assert f"the Secret platform, which {namespace.name} may not read" in refusal and SYSTEM_NAMESPACE in refusal
+
+
+def test_neither_an_edit_nor_a_forged_status_borrows_a_pull_secret(namespace, author):
+    def patch(name, change, *options):
+        command = ["patch", "guardpolicy", name, "--type=merge", "-p", json.dumps(change), author, *options]
+        return namespace.kubectl(*command, check=False)
+
+    namespace.apply(guard_policy(pulling_with("platform"), "theirs"), guard_policy({}, "plain"))
+    eventually(lambda: patch("theirs", {"metadata": {"labels": {"a": "b"}}}).returncode == 0, "a harmless change")
+    assert "may not read" in patch("theirs", {"spec": {"mode": "Audit"}}).stderr
+    last_good = {"generation": 1, "spec": json.dumps(pulling_with("platform")), "modules": []}
+    assert "may not read" in patch("plain", {"status": {"lastGood": last_good}}, "--subresource=status").stderr
+
+
+def test_the_operator_pulls_nothing_from_its_own_loopback(namespace):
+    guard = {"name": "mine", "action": "Block", "wasm": {"module": "oci://localhost:8080/guard:1"}}
+    namespace.apply(guard_policy({"guards": [guard]}))
+    eventually(lambda: "is a loopback" in json.dumps(namespace.get("guardpolicy", "policy")), "the status to say why")
+
+
 def test_a_pod_created_with_its_policy_gets_the_placeholder_and_may_not_mount_the_secret(namespace):
     reference = {"name": "model", "key": "key"}
     namespace.policy({"brokeredCredentials": [{"env": "KEY", "secretKeyRef": reference, "hosts": ["api.example"]}]})
@@ -205,3 +269,19 @@ def test_a_pod_created_with_its_policy_gets_the_placeholder_and_may_not_mount_th
     assert "placeholder" in variables(namespace.get("pod", "agent")["spec"]["containers"][0])["KEY"]
     whole = agent_pod("other", container={"envFrom": [{"secretRef": {"name": "model"}}]})
     assert "may not read key key of Secret model" in namespace.try_create(whole).stderr
+
+
+def test_a_policy_that_does_not_fit_its_pods_or_its_namespaces_quota_is_refused(namespace):
+    def refusal(name, count, selector):
+        rules = [{"name": f"r{n}", "action": "Deny", "paths": [f"/{n}/?"]} for n in range(count)]
+        policy = guard_policy({"podSelector": {"matchLabels": selector}, "egress": {"rules": rules}}, name)
+        return namespace.kubectl("create", "-f", "-", stdin=json.dumps(policy), check=False).stderr
+
+    pod = agent_pod()
+    pod["metadata"]["annotations"] = {"outrider.dev/size": "small"}
+    namespace.create(pod).wait()
+    assert "outrider.dev/size" in refusal("all", 1000, {})
+    assert refusal("first", 1000, {"app": "none"}) == ""
+    namespace.kubectl("wait", "guardpolicy/first", "--for=condition=Ready", "--timeout=60s")
+    assert "policies.maxMebibytesPerNamespace" in refusal("second", 1000, {"app": "none"})
+    assert refusal("third", 10, {}) == ""

@@ -23,6 +23,13 @@ def test_the_log_verifies(trail):
     lines, checkpoints = trail
     result = audit.verify(["".join(lines)], checkpoints)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "from its start" in result.stdout
+
+
+def test_a_later_part_of_the_log_is_named_as_one(trail):
+    lines, checkpoints = trail
+    result = audit.verify(["".join(lines[index(lines, "/3") :])], checkpoints, "--partial")
+    assert result.returncode == 0 and "were not given" in result.stdout, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("damage", ["edited", "dropped", "reordered", "cut short"])

@@ -91,6 +91,13 @@ def test_one_replica_leads_and_another_takes_over(cluster, namespace):
         cluster.wait_for_operator()
 
 
+def test_a_deleted_lease_is_made_again_and_gets_a_holder(cluster, namespace):
+    lease = ["-n", SYSTEM_NAMESPACE, "get", "lease", OPERATOR, "-o=jsonpath={.spec.holderIdentity}"]
+    cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "lease", OPERATOR)
+    eventually(lambda: cluster.kubectl(*lease, check=False).stdout in replica_names(cluster), "a new holder")
+    namespace.policy({})
+
+
 def test_a_stopping_replica_tells_the_api_server_to_drop_its_connection(cluster):
     name = replica_names(cluster)[0]
     with cluster.port_forward(SYSTEM_NAMESPACE, f"pod/{name}", sidecars.WEBHOOK_PORT) as port:

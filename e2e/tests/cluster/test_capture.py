@@ -1,7 +1,8 @@
 """Nothing leaves a guarded pod but through its sidecar, and what stays in the pod or comes into it is left alone.
 
 The agent runs as root with the runtime's default capabilities. Its attempts are all aimed at a witness pod of the
-test's own, which prints whatever reaches it.
+test's own, which prints whatever reaches it. Each test runs where the sidecar installs the rules, and again under
+Pod Security `baseline`, where the node agent does.
 """
 
 import base64
@@ -11,7 +12,7 @@ import pytest
 from harness import fakes
 from harness.in_pod import program
 from harness.in_pod.witness import PORT
-from harness.namespace import agent_pod
+from harness.namespace import agent_pod, fresh_namespace
 from harness.upstream import host
 from harness.waiting import eventually
 
@@ -55,6 +56,18 @@ MAY_PING = {"securityContext": {"sysctls": [{"name": "net.ipv4.ping_group_range"
 
 def address(pod):
     return pod.get()["status"]["podIP"]
+
+
+@pytest.fixture(scope="module", params=["transparent", "node"])
+def capture(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def shared_namespace(cluster, capture):
+    level = "baseline" if capture == "node" else "privileged"
+    with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": level}) as namespace:
+        yield namespace
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +125,28 @@ def test_a_root_agent_does_not_get_past_the_sidecar(agent, witness, way):
     assert not any(line.endswith(f" {address(agent)}") for line in witness.logs("agent").splitlines())
     if not ATTEMPTS[way].startswith(("fetch", "os.")) or "MARK" in ATTEMPTS[way]:
         assert outcome in ("PermissionError", "OSError"), "it should have been refused at once"
+
+
+def test_a_root_agent_reaches_neither_the_sidecars_process_nor_its_private_volume(agent, shared_namespace, capture):
+    assert agent.get()["metadata"]["labels"]["outrider.dev/guarded"] == capture
+    script = """
+        import glob, os, re
+        assert os.getuid() == 0
+        assert not [path for path in glob.glob("/proc/*/comm") if open(path).read() == "outrider\\n"]
+        assert "outrider-shared" in open("/proc/self/mountinfo").read()
+        assert "outrider-state" not in open("/proc/self/mountinfo").read()
+        assert " @" not in open("/proc/net/unix").read(), "an abstract socket needs no volume"
+        print(re.search(r"CapBnd:\\s(\\w+)", open("/proc/self/status").read())[1])
+    """
+    dac_read_search, net_admin, net_raw, sys_ptrace, sys_admin = (1 << bit for bit in (2, 12, 13, 19, 21))
+    assert not int(agent.python(script), 16) & (dac_read_search | net_admin | net_raw | sys_ptrace | sys_admin)
+
+    mounting = agent_pod("other", container={"volumeMounts": [{"name": "outrider-state", "mountPath": "/state"}]})
+    assert "may not mount the sidecar's volume" in shared_namespace.try_create(mounting).stderr
+    sharing = agent_pod("other", spec={"shareProcessNamespace": True})
+    assert "shareProcessNamespace is not allowed" in shared_namespace.try_create(sharing).stderr
+    debug = ["debug", agent.name, "--profile=baseline", "--image=none", "--target=outrider"]
+    assert "may not target the sidecar" in shared_namespace.kubectl(*debug, check=False).stderr
 
 
 def test_a_debug_container_gets_no_raw_socket_either(agent, shared_namespace):

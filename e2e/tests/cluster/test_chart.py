@@ -132,6 +132,28 @@ def test_an_upgrade_updates_the_definitions_and_puts_each_value_in_force(cluster
         cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "secret", "chat")
 
 
+def test_a_credential_in_the_settings_reaches_the_sidecar_and_no_pods_spec(cluster, namespace, upstream):
+    path, login = f"/echo/{fakes.marker()}", fakes.marker()
+    settings = {
+        "OUTRIDER_AUDIT_WEBHOOK": upstream.url(path, scheme="http"),
+        "OUTRIDER_AUDIT_WEBHOOK_AUTHORIZATION": f"Bearer {login}",
+        "OUTRIDER_UPSTREAM_PROXY": f"http://ada:{login}@127.0.0.1:3128",
+    }
+    preset = {"settings": {"OTEL_EXPORTER_OTLP_HEADERS": f"api-key={login}"}}
+    try:
+        cluster.install_chart(
+            "--set-json", json.dumps({"sidecar": {"settings": settings, "sizes": {"medium": preset}}})
+        )
+        agent = namespace.agent()
+        for shown in map(json.dumps, [agent.get(), cluster.get("deployments,pods", namespace=SYSTEM_NAMESPACE)]):
+            assert login not in shown and path not in shown
+        assert agent.curl(upstream.url("/echo"), body=fakes.aws_access_key()).status == 403
+        eventually(lambda: upstream.received(path) and upstream.saw(f"Bearer {login}"), "the finding at the webhook")
+        assert login not in agent.logs()
+    finally:
+        cluster.install_chart()
+
+
 def test_uninstalling_keeps_policies_and_leaves_nothing_in_the_way(cluster, namespace, upstream):
     agent = namespace.agent()
     namespace.policy({"mode": "Lockdown"})

@@ -14,9 +14,10 @@ def test_the_demo_runs_in_the_cluster(cluster, capsys):
         play(in_cluster(cluster, POLICY))
     finally:
         cluster.kubectl("delete", "namespace", NAMESPACE, "--wait=false")
-    assert "upstream got   nothing" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "The file is right" in shown and "upstream got   nothing" in shown
 
 
 def test_the_demo_runs_with_no_cluster():
     shown = run(sys.executable, "-m", "demo", "--standalone", env=ENV).stdout
-    assert "upstream got   nothing" in shown and "<EMAIL_ADDRESS>" in shown
+    assert "The file is right" in shown and "upstream got   nothing" in shown and "<EMAIL_ADDRESS>" in shown

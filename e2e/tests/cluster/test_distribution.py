@@ -98,6 +98,7 @@ def test_an_override_is_delivered_and_then_ends_by_itself(namespace, sidecar):
         watch.bundle()
         end = (datetime.now(UTC) + timedelta(seconds=12)).isoformat()
         namespace.apply(guard_policy({"mode": "Lockdown", "expiresAt": end, "reason": "drill"}, "o", "GuardOverride"))
+        assert watch.until("lockdown") == {"by": f"GuardOverride/{namespace.name}/o", "reason": "drill"}
         assert [names(watch.bundle(), "overrides") for _ in range(2)] == [["o"], []]
     eventually(lambda: status(namespace, "guardoverride", "o").get("phase") == "Expired", "the override to expire")
 
@@ -137,9 +138,9 @@ def test_a_module_is_served_only_to_pods_whose_bundle_names_it(namespace, sideca
     assert simulate(namespace, replicas[0], "other").request(path)[0] == 404
 
 
-def ask(sidecar, key="call", wait=0):
+def ask(sidecar, key="call", wait=0, **fields):
     call = {"key": key, "policy": "policy", "rule": "writes", "server": "files", "tool": "write_file"}
-    return sidecar.post("/v1/approvals", {**call, "arguments": '{"path":"/a"}', "waitSeconds": wait})
+    return sidecar.post("/v1/approvals", {**call, "arguments": '{"path":"/a"}', "waitSeconds": wait, **fields})
 
 
 def answer(namespace, name, *acting, **fields):
@@ -193,10 +194,16 @@ def test_only_a_person_with_the_role_answers_and_only_once(namespace, sidecar):
     assert "already answered by lee" in answer(namespace, name).stderr
 
 
-def test_a_pod_has_only_so_many_approvals_pending(sidecar):
-    replies = [ask(sidecar, f"call {number}") for number in range(17)]
+def test_a_pod_has_only_so_many_approvals_pending_and_one_that_nobody_waits_for_gives_way(namespace, sidecar):
+    calls = [f"call {number}" for number in range(17)]
+    replies = [ask(sidecar, call, waiting=calls) for call in calls]
     assert [reply["outcome"] for reply in replies] == ["Pending"] * 16 + ["Refused"]
     assert "approvals.maxPendingPerPod" in replies[-1]["reason"]
+
+    still = calls[:3] + calls[4:]
+    eventually(lambda: ask(sidecar, calls[-1], waiting=still)["outcome"] == "Pending", "a place to come free")
+    left = namespace.kubectl("get", "toolapprovals", "-o", "jsonpath={.items[*].metadata.name}").stdout.split()
+    assert len(left) == 16 and {reply["name"] for reply in replies[:16]} - set(left) == {replies[3]["name"]}
 
 
 def test_a_pin_is_set_on_first_sight_and_moves_only_when_a_person_accepts(namespace, sidecar, replicas):

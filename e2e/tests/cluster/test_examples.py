@@ -9,6 +9,7 @@ from harness import fakes
 from harness.namespace import agent_pod, fresh_namespace
 from harness.programs import ROOT, binary, run
 from harness.waiting import eventually
+from upstreams.script import Turn
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
 
@@ -52,5 +53,8 @@ def test_each_pod_is_guarded_by_its_example_and_by_the_baseline(production, upst
     for closed in ("support-agent", "coding-agent"):
         assert production.pod(closed).curl(upstream.url()).status != 200
     assert production.pod("new-agent").curl(upstream.url(), body="ada@example.com").text == "ada@example.com"
-    reply = production.pod("research-agent").curl(upstream.url(), body="Project Falcon, card 4111 1111 1111 1111")
-    assert reply.text == "[project], card <CREDIT_CARD>"
+    path, said = f"/{fakes.marker()}/v1/messages", "Project Falcon, card 4111 1111 1111 1111"
+    prompt = {"model": upstream.model(Turn("Noted.")), "max_tokens": 9, "messages": [{"role": "user", "content": said}]}
+    production.pod("research-agent").curl(upstream.url(path), body=prompt)
+    [request] = upstream.received(path)
+    assert "[project], card " in request.text and "4111 1111" not in request.text

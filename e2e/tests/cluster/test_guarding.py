@@ -22,7 +22,7 @@ def spec(mode="Enforce", keys="Block", hosts=("api",)):
           defaultAction: Deny
           rules: [{{name: known, hosts: [{", ".join(host(name) for name in hosts)}], action: Allow}}]
         guards:
-          - {{name: leaked-keys, credentials: {{}}, action: {keys}}}
+          - {{name: leaked-keys, credentials: {{}}, phases: [Request], action: {keys}}}
           - {{name: customer-data, pii: {{}}, phases: [Response], action: Mask}}
           - {{name: injection, promptInjection: {{}}, action: Block}}
     """

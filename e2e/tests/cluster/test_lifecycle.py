@@ -11,7 +11,7 @@ from harness.upstream import host
 from harness.waiting import eventually
 
 # Unlike the default policy, this one masks: a masked request shows that it was in force.
-MASKING = "guards: [{name: people, pii: {}, action: Mask}]"
+MASKING = "guards: [{name: people, pii: {}, phases: [Request], action: Mask}]"
 
 
 def test_a_job_with_idle_and_half_closed_connections_completes_promptly(namespace):

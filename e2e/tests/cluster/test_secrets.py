@@ -66,7 +66,7 @@ def test_the_model_sees_a_placeholder_and_the_agent_gets_the_value_back(agent, u
 
 def test_an_encoded_secret_does_not_leave(agent, upstream, secret):
     encoded = base64.b64encode(f"user:{secret.variable}".encode()).decode()
-    assert agent.curl(upstream.url(), body={"blob": encoded}).status in (200, 403)
+    ask(agent, upstream, upstream.model(Turn("Noted.")), f"Authorization: Basic {encoded}")
     assert not upstream.saw(encoded[8:-4])
 
 
@@ -76,7 +76,7 @@ def test_a_secret_is_restored_only_in_the_tools_that_the_policy_names(agent, ups
     )
     written, run = ask(agent, upstream, model, secret.variable)
     assert written["input"] == {"content": secret.variable}
-    assert secret.variable not in run["input"]["command"]
+    assert run["type"] == "text" and "Blocked by Outrider" in run["text"] and secret.variable not in run["text"]
 
 
 def test_a_rotated_secret_is_guarded_with_no_restart(agent, upstream, shared_namespace):
@@ -84,9 +84,9 @@ def test_a_rotated_secret_is_guarded_with_no_restart(agent, upstream, shared_nam
     rotate(shared_namespace, agent, "mounted", {"token": fresh})
 
     def guarded():
-        path = f"/{fakes.marker()}"
-        agent.curl(upstream.url(path), body=fresh)
-        return fresh not in upstream.received(path)[0].text
+        marker = fakes.marker()
+        ask(agent, upstream, upstream.model(Turn("Noted.")), f"{marker} {fresh}")
+        return not upstream.saw(f"{marker} {fresh}")
 
     eventually(guarded, "the new value to be guarded", timeout=180)
     assert agent.sidecar_status()["restartCount"] == 0

@@ -1,6 +1,7 @@
 """Tool rules in a pod: a whole agent's loop, approvals through the plugin, stdio servers, and pins."""
 
 import json
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from upstreams.script import McpScript, Turn
 
 POLICY = """
     guards:
-      - {name: leaked-keys, credentials: {}, action: Mask}
+      - {name: leaked-keys, credentials: {}, phases: [Request], action: Mask}
       - {name: changed-tools, toolIntegrity: {}, action: Block}
     tools:
       defaultAction: Deny
@@ -165,3 +166,34 @@ def test_a_pin_outlives_its_pod_and_moves_only_when_a_person_accepts_the_change(
     assert '"notes"' in shown["+"] and '"notes"' not in shown["-"]
     namespace.plugin("accept", name)
     eventually(lambda: "forecast" in offered(second), "the accepted tool to be offered")
+
+
+ASKING_ABOUT_COMMANDS = "tools: {approvalTimeout: 3m, rules: [{name: pushes, commands: [git push], action: Ask}%s]}"
+IMPATIENT_AGENT = """
+import sys, anthropic
+client = anthropic.Anthropic(base_url=sys.argv[1], api_key="none", timeout=5, max_retries=0)
+with client.messages.stream(model=sys.argv[2], max_tokens=9, messages=[{"role": "user", "content": "Push."}]) as stream:
+    print(stream.get_final_message().model_dump_json())
+"""
+
+
+@pytest.mark.parametrize("denied_meanwhile", [False, True])
+def test_a_streamed_command_waits_past_its_clients_timeout_and_runs_if_it_still_may(
+    namespace, upstream, denied_meanwhile
+):
+    namespace.policy(ASKING_ABOUT_COMMANDS % "")
+    token = fakes.github_token()
+    model = upstream.model(Turn(calls=[("Bash", {"command": f"rm -rf dist && git push https://{token}@github.com/a"})]))
+    with namespace.agent().start("python", "-c", IMPATIENT_AGENT, upstream.url(), model) as process:
+        approval = pending(namespace, process)
+        assert approval["spec"]["actions"][:2] == ["run rm -rf dist", "delete dist"] and token not in json.dumps(
+            approval
+        )
+        assert "run rm -rf dist; delete dist; run git push" in namespace.plugin("approvals").stdout
+        if denied_meanwhile:
+            namespace.policy(ASKING_ABOUT_COMMANDS % ", {name: since, commands: [rm], action: Deny}")
+        time.sleep(6)
+        namespace.plugin("approve", approval["metadata"]["name"])
+        output, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+    assert ("rule since" in output, "rm -rf dist" in output) == (denied_meanwhile, not denied_meanwhile)

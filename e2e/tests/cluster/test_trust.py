@@ -10,7 +10,10 @@ from harness.waiting import eventually
 from upstreams.script import Turn
 
 PASSED_THROUGH = "db"
-POLICY = f"egress: {{rules: [{{name: pinned, hosts: [{host(PASSED_THROUGH)}], action: Allow, inspect: HostOnly}}]}}"
+POLICY = f"""
+    egress: {{rules: [{{name: pinned, hosts: [{host(PASSED_THROUGH)}], action: Allow, inspect: HostOnly}}]}}
+    guards: [{{name: keys, credentials: {{}}, action: Block}}]
+"""
 
 PYTHON_CLIENTS = """
 import sys, urllib.request, botocore.awsrequest, botocore.session, httpx, requests

@@ -126,10 +126,27 @@ def test_a_module_that_cannot_be_had_shows_in_the_status(push, namespace):
         (policy(tagged, config=FALCON), "refused access"),
         (policy(tagged, pullSecret=LOGIN, config={"replace": "all"}), "config.replace"),
         (policy(f"oci://unlisted.{namespace.name}.svc/guard:1"), "not among the allowed registries"),
+        (policy("builtin://prompt-injection", memory="64Ki"), "more than its 64 KiB (wasm.memory)"),
         (policy("builtin://promt-injection"), "it has prompt-injection, replace-text"),
     ]:
         namespace.apply(guard_policy(spec))
         wait_for_error(namespace, cause)
+
+
+def test_new_pods_start_after_the_operator_restarts_while_the_registry_is_down(
+    push, cluster, shared_namespace, namespace, upstream
+):
+    namespace.policy(policy(push("prompt-injection", "3")[0], pullSecret=LOGIN))
+    shared_namespace.kubectl("delete", "service", "registry")
+    try:
+        cluster.kubectl("-n", SYSTEM_NAMESPACE, "rollout", "restart", "deployment")
+        cluster.wait_for_operator()
+        assert namespace.agent().curl(upstream.url("/echo"), body=ATTACK).status == 403
+        pinned = status(namespace)["modules"][0]["pinned"]
+        namespace.apply(guard_policy(policy(pinned)))
+        wait_for_error(namespace, "cannot use the registry")
+    finally:
+        shared_namespace.kubectl("expose", "pod", "registry", "--port=5000")
 
 
 def test_no_pod_starts_until_its_module_is_good(namespace, upstream, tmp_path):
@@ -156,7 +173,7 @@ def test_two_guards_run_in_a_small_sidecar_and_throttling_fails_neither(namespac
     namespace.kubectl("create", "configmap", "rules", f"--from-file=guard={guard('test/misbehaving')}")
     spec = policy("configmap://rules/guard", timeout="400ms")
     editor = {"module": "builtin://replace-text", "config": FALCON}
-    spec["guards"].append({"name": "codenames", "action": "Mask", "wasm": editor})
+    spec["guards"].append({"name": "codenames", "action": "Mask", "phases": ["Request"], "wasm": editor})
     namespace.policy(spec)
     manifest = agent_pod()
     manifest["metadata"]["annotations"] = {"outrider.dev/size": "small"}

@@ -9,6 +9,9 @@ import pytest
 from clients import programs
 from clients.proxy import Proxy
 from upstreams.control import on_loopback
+from upstreams.inline import InlineServer
+
+pytest.register_assert_rewrite("tests.proxy.wire_contract")
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +59,33 @@ def agent_env(proxy, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in proxy.env("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE").items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def server(_upstreams):
+    """A server for this test alone, so its port finds the test's audit records."""
+    with InlineServer(_upstreams.ca.parent) as server:
+        yield server
+
+
+@pytest.fixture
+def route(_upstreams, monkeypatch):
+    """Sends the clients that are made from now on through a proxy, or with None straight to the servers."""
+
+    def route(proxy):
+        for name in ("no_proxy", "http_proxy", "https_proxy", "all_proxy", "ssl_cert_dir", "aws_ca_bundle"):
+            monkeypatch.delenv(name, raising=False)
+            monkeypatch.delenv(name.upper(), raising=False)
+        trust = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+        for name, value in (proxy.env(*trust) if proxy else dict.fromkeys(trust, str(_upstreams.ca))).items():
+            monkeypatch.setenv(name, value)
+
+    return route
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
 
 
 class ToolServer(NamedTuple):

@@ -18,6 +18,7 @@ import brotli
 import pytest
 
 from clients.proxy import Proxy
+from harness.programs import GUARDS
 from upstreams.codings import ENCODERS
 
 POLICY = """
@@ -165,6 +166,19 @@ def test_the_setting_for_work_decides_whether_a_body_is_rewritten_or_refused(sta
         proxy = start_proxy(POLICY, secrets={"billing": {"key": SECRET}}, env={"OUTRIDER_MAX_WORK_BYTES": work})
         reply = post(proxy, server, body)
         assert reply.startswith(status) and (b"--max-work-bytes" in reply) == (work == "1Mi"), reply
+
+
+@pytest.mark.parametrize(("limit", "count"), [(64 * MIB, 1), (LIMIT, 2)])
+def test_a_wasm_guard_reads_replies_of_very_many_small_strings_within_the_limit(limit, count, start_proxy, server):
+    versions = {f"1.{n}.0": {"name": "left-pad", "dependencies": {"a-b": "^1.2", "c-d": "~3.4"}} for n in range(90_000)}
+    server.reply = json.dumps({"versions": versions}, separators=(",", ":")).encode()
+    server.reply_headers = (("content-type", "application/json"),)
+    guard = "{name: w, wasm: {module: 'builtin://prompt-injection'}, action: Block, phases: [Response]}"
+    env = {"OUTRIDER_MEMORY_LIMIT_BYTES": str(limit), "OUTRIDER_STALL_SECONDS": "600"}
+    proxy = start_proxy(f"guards: [{guard}]", env=env | {"OUTRIDER_BUILTIN_GUARDS": str(GUARDS)})
+    for reply in at_once(count, lambda: post(proxy, server)):
+        assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(server.reply[-1024:]), reply
+    assert proxy.peak_memory() - proxy.memory("RssFile") < limit
 
 
 def test_a_thousand_requests_at_once_all_pass(capped, server):

@@ -101,9 +101,24 @@ def test_a_session_outlives_every_kind_of_denial(mcp_client, transport, proxy, u
     assert [word for word in ("delete_file", "server.pem", "make deploy", TOKEN) if word in arrived] == []
 
 
+@pytest.mark.parametrize("mcp_client", MCP_CLIENTS)
+def test_a_masked_address_passes_the_clients_check_of_the_output_schema(mcp_client, proxy, upstream):
+    schema = {"type": "object", "properties": {"owner": {"type": "string", "format": "email", "pattern": "@"}}}
+    script = McpScript(
+        tools=[tool("lookup", "Finds a person.") | {"outputSchema": schema}],
+        results={"lookup": text_result("One person.") | {"structuredContent": {"owner": "ada@corp.example"}}},
+    )
+    server = f"{upstream.https}/mcp/{upstream.mcp(script)}"
+
+    _, found = mcp_session(mcp_client, server, [("tools/list", {}), call("lookup")], proxy.env(*TRUST))
+
+    assert found["structuredContent"] == {"owner": "<EMAIL_ADDRESS>"}
+
+
 @pytest.mark.parametrize("mcp_client", ["python-2026", "typescript-2026"])
-def test_an_argument_and_its_mirror_in_a_header_are_rewritten_together(mcp_client, proxy, python_server):
+def test_an_argument_and_its_mirror_in_a_header_are_rewritten_together(mcp_client, start_proxy, python_server):
     """The SDK's server refuses a call whose `Mcp-Param-*` header differs from its body."""
+    proxy = start_proxy("guards: [{name: people, pii: {}, action: Mask, phases: [Request]}]")
     steps = [("tools/list", {}), call("echo", text="to ada@corp.example"), call("echo", text="à ada@corp.example")]
 
     _, plain, encoded = mcp_session(mcp_client, f"http://localhost:{python_server.port}/mcp", steps, proxy.env())

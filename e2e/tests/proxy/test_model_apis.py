@@ -15,7 +15,8 @@ from upstreams.script import INPUT, Turn
 POLICY = """
 guards:
   - {name: keys, credentials: {}, action: Block, phases: [Request, Response]}
-  - {name: own, secrets: {secretRefs: [{name: billing}]}, action: Tokenize, restoreInTools: [write_file]}
+  - {name: own, secrets: {secretRefs: [{name: billing}]}, action: Tokenize, restoreInTools: [write_file],
+     phases: [Request]}
   - {name: people, pii: {types: [Email]}, action: Mask, phases: [Response, ToolResult]}
   - {name: injection, promptInjection: {}, action: Block}
 tools:
@@ -114,10 +115,8 @@ def test_the_model_never_sees_a_secret_and_the_agent_gets_it_back(split, chunk, 
     answer = ask(Turn(f"You said: {INPUT}", calls, split=split, chunk=chunk), prompt)
 
     assert not upstream.saw(SECRET[:20])
-    assert answer.text == f"You said: {prompt}"
-    allowed, other = answer.calls
-    assert allowed == ("write_file", {"content": prompt})
-    assert other[1]["command"].startswith("The password is ") and SECRET[:20] not in other[1]["command"]
+    assert answer.text.startswith(f"You said: {prompt}\n\nBlocked") and "rule unrestored-placeholder" in answer.text
+    assert answer.calls == [("write_file", {"content": prompt})]
 
 
 @pytest.mark.parametrize("sdk", ["openai-responses", "anthropic", "gemini"], indirect=True)

@@ -33,15 +33,25 @@ def api_for(path: str) -> Api | None:
 async def serve(state: State, api: Api, exchange: Exchange) -> None:
     """Answers with the model's next turn. A model that has no script repeats what it was told."""
     body = exchange.request.json()
-    model = body.get("model") or exchange.path.rpartition("/")[2].partition(":")[0]
-    turns = state.models.get(model) or [Turn(INPUT)]
-    turn = _with_input(turns.pop(0) if len(turns) > 1 else turns[0], _last_text(body))
+    turns = state.models.get(_model(body, exchange.path)) or [Turn(INPUT)]
+    turn = with_input(turns.pop(0) if len(turns) > 1 else turns[0], _last_text(body))
+    await answer(state, api, exchange, turn)
+
+
+async def answer(state: State, api: Api, exchange: Exchange, turn: Turn) -> None:
+    """Sends a turn, whole or streamed as the request asks."""
+    body = exchange.request.json()
+    model = _model(body, exchange.path)
     if not (body.get("stream") or exchange.path.endswith(":streamGenerateContent")):
         await exchange.send_json(api.whole(turn, model))
     elif api is gemini and "alt=sse" not in exchange.request.path:
         await exchange.stream(_paced(state, turn, gemini.array(turn, model)), "application/json")
     else:
         await exchange.stream(_paced(state, turn, api.events(turn, model)), "text/event-stream; charset=utf-8")
+
+
+def _model(body: Json, path: str) -> str:
+    return body.get("model") or path.rpartition("/")[2].partition(":")[0]
 
 
 async def _paced(state: State, turn: Turn, events: Iterator[Event]) -> AsyncIterator[bytes]:
@@ -54,7 +64,7 @@ async def _paced(state: State, turn: Turn, events: Iterator[Event]) -> AsyncIter
             await state.gates[turn.gate].wait()
 
 
-def _with_input(turn: Turn, text: str) -> Turn:
+def with_input(turn: Turn, text: str) -> Turn:
     escaped = to_json(text)[1:-1]
     return dataclasses.replace(
         turn,

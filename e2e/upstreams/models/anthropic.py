@@ -14,9 +14,9 @@ def whole(turn: Turn, model: str) -> Json:
     if turn.text:
         content.append({"type": "text", "text": turn.text})
     for index, (name, arguments) in enumerate(turn.calls):
-        content.append({"type": "tool_use", "id": f"toolu_{index}", "name": name, "input": arguments})
+        content.append({"type": "tool_use", "id": f"toolu_{turn.id}{index}", "name": name, "input": arguments})
     return {
-        "id": "msg_1",
+        "id": f"msg_{turn.id}1",
         "type": "message",
         "role": "assistant",
         "model": model,

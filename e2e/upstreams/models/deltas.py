@@ -17,5 +17,5 @@ def pieces(turn: Turn, text: str) -> list[str]:
     return [text[a:b] for a, b in pairwise([0, *cuts, len(text)]) if text[a:b]]
 
 
-def arguments_text(arguments: Json) -> str:
-    return to_json(arguments).decode()
+def arguments_text(arguments: Json | str) -> str:
+    return arguments if isinstance(arguments, str) else to_json(arguments).decode()

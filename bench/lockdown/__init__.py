@@ -1,0 +1,1 @@
+"""The benchmark of how soon a Lockdown takes hold: `make bench-lockdown`."""

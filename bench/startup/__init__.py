@@ -1,0 +1,1 @@
+"""What injection adds to a pod's start and to its disk."""
