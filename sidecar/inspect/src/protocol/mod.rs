@@ -43,6 +43,7 @@ macro_rules! registry {
 registry! {
     bedrock,
     anthropic,
+    ollama,
     openai_chat,
     gemini,
     gemini_interactions,
