@@ -37,7 +37,6 @@ impl From<Diagnostic> for Diagnostics {
 
 /// A long list of one mistake would otherwise give a message many times the policy's size.
 const MOST_PROBLEMS: usize = 100;
-const MAX_AUTOMATA: usize = 64 << 20;
 
 /// Gathers the problems of a policy, so that its author sees them all at once.
 #[derive(Default)]
@@ -45,6 +44,8 @@ pub(crate) struct Problems {
     found: Vec<Diagnostic>,
     /// The memory of the automata that were built on the way.
     pub automata: usize,
+    /// Building stops there, so that a policy which is going to be refused costs little.
+    pub max_automata: Option<usize>,
 }
 
 impl Problems {
@@ -55,9 +56,9 @@ impl Problems {
         name: &str,
         build: impl FnOnce() -> Result<(T, usize), String>,
     ) -> Option<T> {
-        let built = match self.automata < MAX_AUTOMATA {
-            true => build(),
-            false => Err(format!("the policy's earlier patterns take over {} MiB already", MAX_AUTOMATA >> 20)),
+        let built = match self.max_automata.filter(|most| self.automata >= *most) {
+            None => build(),
+            Some(most) => Err(format!("the policy's earlier patterns take over {} MiB already", most >> 20)),
         };
         let (automaton, bytes) = self.take(parent, name, built)?;
         self.automata += bytes;

@@ -31,7 +31,7 @@ pub use load::{API_VERSION, FileError, FileErrors, Loaded, line_of, load, lockdo
 pub use meter::Meters;
 pub use network::{AddressKind, ApiServer, Cluster, Locality, classify};
 pub use plan::{Brokered, Plan, brokered_placeholder};
-pub use policy::{MAX_POLICY_BYTES, Override, Policy, Scope, Target};
+pub use policy::{MAX_NEW_AUTOMATA_BYTES, MAX_POLICY_BYTES, Override, Policy, Scope, Target};
 pub use spec::*;
 pub use tools::{ReadCall, ToolCall, ToolNames, ToolRules, bare_tool_name, is_discovery, is_servers_request};
 pub use units::{Quantity, parse_duration, parse_size, parse_time};

@@ -38,7 +38,7 @@ pub struct Plan {
     pub audit_failure_mode: FailureMode,
     /// When an override, rule or exception expires. Plan again then.
     pub valid_until: Option<SystemTime>,
-    /// The sum of its policies' [`Policy::footprint`].
+    /// The sum of its policies' footprints: see [`Policy::parse_and_measure`].
     pub footprint: usize,
 }
 

@@ -14,6 +14,8 @@ use crate::units::parse_time;
 
 /// The largest spec, as JSON.
 pub const MAX_POLICY_BYTES: usize = 512 * 1024;
+/// What the patterns of a spec may take at admission. One that is stored already has no such limit.
+pub const MAX_NEW_AUTOMATA_BYTES: usize = 64 << 20;
 
 /// Whose object it is: the platform's, or a team's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,7 +63,7 @@ fn id(kind: &str, scope: Scope, namespace: Option<&str>, name: &str) -> String {
 }
 
 impl Policy {
-    /// Decodes and validates an object's `spec`, as admission does. A null spec is an empty one.
+    /// Decodes and validates an object's `spec`. A null spec is an empty one.
     pub fn parse(
         scope: Scope,
         namespace: Option<&str>,
@@ -69,6 +71,18 @@ impl Policy {
         spec: &serde_json::Value,
         target: Target,
     ) -> Result<Self, Diagnostics> {
+        Self::parse_and_measure(scope, namespace, name, spec, target, None).map(|(policy, _)| policy)
+    }
+
+    /// Also gives its footprint: about how many bytes it takes in a sidecar, WASM modules aside.
+    pub fn parse_and_measure(
+        scope: Scope,
+        namespace: Option<&str>,
+        name: &str,
+        spec: &serde_json::Value,
+        target: Target,
+        max_automata: Option<usize>,
+    ) -> Result<(Self, usize), Diagnostics> {
         let size = spec.to_string().len();
         if size > MAX_POLICY_BYTES {
             let message =
@@ -79,15 +93,10 @@ impl Policy {
         let namespace = namespace.filter(|_| scope == Scope::Namespaced).map(str::to_owned);
         let policy = Self { scope, namespace, name: name.to_owned(), spec, modules: BTreeMap::new() };
         let cluster = (target == Target::Cluster).then(Cluster::default);
-        Sections::new(&policy, &mut Context::new(cluster.as_ref(), SystemTime::UNIX_EPOCH), true)?;
-        Ok(policy)
-    }
-
-    /// About how many bytes it takes in a sidecar, WASM modules aside.
-    pub fn footprint(&self) -> usize {
-        let cluster = Cluster::default();
-        let built = Sections::new(self, &mut Context::new(Some(&cluster), SystemTime::UNIX_EPOCH), true);
-        built.map_or(0, |sections| sections.footprint)
+        let mut context = Context::new(cluster.as_ref(), SystemTime::UNIX_EPOCH);
+        context.problems.max_automata = max_automata;
+        let footprint = Sections::new(&policy, &mut context, true)?.footprint;
+        Ok((policy, footprint))
     }
 
     /// What is valid, but lets more through than its author will have meant.

@@ -208,9 +208,10 @@ def test_a_20_mb_prompt_passes_and_its_tail_is_scanned(proxy, upstream):
     assert post("").text == "ok"
 
 
-def test_a_request_past_the_limit_is_refused_by_the_name_of_the_setting(client, upstream):
+def test_a_call_past_the_limit_is_refused_by_the_name_of_the_setting(client, upstream):
     blocks = [b"x" * len(BLOCK)] * (34 * MIB // len(BLOCK))
-    reply = client.post(f"{upstream.https}/echo", content=iter(blocks), headers={"content-length": str(34 * MIB)})
+    url = f"{upstream.https}/v1/chat/completions"
+    reply = client.post(url, content=iter(blocks), headers={"content-length": str(34 * MIB)})
     assert reply.status_code == 413
     assert "--max-" in reply.text
     assert upstream.received() == []

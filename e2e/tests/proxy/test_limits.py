@@ -140,6 +140,10 @@ def post(proxy: Proxy, server: Server, body: bytes = b"", coding: str = "identit
         return status + end
 
 
+def is_too_costly(reply: bytes) -> bool:
+    return b"--max-work-bytes" in reply or b"memory-limit" in reply
+
+
 def compress(coding: str, plain: bytes) -> bytes:
     """brotli gets its largest window, which a decoder fills before it gives a byte."""
     return bytes(brotli.compress(plain, quality=2, lgwin=24)) if coding == "br" else ENCODERS[coding](plain)
@@ -149,15 +153,35 @@ def compress(coding: str, plain: bytes) -> bytes:
 def test_the_largest_body_is_rewritten_or_refused_while_others_fill_the_budget(kind, capped, server):
     bodies = [COSTLY[kind](32 * MIB), *[prompt(PROSE, 3 * MIB)] * 4]
     for reply in at_once(len(bodies), lambda: post(capped, server, bodies.pop())):
-        assert reply.startswith(b"HTTP/1.1 200") or (kind != "escapes" and b"--max-work-bytes" in reply), reply
+        assert reply.startswith(b"HTTP/1.1 200") or (kind != "escapes" and is_too_costly(reply)), reply
     assert_within_limit(capped)
 
 
 def test_the_largest_body_that_barely_shrank_is_rewritten_or_refused(capped, server):
     body = gzip.compress(prompt(PROSE, 31 * MIB), compresslevel=0)
     reply = post(capped, server, body, "gzip")
-    assert reply.startswith(b"HTTP/1.1 200") or b"--max-work-bytes" in reply, reply
+    assert reply.startswith(b"HTTP/1.1 200") or is_too_costly(reply), reply
     assert_within_limit(capped)
+
+
+def test_under_the_smallest_preset_the_largest_body_is_rewritten_or_refused(start_proxy, server):
+    proxy = start_proxy(
+        POLICY, secrets={"billing": {"key": SECRET}}, env={"OUTRIDER_MEMORY_LIMIT_BYTES": str(64 * MIB)}
+    )
+    assert post(proxy, server, prompt(PROSE, 12 * MIB)).startswith(b"HTTP/1.1 200")
+    reply = post(proxy, server, prompt(PROSE, 21 * MIB))
+    assert reply.startswith(b"HTTP/1.1 200") or is_too_costly(reply), reply
+    assert proxy.peak_memory() - proxy.memory("RssFile") < 64 * MIB
+
+
+def test_many_dense_messages_that_wait_for_a_wasm_guard_stay_within_the_limit(start_proxy, server):
+    guard = "  - {name: w, wasm: {module: 'builtin://prompt-injection'}, action: Block, phases: [Request]}\n"
+    env = {"OUTRIDER_MEMORY_LIMIT_BYTES": str(64 * MIB), "OUTRIDER_BUILTIN_GUARDS": str(GUARDS)}
+    proxy = start_proxy(POLICY.replace("tools:", guard + "tools:"), secrets={"billing": {"key": SECRET}}, env=env)
+    replies = at_once(24, lambda: post(proxy, server, prompt("a@b.co ", 280_000)))
+    assert all(reply.startswith(b"HTTP/1.1 200") or is_too_costly(reply) for reply in replies), replies
+    assert any(reply.startswith(b"HTTP/1.1 200") for reply in replies)
+    assert proxy.peak_memory() - proxy.memory("RssFile") < 64 * MIB
 
 
 def test_the_setting_for_work_decides_whether_a_body_is_rewritten_or_refused(start_proxy, server):

@@ -19,7 +19,7 @@ pub use bodies::{files, json, mcp, restore, sse};
 pub use calls::calls;
 pub use formats::{audit, module, no_proxy, node, policy, printed, quantity, secrets, text};
 pub use rules::{dns, paths, urls};
-pub use uploads::{frames, uploads};
+pub use uploads::{frames, uploads, windows};
 
 #[cfg(test)]
 mod tests {
@@ -40,6 +40,6 @@ mod tests {
 
     replay!(
         audit, calls, dns, files, frames, json, mcp, module, no_proxy, node, patch, paths, policy, printed, push,
-        quantity, restore, script, secrets, shell, sse, text, uploads, urls
+        quantity, restore, script, secrets, shell, sse, text, uploads, urls, windows
     );
 }

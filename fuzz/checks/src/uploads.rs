@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use outrider_inspect::body::sniff::Media;
+use outrider_inspect::body::windows::{Item, Windows};
 use outrider_inspect::{Engine, Framer, Framing};
 use serde_json::json;
 
@@ -45,4 +47,32 @@ pub fn frames(data: &[u8]) {
     let whole = read(stream.len().max(1));
     assert_eq!(whole, read(usize::from(size % 32) + 1));
     assert_eq!(whole.iter().flat_map(|(raw, _)| raw.to_vec()).collect::<Vec<_>>(), stream);
+}
+
+/// However a large body comes, each byte that is neither padding nor compressed is in a window. The first byte says what
+/// it is labelled as, and the second how large its rounds are.
+pub fn windows(data: &[u8]) {
+    let [kind, size, body @ ..] = data else { return };
+    let media = match kind % 3 {
+        0 => Media::Binary,
+        1 => Media::Multipart { boundary: b"b".into() },
+        _ => Media::Chunked(Box::new(Media::Text)),
+    };
+    let (mut windows, mut shown) = (Windows::new(&media), Vec::new());
+    let rounds = body.chunks(usize::from(*size) * 16 + 1).map(|round| (round, false));
+    for (round, is_last) in rounds.chain([(&[][..], true)]) {
+        windows.feed(round, is_last);
+        while let Some(item) = windows.next_item() {
+            if let Item::Window(_, bytes) = item {
+                shown.extend(bytes);
+            }
+        }
+    }
+    let is_compressed = body.windows(3).any(|start| start == b"\x1f\x8b\x08" || start == b"PK\x03");
+    if kind % 3 < 2 && !is_compressed {
+        let mut shown = shown.iter();
+        assert!(
+            body.iter().filter(|byte| !matches!(byte, 0 | b'\r' | b'\n')).all(|byte| shown.any(|other| other == byte))
+        );
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use outrider_budget::{Reservation, budget};
 use outrider_control::display::one_line;
 use outrider_inspect::{Destination, GuardInput, GuardOutput};
 use rustix::time::{ClockId, clock_gettime};
@@ -25,16 +26,20 @@ pub(crate) enum Question<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Budget {
+pub(crate) struct Limits {
     /// The thread's CPU time, which stands still while a container is throttled. `None`: a slice of a few ticks.
     pub cpu: Option<Duration>,
+    /// Besides `texts`, which is what the question takes of the guard's memory.
     pub memory: usize,
+    pub texts: usize,
     pub answer: usize,
 }
 
 pub(crate) enum Fault {
     Time,
     Memory,
+    /// The guard may have more memory, but the sidecar has none.
+    SidecarMemory,
     /// What the guard handed over could not be copied out, for this cause.
     Answer(String),
     Trap(String),
@@ -47,18 +52,20 @@ pub(crate) struct Outcome {
 }
 
 pub(crate) struct State {
-    max_memory: usize,
-    out_of_memory: bool,
+    limits: Limits,
+    /// A guard may grow its memory long before it fills it.
+    reservation: Reservation,
+    shortage: Option<Fault>,
     log: Vec<(log::Level, String)>,
 }
 
-pub(crate) fn run(linked: &Linked, config: &str, question: Question, budget: Budget) -> Outcome {
-    let state = State { max_memory: budget.memory, out_of_memory: false, log: Vec::new() };
+pub(crate) fn run(linked: &Linked, config: &str, question: Question, limits: Limits) -> Outcome {
+    let state = State { limits, reservation: budget().reservation(), shortage: None, log: Vec::new() };
     let mut store = Store::new(&linked.runtime.engine, state);
     store.limiter(|state| state);
-    store.set_hostcall_fuel(budget.answer);
-    store.set_epoch_deadline(if budget.cpu.is_some() { 1 } else { SLICE_TICKS });
-    if let Some(cpu) = budget.cpu {
+    store.set_hostcall_fuel(limits.answer);
+    store.set_epoch_deadline(if limits.cpu.is_some() { 1 } else { SLICE_TICKS });
+    if let Some(cpu) = limits.cpu {
         let deadline = thread_cpu_time().saturating_add(cpu);
         store.epoch_deadline_callback(move |_| {
             Ok(if thread_cpu_time() < deadline { UpdateDeadline::Continue(1) } else { UpdateDeadline::Interrupt })
@@ -70,7 +77,7 @@ pub(crate) fn run(linked: &Linked, config: &str, question: Question, budget: Bud
     drop(ticking);
 
     let state = store.data_mut();
-    let result = result.map_err(|fault| if state.out_of_memory { Fault::Memory } else { fault });
+    let result = result.map_err(|fault| state.shortage.take().unwrap_or(fault));
     Outcome { result, log: std::mem::take(&mut state.log) }
 }
 
@@ -111,12 +118,17 @@ impl log::Host for State {
 
 impl ResourceLimiter for State {
     /// Traps rather than refuses: a guard that carried on without the memory might allow what it never read.
-    fn memory_growing(&mut self, _current: usize, desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
-        if desired > self.max_memory {
-            self.out_of_memory = true;
-            wasmtime::bail!("out of memory");
-        }
-        Ok(true)
+    fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
+        let Limits { memory, texts, .. } = self.limits;
+        // The texts are written at once, so the budget will see them without a reservation.
+        let (for_texts, besides) = (desired.min(texts).saturating_sub(current), desired.saturating_sub(texts));
+        let shortage = match () {
+            () if besides > memory => Fault::Memory,
+            () if !(budget().try_take(for_texts) && self.reservation.try_resize(besides)) => Fault::SidecarMemory,
+            () => return Ok(true),
+        };
+        self.shortage = Some(shortage);
+        wasmtime::bail!("out of memory")
     }
 
     /// The pool bounds tables.

@@ -5,9 +5,9 @@ use std::io::{Read as _, Write as _};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use outrider_budget::{Reservation, budget};
 use outrider_component::Module;
 use outrider_control::display::one_line;
-use outrider_control::memory::{anonymous_memory, memory_limit};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use wasmtime::Engine;
 use wasmtime::component::Component;
@@ -16,9 +16,9 @@ use crate::engine::compiler_config;
 use crate::{LoadError, MAX_CAUSE_BYTES, describe};
 
 const MAX_CPU_SECONDS: u64 = 120;
-const MAX_MEMORY_BYTES: u64 = 1 << 30;
-/// What the sidecar may grow by while the child runs.
-const HEADROOM_BYTES: u64 = 4 << 20;
+const MAX_MEMORY_BYTES: usize = 1 << 30;
+/// What a module of ordinary size takes to compile, with room to spare.
+const USUAL_MEMORY_BYTES: usize = 48 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Compiler {
@@ -48,7 +48,8 @@ fn run_child(wasm: &[u8]) -> Result<Vec<u8>, String> {
     // The link still leads to this very program after an upgrade has replaced the file.
     let link = PathBuf::from("/proc/self/exe");
     let program = if link.exists() { link } else { std::env::current_exe().map_err(failed)? };
-    let memory = spare_memory();
+    let reservation = reserve_memory();
+    let memory = if budget().limit().is_some() { reservation.size() } else { MAX_MEMORY_BYTES };
     let mut child = Command::new(program)
         .args(["guard", "compile", "--memory", &memory.to_string()])
         .env_clear()
@@ -72,11 +73,14 @@ fn run_child(wasm: &[u8]) -> Result<Vec<u8>, String> {
     }
 }
 
-/// Kubernetes kills a whole container that passes its limit, so the child must fail before that.
-fn spare_memory() -> u64 {
-    let limit = memory_limit().map_or(u64::MAX, |limit| limit as u64);
-    let used = anonymous_memory().unwrap_or(0) as u64;
-    limit.saturating_sub(used + HEADROOM_BYTES).clamp(HEADROOM_BYTES, MAX_MEMORY_BYTES)
+/// Kubernetes kills a whole container that passes its limit, so the child must fail before that. Traffic keeps a part.
+fn reserve_memory() -> Reservation {
+    let mut reservation = budget().reservation();
+    if budget().limit().is_some() {
+        let size = |spare: usize| (spare / 4 * 3).max(USUAL_MEMORY_BYTES.min(spare / 8 * 7)).min(MAX_MEMORY_BYTES);
+        while !reservation.try_resize(size(budget().spare())) {}
+    }
+    reservation
 }
 
 /// The child's work: a component comes in, and native code for this machine goes out.

@@ -6,19 +6,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outrider_budget::budget;
 use outrider_inspect::{BoxFuture, CustomGuard, Destination, GuardFailure, GuardInput, GuardOutput};
 use tokio::sync::Semaphore;
 
 use crate::bindings::log::Level;
-use crate::call::{self, Budget, Fault, Outcome, Question};
+use crate::call::{self, Fault, Limits, Outcome, Question};
 use crate::engine::Linked;
 use crate::{GuardSpec, LoadError};
 
 /// More text than this would not fit the slice.
 const INLINE_TEXT_BYTES: usize = 256 << 10;
 const INLINE_MEMORY_BYTES: usize = 4 << 20;
-/// Calls of one guard on blocking threads. This is what bounds the memory that a guard can take from the sidecar.
+/// Calls of one guard on blocking threads.
 const LONG_CALLS: usize = 2;
+/// How long such a call waits for the sidecar to have memory for it.
+const MEMORY_WAIT: Duration = Duration::from_secs(30);
 /// What one text costs in a guard's memory besides its bytes: its entry in the list, and the allocator's share.
 const BYTES_PER_TEXT: usize = 48;
 
@@ -53,6 +56,10 @@ impl WasmGuard {
         let stopped = || GuardFailure("the guard was stopped".to_owned());
         let permit = Arc::clone(&self.long_calls).acquire_owned().await.map_err(|_| stopped())?;
         let slot = Arc::clone(&self.inner.linked.runtime.long_calls).acquire_owned().await.map_err(|_| stopped())?;
+        // A copy for the other thread, one in the guard, and what most guards take besides.
+        if !budget().take(2 * size(question) + INLINE_MEMORY_BYTES, MEMORY_WAIT).await {
+            return self.inner.conclude(Outcome { result: Err(Fault::SidecarMemory), log: Vec::new() });
+        }
         let (inner, question) = (Arc::clone(&self.inner), owned(question));
         let call = runtime.spawn_blocking(move || {
             let _permits = (permit, slot);
@@ -82,19 +89,20 @@ impl Inner {
         if size > INLINE_TEXT_BYTES {
             return None;
         }
-        let budget = Budget { cpu: None, memory: self.memory.min(INLINE_MEMORY_BYTES) + size, answer: self.max_answer };
+        let memory = self.memory.min(INLINE_MEMORY_BYTES);
+        let limits = Limits { cpu: None, memory, texts: size, answer: self.max_answer };
         let began = Instant::now();
-        let outcome = call::run(&self.linked, &self.config, question, budget);
-        let exhausted = matches!(outcome.result, Err(Fault::Time | Fault::Memory)) || began.elapsed() > self.timeout;
-        (!exhausted).then_some(outcome)
+        let outcome = call::run(&self.linked, &self.config, question, limits);
+        let exhausted = matches!(outcome.result, Err(Fault::Time | Fault::Memory | Fault::SidecarMemory));
+        (!exhausted && began.elapsed() <= self.timeout).then_some(outcome)
     }
 
     /// The limits grow with the text, so that a long prompt does not fail a healthy guard.
     fn run_in_full(&self, question: Question) -> Result<GuardOutput, GuardFailure> {
         let size = size(question);
         let cpu = self.timeout.saturating_mul(u32::try_from(size >> 20).unwrap_or(u32::MAX).saturating_add(1));
-        let budget = Budget { cpu: Some(cpu), memory: self.memory.saturating_add(size), answer: self.max_answer };
-        self.conclude(call::run(&self.linked, &self.config, question, budget))
+        let limits = Limits { cpu: Some(cpu), memory: self.memory, texts: size, answer: self.max_answer };
+        self.conclude(call::run(&self.linked, &self.config, question, limits))
     }
 
     fn conclude(&self, outcome: Outcome) -> Result<GuardOutput, GuardFailure> {
@@ -112,6 +120,9 @@ impl Inner {
                 Fault::Time => format!("the guard used more than its {:?} of CPU time (wasm.timeout)", self.timeout),
                 Fault::Memory => {
                     format!("the guard needs more than its {} KiB of memory (wasm.memory)", self.memory >> 10)
+                }
+                Fault::SidecarMemory => {
+                    "the sidecar's memory limit leaves no room for the guard; give the pod a larger size".into()
                 }
                 Fault::Answer(cause) => format!(
                     "the guard's answer is malformed or larger than {} bytes (OUTRIDER_MAX_ANSWER_BYTES): {cause}",

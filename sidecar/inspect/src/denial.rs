@@ -91,7 +91,11 @@ pub fn error_event(scope: &Scope, framing: Framing, in_array: Option<u8>, findin
 
 impl Denial {
     pub(crate) fn new(scope: &Scope, finding: &Finding) -> Self {
-        let status = if finding.check == Check::Limit { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::FORBIDDEN };
+        let status = match finding.check {
+            Check::Limit if finding.rule == Finding::MEMORY_LIMIT => StatusCode::SERVICE_UNAVAILABLE,
+            Check::Limit => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => StatusCode::FORBIDDEN,
+        };
         Self::with_status(scope, status, finding)
     }
 
@@ -143,8 +147,10 @@ impl Denial {
         if let Some((name, value)) = scope.request.api().and_then(|api| api.reader().error_header()) {
             headers.insert(name, HeaderValue::from_static(value));
         }
-        // Model SDKs obey this whatever the status.
-        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        // Model SDKs obey this whatever the status. A shortage passes, so they should retry that.
+        if status != StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
         Self { id, check: finding.check, message: explain(finding, Some(id)), response: Box::new(response) }
     }
 }

@@ -19,6 +19,11 @@ pub trait Host: Send + Sync {
         Box::pin(async {})
     }
 
+    /// How many more bytes the process may take, now that inspection has allocated `just_taken`.
+    fn spare_memory(&self, _just_taken: usize) -> usize {
+        usize::MAX
+    }
+
     /// Waits for a person's answer, or for the timeout. The future is dropped when the client gives up; an approval
     /// that comes after that must be kept for one retry with the same [`ApprovalRequest::digest`].
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval>;

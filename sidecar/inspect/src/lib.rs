@@ -40,6 +40,7 @@ pub use destination::Destination;
 pub use engine::{Engine, EngineError, EngineInputs};
 pub use exchange::{
     BodyMode, BodyStream, Exchange, Judged, MessageKind, Passage, Push, Reporter, Session, TextFinding, TextScan,
+    Upload,
 };
 pub use host::{Approval, ApprovalRequest, BoxFuture, Host, PinState, ToolDefinition};
 pub use limits::Limits;

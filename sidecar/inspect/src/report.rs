@@ -126,6 +126,8 @@ pub struct Finding {
 }
 
 impl Finding {
+    pub(crate) const MEMORY_LIMIT: &str = "memory-limit";
+
     /// An enforced Block with no policy behind it; set other fields with struct update syntax.
     pub fn new(check: Check, rule: impl Into<String>, reason: impl Into<String>) -> Self {
         Self {
@@ -156,6 +158,12 @@ impl Finding {
     pub(crate) fn over_limit(setting: &str, what: &str, limit: usize) -> Self {
         let reason = format!("{what} is over the limit of {limit}; raise the sidecar's --{setting}");
         Self { field: format!("--{setting}"), ..Self::new(Check::Limit, setting, reason).at("body") }
+    }
+
+    /// A Block for what the process has no memory for just now.
+    pub(crate) fn out_of_memory() -> Self {
+        let reason = "the sidecar's memory limit is nearly reached; try again, or give the pod a larger size";
+        Self::new(Check::Limit, Self::MEMORY_LIMIT, reason).at("body")
     }
 
     /// A Block for passing a fixed limit.

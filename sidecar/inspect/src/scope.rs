@@ -77,6 +77,8 @@ pub struct Scope {
     /// The memory that judging the message at hand takes beside the message: node lists and decoded copies. A few
     /// kilobytes of gzip can ask for hundreds of megabytes of those.
     pub reserved: usize,
+    /// What the process could still take when the core last began to run, or reserved. Nothing else has run since.
+    spare: usize,
     /// The driver's answer to the last question.
     pub answer: Option<Answer>,
 }
@@ -148,7 +150,8 @@ impl Scope {
         let target = host.map(|host| outrider_policy::Destination { host, port: destination.port });
         let peer = Arc::new(Peer { id: engine.memory.decision_id(), wire, destination, target, log: Log::default() });
         let (request, conversation) = Default::default();
-        Self { engine: engine.clone(), peer, request, conversation, reserved: 0, answer: None }
+        let spare = engine.host.spare_memory(0);
+        Self { engine: engine.clone(), peer, request, conversation, reserved: 0, spare, answer: None }
     }
 
     pub fn set_protocol(&mut self, protocol: Protocol) {
@@ -157,23 +160,47 @@ impl Scope {
         }
     }
 
-    /// How much more memory the message may take.
-    pub fn room(&self) -> usize {
+    /// Call it when other work may have run.
+    pub fn refresh_room(&mut self) {
+        self.spare = self.engine.host.spare_memory(0);
+    }
+
+    fn work_left(&self) -> usize {
         self.engine.memory.max_work.saturating_sub(self.reserved)
     }
 
+    /// How much more memory the message may take.
+    pub fn room(&self) -> usize {
+        self.work_left().min(self.spare)
+    }
+
+    /// Names the limit that leaves the message too little [`Self::room`].
     pub fn over_work_limit(&self) -> Finding {
+        if self.spare < self.work_left() { Finding::out_of_memory() } else { self.too_much_work() }
+    }
+
+    fn too_much_work(&self) -> Finding {
         let what = "the memory that it takes to judge the message";
         Finding::over_limit("max-work-bytes", what, self.engine.memory.max_work)
     }
 
     /// Call it before taking the memory.
     pub fn check_room(&self, bytes: usize) -> Result<(), Stop> {
-        if bytes <= self.room() { Ok(()) } else { Err(self.log.stop(self.over_work_limit())) }
+        if bytes > self.work_left() { Err(self.log.stop(self.too_much_work())) } else { self.check_spare(bytes) }
     }
 
-    /// Counts memory that stays until the message has been judged.
+    /// Likewise for a worst case, which the process must have room for but which the message is not charged.
+    pub fn check_spare(&self, bytes: usize) -> Result<(), Stop> {
+        if bytes > self.spare { Err(self.log.stop(Finding::out_of_memory())) } else { Ok(()) }
+    }
+
+    /// Counts memory that has been taken, and stays until the message has been judged.
     pub fn reserve(&mut self, bytes: usize) -> Result<(), Stop> {
-        self.check_room(bytes).map(|()| self.reserved += bytes)
+        self.spare = self.engine.host.spare_memory(bytes);
+        if bytes > self.work_left() {
+            return Err(self.log.stop(self.too_much_work()));
+        }
+        self.reserved += bytes;
+        Ok(())
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
+use outrider_budget::{Exhausted, OpenStream, budget};
 use outrider_inspect::{Check, Denial, Destination, Exchange, Passage, Verdict};
 use outrider_runtime::{AUDIT_REASON, AUDIT_RULE, Timing};
 use tokio::sync::SemaphorePermit;
 
-use crate::budget::Exhausted;
 use crate::connection::{Client, Cut, Ending};
-use crate::memory_pressure::{self, OpenStream};
 use crate::proxy::Proxy;
 use crate::settings::past_limit;
 use crate::trail::{Trail, Unrecorded};
@@ -63,16 +62,13 @@ impl Audited {
     /// Counts this exchange as an HTTP/2 request in flight, until it ends.
     pub fn count_stream(&mut self) -> Result<(), Denial> {
         let permit = self.proxy.streams.try_acquire().map_err(|_| self.too_many("the number of requests in flight"))?;
-        self.stream = Some((permit, OpenStream::register()));
+        self.stream = Some((permit, budget().open_stream()));
         Ok(())
     }
 
     /// Refuses to go on while the buffers of very many connections fill the memory.
     pub fn check_memory_pressure(&self) -> Result<(), Denial> {
-        let Some(limit) = memory_pressure::nearly_full_limit() else { return Ok(()) };
-        let reason =
-            format!("so many connections are busy that the container's memory limit of {limit} is nearly reached");
-        Err(self.refuse(StatusCode::SERVICE_UNAVAILABLE, Check::Limit, "memory-limit", &reason))
+        if budget().is_full() { Err(self.refuse_for_memory()) } else { Ok(()) }
     }
 
     /// Drops a provisional judgement that another one replaces.
@@ -148,13 +144,10 @@ impl Audited {
         self.past_limit(StatusCode::SERVICE_UNAVAILABLE, what, "--max-connections", self.proxy.limits.max_connections)
     }
 
-    pub fn out_of_memory(&self, Exhausted { limit }: Exhausted) -> Denial {
-        self.past_limit(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the size of all bodies in flight",
-            "--memory-budget-bytes",
-            limit,
-        )
+    pub fn out_of_memory(&self, exhausted: Exhausted) -> Denial {
+        let Exhausted::Share(share) = exhausted else { return self.refuse_for_memory() };
+        let what = "the size of all bodies in flight";
+        self.past_limit(StatusCode::SERVICE_UNAVAILABLE, what, "--memory-budget-bytes", share)
     }
 }
 

@@ -6,13 +6,11 @@
 
 mod admin;
 mod audited;
-mod budget;
 mod capture;
 pub mod cli;
 mod connection;
 mod dns;
 mod http;
-mod memory_pressure;
 mod net;
 mod node_agent;
 mod program;

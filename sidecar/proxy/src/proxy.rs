@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outrider_budget::{Bodies, budget};
 use outrider_control::pod::env;
 use outrider_runtime::{Role, Runtime, StartError};
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
-use crate::budget::Budget;
 use crate::connection::{Clients, LAST_RECORDS};
 use crate::dns::{Names, Resolver, Services, System};
 use crate::settings::{Limits, Settings};
@@ -31,7 +31,7 @@ pub enum SetupError {
 pub struct Proxy {
     pub runtime: Runtime,
     pub limits: Limits,
-    pub budget: Budget,
+    pub bodies: Bodies,
     pub authority: Authority,
     pub resolver: Arc<Resolver>,
     pub names: Names,
@@ -63,11 +63,11 @@ impl Proxy {
         let runtime = Runtime::start(runtime, role).await?;
         let authority = Authority::open(runtime.state_dir())?;
         let proxy: &'static Self = Box::leak(Box::new(Self {
-            budget: Budget::new(limits.memory_budget_bytes, seconds(limits.stall_seconds)),
+            bodies: Bodies::new(budget(), limits.memory_budget_bytes, seconds(limits.stall_seconds)),
             dialer: Dialer::new(&roots, parent)?,
             names: Names::default(),
             services: Services::default(),
-            pool: Pool::new(limits.max_connections),
+            pool: Pool::default(),
             clients: Clients::default(),
             trails: Trails::default(),
             streams: Semaphore::new(limits.max_connections),
@@ -79,6 +79,7 @@ impl Proxy {
         tokio::spawn(proxy.clients.follow_policy(&proxy.runtime));
         tokio::spawn(proxy.clients.close_unused());
         tokio::spawn(proxy.pool.sweep());
+        tokio::spawn(proxy.pool.give_way());
         tokio::spawn(proxy.trails.record_lasting(&proxy.runtime));
         Ok((proxy, roots.with(proxy.authority.certificate())))
     }

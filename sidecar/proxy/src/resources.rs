@@ -2,18 +2,15 @@
 
 use std::io;
 
-use outrider_control::memory::anonymous_memory;
-pub use outrider_control::memory::memory_limit;
+use outrider_budget::{Bodies, memory_limit, tune_allocator};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::settings::Limits;
 
-/// The share of the memory limit that each connection is allowed: about what a TLS connection takes under
-/// memory pressure, when its client has stopped reading.
+/// The share of the memory limit that each connection is allowed: about what a TLS connection takes when
+/// the budget is tight and its client has stopped reading.
 const CONNECTION_COST: usize = 120 * 1024;
-/// Beside a body that is being rewritten there are its decoded text and the result.
-pub const WORKING_COPIES: usize = 2;
 /// Each thread may be judging a body, so each needs room for the working copies of the largest.
 const MEMORY_PER_THREAD: usize = 128 << 20;
 
@@ -37,57 +34,26 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 }
 
-/// Whether the process can take `more` bytes and keep a sixteenth of its limit free. True where that can't be known.
-pub fn has_room(more: usize) -> bool {
-    let Some(limit) = memory_limit() else { return true };
-    let fits = || anonymous_memory().is_none_or(|used| used + more <= limit - limit / 16);
-    fits() || {
-        trim_heap();
-        fits()
-    }
-}
-
 /// Two fifths of what the largest body leaves while it is rewritten, and from a tenth to a quarter of the limit. The
 /// rest is for the reserve of small bodies, connections and the program.
-pub fn default_budget() -> usize {
+pub fn default_body_share() -> usize {
     let Some(limit) = memory_limit() else { return 64 << 20 };
-    let left = limit.saturating_sub((1 + WORKING_COPIES) * default_max_body());
+    let left = limit.saturating_sub((1 + Bodies::WORKING_COPIES) * default_max_body());
     (left / 5 * 2).clamp(limit / 10, limit / 4).min(512 << 20)
 }
 
 /// A body that could not be buffered and rewritten within the memory limit is better refused than tried.
 pub fn default_max_body() -> usize {
-    memory_limit().map_or(usize::MAX, |limit| limit / (1 + WORKING_COPIES)).min(32 << 20)
+    memory_limit().map_or(usize::MAX, |limit| limit / (1 + Bodies::WORKING_COPIES)).min(32 << 20)
 }
 
 /// The threads share half of the memory limit, and each has room to rewrite the largest body. Call it on the executor.
 pub fn default_max_work(limits: &Limits) -> usize {
     let threads = tokio::runtime::Handle::current().metrics().num_workers();
     let share = memory_limit().map_or(outrider_inspect::Memory::DEFAULT_MAX_WORK, |limit| limit / 2 / threads);
-    share.max(limits.max_body_bytes.saturating_mul(WORKING_COPIES))
+    share.max(limits.max_body_bytes.saturating_mul(Bodies::WORKING_COPIES))
 }
 
 pub fn default_max_connections() -> usize {
     memory_limit().map_or(usize::MAX, |limit| limit / CONNECTION_COST).clamp(64, 4096)
-}
-
-/// Left alone, glibc raises its threshold after the first large body and from then on keeps such memory for itself.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn tune_allocator() {
-    for (option, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
-        // SAFETY: the call takes two numbers and locks the allocator itself.
-        unsafe { libc::mallopt(option, bytes) };
-    }
-}
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn tune_allocator() {}
-
-/// Gives the heap's free pages back to the kernel.
-pub fn trim_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the call takes a number and locks the allocator itself.
-    unsafe {
-        libc::malloc_trim(0)
-    };
 }

@@ -48,14 +48,14 @@ pub struct UpstreamSettings {
 #[command(next_help_heading = "Limits")]
 #[group(id = "wire-limits")]
 pub struct Limits {
-    /// The largest request body, gRPC message or WebSocket message, before and after decompression.
+    /// The largest request that is held and judged whole, and so the largest call, gRPC or WebSocket message.
     #[arg(long, env = "OUTRIDER_MAX_BODY_BYTES", value_name = "SIZE", value_parser = size)]
     #[arg(default_value_t = resources::default_max_body())]
     pub max_body_bytes: usize,
     /// A text reply up to this size is held and judged whole. A larger one streams.
     #[arg(long, env = "OUTRIDER_MAX_HELD_REPLY_BYTES", value_name = "SIZE", default_value = "8Mi", value_parser = size)]
     pub max_held_reply_bytes: usize,
-    /// How many times its size a compressed reply may expand to, once it is past --max-body-bytes.
+    /// How many times its size a compressed body may expand to, once it is past --max-body-bytes.
     #[arg(long, env = "OUTRIDER_MAX_EXPANSION", value_name = "RATIO", default_value = "200", value_parser = count)]
     pub max_expansion: usize,
     /// The most that a message's URL and headers may take together.
@@ -68,9 +68,9 @@ pub struct Limits {
     /// Concurrent requests on one HTTP/2 connection.
     #[arg(long, env = "OUTRIDER_MAX_STREAMS", value_name = "COUNT", default_value = "128", value_parser = count)]
     pub max_streams: usize,
-    /// Memory for all bodies held at once.
+    /// The share of memory for bodies that are held side by side. One body at a time may use the rest.
     #[arg(long, env = "OUTRIDER_MEMORY_BUDGET_BYTES", value_name = "SIZE", value_parser = size)]
-    #[arg(default_value_t = resources::default_budget())]
+    #[arg(default_value_t = resources::default_body_share())]
     pub memory_budget_bytes: usize,
     /// How long a request may wait for memory, or pause in the middle of its body.
     #[arg(long, env = "OUTRIDER_STALL_SECONDS", value_name = "SECONDS", default_value_t = 60)]
@@ -86,6 +86,12 @@ pub struct Limits {
     pub threads: Option<usize>,
     #[arg(long, env = env::CPU_LIMIT_MILLIS, hide = true)]
     pub cpu_limit_millis: Option<usize>,
+}
+
+impl Limits {
+    pub fn is_past_expansion(&self, encoded: usize, expanded: usize) -> bool {
+        expanded > self.max_body_bytes.max(encoded.saturating_mul(self.max_expansion))
+    }
 }
 
 /// The reason for a refusal at a limit: what was too large, and how to allow it.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
+use outrider_budget::budget;
 use outrider_inspect::{Approval, ApprovalRequest, BoxFuture, DecisionId, Host, PinState, ToolDefinition};
 use outrider_policy::Plan;
 use parking_lot::Mutex;
@@ -44,6 +45,11 @@ impl Host for Services {
 
     fn yield_now(&self) -> BoxFuture<'_, ()> {
         Box::pin(tokio::task::yield_now())
+    }
+
+    fn spare_memory(&self, just_taken: usize) -> usize {
+        budget().note(just_taken);
+        budget().spare()
     }
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {

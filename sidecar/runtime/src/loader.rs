@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use outrider_control::memory::{memory_limit, policy_share};
+use outrider_budget::memory_limit;
+use outrider_control::memory::policy_share;
 use outrider_policy::Plan;
 
 use crate::LoadError;

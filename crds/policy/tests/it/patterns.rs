@@ -18,6 +18,20 @@ fn thousands_of_path_rules_and_dozens_of_expressions_take_a_few_mebibytes() {
     assert!((1 << 20..3 << 20).contains(&plan(&team(&format!("tools: {{rules: [{rules}]}}"))).footprint));
 }
 
+#[test]
+fn the_limit_on_patterns_refuses_a_new_policy_and_spares_a_stored_one() {
+    use outrider_policy::{MAX_NEW_AUTOMATA_BYTES, Policy, Scope, Target};
+    let rule =
+        |n| serde_json::json!({"name": format!("r{n}"), "action": "Deny", "arguments": [{"name": "a", "regex": "a+"}]});
+    let spec = serde_json::json!({"tools": {"rules": (0..2100).map(rule).collect::<Vec<_>>()}});
+    let parse = |most| Policy::parse_and_measure(Scope::Namespaced, None, "p", &spec, Target::Cluster, most);
+    assert!(parse(Some(MAX_NEW_AUTOMATA_BYTES)).unwrap_err().to_string().contains("over 64 MiB"));
+    let (stored, footprint) = parse(None).unwrap();
+    assert!(footprint > MAX_NEW_AUTOMATA_BYTES);
+    let bundle = outrider_policy::compile(vec![stored], Vec::new(), None).unwrap();
+    assert!(is_denied(&bundle.plan(std::time::SystemTime::UNIX_EPOCH).unwrap(), serde_json::json!({"a": "aa"})));
+}
+
 fn is_denied(plan: &Plan, arguments: serde_json::Value) -> bool {
     crate::tools::call(plan, "t", arguments).starts_with("deny")
 }

@@ -12,8 +12,7 @@ const MEBIBYTE: usize = 1 << 20;
 const SMALL: usize = 32 * 1024;
 
 /// An edit that makes a policy no larger passes, so that one which is over a limit can be mended in steps.
-pub fn check(operator: &Operator, policy: &Policy) -> Result<(), Refusal> {
-    let footprint = tokio::task::block_in_place(|| policy.footprint());
+pub fn check(operator: &Operator, policy: &Policy, footprint: usize) -> Result<(), Refusal> {
     let (stored, namespace) = (operator.stores.policies.snapshot(), policy.namespace.as_deref().unwrap_or_default());
     let (old, others): (Vec<_>, Vec<_>) = within(&stored, namespace).partition(|object| object.id.name == policy.name);
     if old.iter().any(|old| footprint <= old.footprint) || (policy.spec.mode == Mode::Lockdown && footprint <= SMALL) {

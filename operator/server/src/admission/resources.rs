@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::Api;
 use outrider_api::{AUTHOR_ANNOTATION, ApprovalPhase, MAX_APPROVAL_SECONDS, ToolApproval, ToolApprovalSpec};
-use outrider_policy::{OverrideMode, Policy, Scope, Target};
+use outrider_policy::{MAX_NEW_AUTOMATA_BYTES, OverrideMode, Policy, Scope, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -66,10 +66,9 @@ pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
         }
         _ => {}
     }
-    let warnings = check_content(request, Timestamp::now())?;
-    if matches!(kind, "GuardPolicy" | "ClusterGuardPolicy") && spec_changed && !only_locks_down(request) {
-        let policy = policy(request)?;
-        super::fit::check(operator, &policy)?;
+    let Content { warnings, policy } = check_content(request, Timestamp::now())?;
+    if let Some((policy, footprint)) = policy {
+        super::fit::check(operator, &policy, footprint)?;
         // Whoever can edit the policy chooses where its Secrets may go, so each edit needs the right to read them.
         for secret in policy.spec.secret_names() {
             may_read(operator, request, &request.namespace, secret).await?;
@@ -81,8 +80,15 @@ pub async fn validate(operator: &Operator, request: &Request) -> Verdict {
     Ok(Admitted { changed: None, warnings })
 }
 
-/// Returns warnings. A spec that has not changed passes, so that a stored object can always be relabelled or deleted.
-fn check_content(request: &Request, now: Timestamp) -> Result<Vec<String>, Refusal> {
+#[derive(Default)]
+struct Content {
+    warnings: Vec<String>,
+    /// With its footprint, if there was one to compile.
+    policy: Option<(Policy, usize)>,
+}
+
+/// A spec that has not changed passes, so that a stored object can always be relabelled or deleted.
+fn check_content(request: &Request, now: Timestamp) -> Result<Content, Refusal> {
     let (object, old) = (&request.object, &request.old_object);
     for field in object.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
         if !["apiVersion", "kind", "metadata", "spec", "status"].contains(&field) && old[field].is_null() {
@@ -95,16 +101,20 @@ fn check_content(request: &Request, now: Timestamp) -> Result<Vec<String>, Refus
         _ if !old.is_null() && object["spec"] == old["spec"] => {}
         "GuardPolicy" | "ClusterGuardPolicy" if only_locks_down(request) => {}
         "GuardPolicy" | "ClusterGuardPolicy" => {
-            return Ok(policy(request)?.warnings().iter().map(ToString::to_string).collect());
+            let (policy, footprint) = policy(request)?;
+            let warnings = policy.warnings().iter().map(ToString::to_string).collect();
+            return Ok(Content { warnings, policy: Some((policy, footprint)) });
         }
-        "GuardOverride" | "ClusterGuardOverride" => return check_override(request, now),
+        "GuardOverride" | "ClusterGuardOverride" => {
+            return Ok(Content { warnings: check_override(request, now)?, policy: None });
+        }
         "ToolApproval" => check_answer(object, old, now)?,
         "ToolPin" if !old.is_null() && ["server", "tool"].iter().any(|key| object["spec"][key] != old["spec"][key]) => {
             return Err(Refusal("spec.server and spec.tool cannot change; delete the pin instead".into()));
         }
         _ => {}
     }
-    Ok(Vec::new())
+    Ok(Content::default())
 }
 
 fn scope(request: &Request) -> (Scope, Option<&str>) {
@@ -114,10 +124,11 @@ fn scope(request: &Request) -> (Scope, Option<&str>) {
     }
 }
 
-fn policy(request: &Request) -> Result<Policy, Refusal> {
+fn policy(request: &Request) -> Result<(Policy, usize), Refusal> {
     let (scope, namespace) = scope(request);
     // Compiling can take seconds, and a Lockdown must find a free worker meanwhile.
-    let parse = || Policy::parse(scope, namespace, &request.name, &request.object["spec"], Target::Cluster);
+    let (spec, most) = (&request.object["spec"], Some(MAX_NEW_AUTOMATA_BYTES));
+    let parse = || Policy::parse_and_measure(scope, namespace, &request.name, spec, Target::Cluster, most);
     tokio::task::block_in_place(parse).map_err(|problems| Refusal(problems.to_string()))
 }
 

@@ -78,11 +78,13 @@ impl PolicyObject {
     pub fn read(object: DynamicObject) -> Self {
         let kind = if object.namespace().is_some() { "GuardPolicy" } else { "ClusterGuardPolicy" };
         let (id, spec) = (Identity::of(kind, &object), &object.data["spec"]);
-        let parsed = Policy::parse(id.scope(), id.namespace.as_deref(), &id.name, spec, Target::Cluster);
+        let parsed =
+            Policy::parse_and_measure(id.scope(), id.namespace.as_deref(), &id.name, spec, Target::Cluster, None);
         let selectors = selectors(spec);
         let status = PolicyStatus::deserialize(&object.data["status"]).unwrap_or_default();
-        let footprint = parsed.as_ref().map_or(0, Policy::footprint);
-        Self { id, parsed: parsed.map_err(|problems| problems.to_string()), selectors, footprint, status }
+        let footprint = parsed.as_ref().map_or(0, |(_, footprint)| *footprint);
+        let parsed = parsed.map(|(policy, _)| policy).map_err(|problems| problems.to_string());
+        Self { id, parsed, selectors, footprint, status }
     }
 }
 

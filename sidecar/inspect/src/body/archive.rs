@@ -9,7 +9,7 @@ use super::file::{self, FileKind};
 use super::strings::Depth;
 use super::{Leaf, LeafKind, Packing, Visitor, office};
 
-const MAX_DEPTH: usize = 4;
+pub const MAX_DEPTH: usize = 4;
 const MAX_MEMBERS: usize = 10_000;
 /// An archive may expand this many times, and in any case to this size.
 const MAX_EXPANSION: usize = 200;
@@ -17,7 +17,7 @@ const SMALL: usize = 16 << 20;
 /// The most of a member that is held at once. A zip that is nested in another archive must fit, or it is not read.
 const WINDOW: usize = 8 << 20;
 /// Several times the longest credential, a private key.
-const OVERLAP: usize = 16 * 1024;
+pub const OVERLAP: usize = 16 * 1024;
 /// How the name of an office file's preview begins, and the size past which a picture is more than that.
 const THUMBNAILS: [&[u8]; 2] = [b"docProps/thumbnail.", b"Thumbnails/thumbnail."];
 const MAX_THUMBNAIL: usize = 64 * 1024;
@@ -40,6 +40,10 @@ impl ArchiveLimit {
             Self::Expansion => "archive-expansion",
         }
     }
+}
+
+pub fn most_expanded(size: usize) -> usize {
+    SMALL.max(size.saturating_mul(MAX_EXPANSION))
 }
 
 /// Why reading stopped. A damaged or encrypted member is only unread.
@@ -80,7 +84,7 @@ pub fn walk(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor) {
         return visitor.unread();
     }
     if visitor.unpacks() {
-        let bytes_left = &Cell::new(Some(SMALL.max(leaf.text.len().saturating_mul(MAX_EXPANSION))));
+        let bytes_left = &Cell::new(Some(most_expanded(leaf.text.len())));
         let mut unpacker = Unpacker { outer: leaf, visitor, bytes_left, members: 0 };
         let outcome = unpacker.open(FileKind::of(leaf.text), leaf.text, &mut io::empty(), 1, depth);
         if let Err(Failure::Past(limit)) = unpacker.go_on(outcome) {

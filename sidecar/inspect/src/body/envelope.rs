@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use flate2::read::GzDecoder;
 
+use super::aws_chunked::Dechunker;
 use super::charset::Charset;
 use super::mime;
 use crate::json::Document;
@@ -36,18 +37,11 @@ impl Opened {
         Self::new(Envelope::Charset(charset), charset.decode(body), Vec::new())
     }
 
-    pub fn chunked(mut rest: &[u8]) -> Option<Self> {
-        let (mut content, mut beside) = (Vec::with_capacity(rest.len()), Vec::new());
-        loop {
-            let (line, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-            let size = usize::from_str_radix(str::from_utf8(line).ok()?.split(';').next()?.trim(), 16).ok()?;
-            beside.extend_from_slice(line);
-            if size == 0 {
-                return Self::new(Envelope::Chunked, content, [&beside, after].concat());
-            }
-            content.extend_from_slice(after.get(..size)?);
-            rest = after[size..].strip_prefix(b"\r\n")?;
-        }
+    /// None if the body is not framed so.
+    pub fn chunked(body: &[u8]) -> Option<Self> {
+        let (mut content, mut dechunker) = (Vec::with_capacity(body.len()), Dechunker::default());
+        let beside = dechunker.feed(body, true, &mut content);
+        Self::new(Envelope::Chunked, content, beside).filter(|_| dechunker.is_between_chunks())
     }
 
     /// None also if it expands to more than `limit`.

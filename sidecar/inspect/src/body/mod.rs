@@ -1,6 +1,7 @@
 //! A body or URL as the texts in it. Each is decoded for a visitor, and the visitor's edits are encoded back.
 
 mod archive;
+mod aws_chunked;
 pub mod base64;
 pub mod charset;
 mod encoded_words;
@@ -17,6 +18,7 @@ mod percent;
 mod quoted_printable;
 pub mod sniff;
 mod strings;
+pub mod windows;
 
 pub use self::archive::ArchiveLimit;
 use self::file::FileKind;
@@ -154,6 +156,8 @@ pub enum Format {
     File,
     /// A word or an envelope that can't be rewritten.
     Bytes,
+    /// An archive's header, or a piece of a file that is no text.
+    Opaque,
 }
 
 #[derive(Debug)]
@@ -222,6 +226,7 @@ impl<'a> Body<'a> {
                 visitor.unread();
             }
             Self::Other(Format::File, _) => file::walk(leaf(LeafKind::Value), None, Depth::TOP, visitor, edits),
+            Self::Other(Format::Opaque, _) => file::walk_bytes(leaf(LeafKind::Value), visitor),
             Self::Other(Format::Bytes, _) => visitor.leaf(leaf(LeafKind::Binary), edits),
         }
         visitor.leave();

@@ -6,6 +6,7 @@ use crate::{Finding, GuardFailure};
 
 pub async fn drive<T>(scope: &mut Scope, mut task: impl FnMut(&mut Scope) -> Step<T>) -> Result<T, Stop> {
     loop {
+        scope.refresh_room();
         let question = match task(scope) {
             Ok(done) => return Ok(done),
             Err(Halt::Stop(finding)) => return Err(finding),

@@ -13,6 +13,7 @@ mod request;
 mod session;
 mod stream;
 mod text;
+mod upload;
 mod whole;
 
 use std::{net::IpAddr, sync::Arc};
@@ -26,6 +27,7 @@ pub use self::reporter::Reporter;
 pub use self::session::{Judged, MessageKind, Session};
 pub use self::stream::BodyStream;
 pub use self::text::{TextFinding, TextScan};
+pub use self::upload::Upload;
 use crate::body::sniff::Media;
 use crate::protocol::sigv4::Signed;
 use crate::rules::egress;
@@ -45,7 +47,7 @@ pub enum Passage {
 /// One connection or one request with its reply.
 ///
 /// For a connection: `connection`, `address` if it is dialled, `finish`.
-/// For a request: `request_head`, then `request_body` or `request_stream`, `address` on dialling, `response_head`,
+/// For a request: `request_head`, then `request_body`, `upload` or `request_stream`, `address` on dialling, `response_head`,
 /// then `response_body` or `response_stream`, and `finish` in every case, also after a denial or a dropped future.
 /// Bodies are decompressed, and a reply that comes back with the same pointer and length is untouched.
 pub struct Exchange {
@@ -157,6 +159,11 @@ impl Exchange {
     /// `rule` is the setting or a short code; `check` is usually `Limit` or `Protocol`.
     pub fn refuse(&self, status: StatusCode, check: Check, rule: &str, reason: &str) -> Denial {
         Denial::with_status(&self.scope, status, &self.scope.log.stop(Finding::new(check, rule, reason)))
+    }
+
+    /// Likewise for want of memory.
+    pub fn refuse_for_memory(&self) -> Denial {
+        Denial::new(&self.scope, &self.scope.log.stop(Finding::out_of_memory()))
     }
 
     /// Notes something that passed without full inspection.

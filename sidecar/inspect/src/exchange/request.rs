@@ -179,10 +179,12 @@ impl Exchange {
     /// Instead of `request_body`, for a body that can't be held (gRPC). Also brokers. The bytes never change:
     /// a finding that asks for a rewrite cuts the stream.
     pub fn request_stream(&mut self, head: &mut request::Parts) -> Result<BodyStream, Denial> {
+        self.begin_stream(head).map(|()| BodyStream::watch(&self.scope, Direction::Outbound))
+    }
+
+    /// Concludes the head of a request whose body is yet to be judged.
+    pub(super) fn begin_stream(&mut self, head: &mut request::Parts) -> Result<(), Denial> {
         self.denied(self.refusal.clone().map_or(Ok(()), Err))?;
-        if self.head_changed && self.signed.is_some() {
-            return self.denied(Err(self.scope.log.cannot_rewrite("a streamed request can't be signed again")));
-        }
         if let Some(asking) = self.asking.clone() {
             let reason = format!("{}, and a streamed request can't be shown to an approver", asking.reason);
             return self.denied(Err(self.scope.log.stop(Finding {
@@ -194,7 +196,11 @@ impl Exchange {
         }
         let scanned = scan_headers(&mut self.scope, Direction::Outbound, &mut head.headers, mirror::is_mirror);
         self.denied(scanned.and_then(|_| self.scope.broker(head)))?;
-        Ok(BodyStream::watch(&self.scope, Direction::Outbound))
+        // This works where a header stands for the body, as with S3.
+        if self.signed.take().is_some_and(|signed| !signed.renew(&self.scope, head, b"", b"", self.head_changed)) {
+            return self.denied(Err(self.scope.log.cannot_rewrite("a streamed request can't be signed again")));
+        }
+        Ok(())
     }
 
     /// Judges a request's trailers. No client logs in after its body.

@@ -70,6 +70,7 @@ fn open(scope: &mut Scope, media: &Media, body: &Bytes) -> Result<Option<Opened>
 fn in_utf8(scope: &mut Scope, media: &Media, body: &Bytes) -> Result<Option<Opened>, Stop> {
     let is_text = |charset: &Charset| charset.is_wide() || FileKind::of(body) == FileKind::Text;
     let Some(charset) = Charset::of(media.charset(), body).filter(is_text) else { return Ok(None) };
+    scope.refresh_room();
     scope.check_room(body.len() / 2 * 3)?;
     let opened = Opened::charset(charset, body);
     scope.reserve(opened.as_ref().map_or(0, |opened| opened.content.len())).map(|()| opened)

@@ -19,7 +19,12 @@ use crate::step::Stop;
 /// The bytes decide wherever they can, since clients parse a body whatever its label says.
 pub fn parse(scope: &mut Scope, media: &Media, bytes: Bytes) -> Result<Body<'static>, Stop> {
     let max_depth = scope.engine.limits.max_json_depth;
-    match opens_container(&bytes).then(|| Document::of(Source::Owned(bytes.clone()), max_depth)) {
+    let may_be_json = opens_container(&bytes);
+    if may_be_json {
+        scope.refresh_room();
+        scope.check_spare(Document::most_bytes(bytes.len()))?;
+    }
+    match may_be_json.then(|| Document::of(Source::Owned(bytes.clone()), max_depth)) {
         Some(Ok(document)) => scope.reserve(document.bytes()).map(|()| Body::Json(document)),
         Some(Err(JsonError::TooDeep)) => {
             Err(scope.log.stop(Finding::over_limit("max-json-depth", "the depth of the JSON", max_depth)))

@@ -58,7 +58,8 @@ impl Outbound {
             }
         }
         if !edits.is_empty() {
-            scope.reserve(body.source().len() + edits.iter().map(|edit| edit.text.len()).sum::<usize>())?;
+            let size = body.source().len() + edits.iter().map(|edit| edit.text.len()).sum::<usize>();
+            scope.check_room(size).and_then(|()| scope.reserve(size))?;
             body = parse(scope, media, splice(body.source(), &mut edits).into())?;
             shape = shape_of(scope, &body, false);
         }

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use memchr::memmem;
-use outrider_policy::{Origin, PlannedGuard};
+use outrider_policy::{GuardAction, Origin, PlannedGuard};
 
 use super::shape::{Role, Shape};
 use crate::body::Body;
@@ -28,6 +28,13 @@ const CALL_WORDS: [&str; 8] = [
 ];
 /// Room for the longest of them with each letter written as `\uXXXX`.
 const LONGEST_SPELLING: usize = 128;
+const LITERALS: [&str; 5] = ["true", "false", "null", "NaN", "Infinity"];
+/// A request to a model has both keys of one of these pairs.
+const PROMPT_KEYS: [[&str; 2]; 3] =
+    [["\"messages\"", "\"role\""], ["\"contents\"", "\"parts\""], ["\"input\"", "\"model\""]];
+/// Likewise a request to an MCP server.
+const RPC_WORDS: [[&str; 2]; 4] =
+    [["jsonrpc", "jsonrpc"], ["method", "tools/"], ["method", "resources/"], ["method", "prompts/"]];
 
 fn has(text: &[u8], word: &str) -> bool {
     memmem::find(text, word.as_bytes()).is_some()
@@ -54,21 +61,22 @@ pub fn mentions_calls(text: &[u8]) -> bool {
 }
 
 /// Whether an object or an array comes first to a parser that skips comments, or reads one value after another.
-fn opens_loosely(body: &[u8]) -> bool {
+/// None if the text ends before that can be told.
+fn opens_loosely(body: &[u8]) -> Option<bool> {
     let mut rest = body.strip_prefix(BOM).unwrap_or(body);
     loop {
-        let next = match rest {
-            [b'{' | b'[', ..] => return true,
-            [b'#', text @ ..] | [b'/', b'/', text @ ..] => memchr::memchr2(b'\n', b'\r', text).map(|at| &text[at..]),
-            [b'/', b'*', text @ ..] => memmem::find(text, b"*/").map(|at| &text[at + 2..]),
-            [b'"', text @ ..] => after_string(text),
-            [b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E' | ..=b' ', text @ ..] => Some(text),
-            _ => {
-                ["true", "false", "null", "NaN", "Infinity"].iter().find_map(|word| rest.strip_prefix(word.as_bytes()))
-            }
+        rest = match rest {
+            [] => return None,
+            [b'{' | b'[', ..] => return Some(true),
+            [b'#', text @ ..] | [b'/', b'/', text @ ..] => &text[memchr::memchr2(b'\n', b'\r', text)?..],
+            [b'/', b'*', text @ ..] => &text[memmem::find(text, b"*/")? + 2..],
+            [b'"', text @ ..] => after_string(text)?,
+            [b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E' | ..=b' ', text @ ..] => text,
+            _ => match LITERALS.iter().find_map(|word| rest.strip_prefix(word.as_bytes())) {
+                Some(text) => text,
+                None => return Some(false),
+            },
         };
-        let Some(next) = next else { return false };
-        rest = next;
     }
 }
 
@@ -97,17 +105,16 @@ impl Resembles {
         if protocol == Protocol::Mcp {
             return Self::Rpc;
         }
-        if !opens_loosely(body) {
+        if opens_loosely(body) != Some(true) {
             return Self::Nothing;
         }
         let mut text = Vec::new();
         unescape_into(body, &mut text);
         text.make_ascii_lowercase();
         let any = |words: &[&str]| words.iter().any(|word| has(&text, word));
-        let keys = [["\"messages\"", "\"role\""], ["\"contents\"", "\"parts\""], ["\"input\"", "\"model\""]];
-        let has_keys = || keys.iter().any(|pair| pair.iter().all(|key| has(&text, key)));
-        let to_model = || protocol.gen_ai().is_some() || has_keys() && !is_lines(body);
-        if any(&["jsonrpc"]) || any(&["method"]) && any(&["tools/", "resources/", "prompts/"]) {
+        let has_pair = |pairs: &[[&str; 2]]| pairs.iter().any(|pair| pair.iter().all(|word| has(&text, word)));
+        let to_model = || protocol.gen_ai().is_some() || has_pair(&PROMPT_KEYS) && !is_lines(body);
+        if has_pair(&RPC_WORDS) {
             Self::Rpc
         } else if to_model() {
             Self::ModelRequest { has_tools: any(&["\"tool", "\"function", "_tool_", "_output\"", "_call\""]) }
@@ -124,11 +131,14 @@ fn malformed(scope: &Scope) -> Stop {
     ))
 }
 
+fn reads_parts(guard: &PlannedGuard) -> bool {
+    Role::Unparsed.is_in(guard.phases) || guard.phases.contains(Phase::Prompt)
+}
+
 /// The shape under which the guards scan what the agent sends.
 pub fn outbound_shape(scope: &Scope, body: &[u8]) -> Result<Shape, Stop> {
     let plan = &scope.engine.plan;
-    let needs_parts = |guard: &PlannedGuard| Role::Unparsed.is_in(guard.phases) || guard.phases.contains(Phase::Prompt);
-    if !(plan.tools.is_enforced() || plan.guards.iter().any(needs_parts)) || body.trim_ascii().is_empty() {
+    if !(plan.tools.is_enforced() || plan.guards.iter().any(reads_parts)) || body.trim_ascii().is_empty() {
         return Ok(Shape::default());
     }
     match Resembles::of(scope.request.protocol, body) {
@@ -212,5 +222,43 @@ impl CallAlarm {
         let window: Vec<u8> = self.tail.iter().chain(chunk).copied().filter(|&byte| byte != 0).collect();
         self.tail = window[window.len().saturating_sub(LONGEST_SPELLING)..].into();
         if mentions_calls(&window) { Err(malformed(scope)) } else { Ok(()) }
+    }
+}
+
+/// Looks for calls and prompts in a request that is too large to hold, where the policy has to read those as such.
+#[derive(Default)]
+pub struct RequestAlarm {
+    /// What the start said: whether it may be JSON, and whether that is a file with an object on each line.
+    start: Option<(bool, bool)>,
+    tail: Vec<u8>,
+    heard: Vec<&'static str>,
+}
+
+impl RequestAlarm {
+    pub fn hears_call(&mut self, scope: &Scope, round: &[u8]) -> bool {
+        let (plan, takes_batches) = (&scope.engine.plan, scope.request.endpoint.takes_files);
+        let (may_be_json, is_lines) = *self.start.get_or_insert_with(|| {
+            let is_wide = round.iter().take(4).any(|byte| *byte == 0);
+            (takes_batches || is_wide || opens_loosely(round) != Some(false), is_lines(round) && !takes_batches)
+        });
+        let needs_parts = |guard: &PlannedGuard| {
+            (guard.origin.enforced && guard.action != GuardAction::Warn)
+                && (reads_parts(guard) && !guard.phases.contains(Phase::Request))
+        };
+        if !may_be_json || !(plan.tools.is_enforced() || plan.guards.iter().any(needs_parts)) {
+            return false;
+        }
+        let window: Vec<u8> = self.tail.iter().chain(round).copied().filter(|&byte| byte != 0).collect();
+        self.tail = window[window.len().saturating_sub(LONGEST_SPELLING)..].into();
+        let mut text = Vec::new();
+        unescape_into(&window, &mut text);
+        text.make_ascii_lowercase();
+        let mut pairs = RPC_WORDS.iter().chain(PROMPT_KEYS.iter().filter(|_| !is_lines));
+        for word in pairs.clone().flatten() {
+            if !self.heard.contains(word) && has(&text, word) {
+                self.heard.push(word);
+            }
+        }
+        pairs.any(|pair| pair.iter().all(|word| self.heard.contains(word)))
     }
 }

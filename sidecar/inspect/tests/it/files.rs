@@ -42,7 +42,7 @@ fn tarred(content: &[u8]) -> Vec<u8> {
     tar.into_inner().unwrap()
 }
 
-fn packed(text: &str, layers: &[usize]) -> Vec<u8> {
+pub fn packed(text: &str, layers: &[usize]) -> Vec<u8> {
     layers.iter().fold(text.into(), |content: Vec<u8>, layer| match layer {
         0 => gzipped(&content),
         1 => tarred(&content),

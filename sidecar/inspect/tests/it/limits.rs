@@ -90,6 +90,17 @@ fn a_message_that_takes_too_much_memory_to_judge_is_refused_with_the_setting() {
 }
 
 #[test]
+fn what_the_process_has_no_memory_for_is_refused_for_now_and_clients_may_retry() {
+    let (rig, request) = (guards(json!([pii_guard("Mask")])), Api::Chat.prompt(&format!("{EMAIL} ").repeat(2000)));
+    *rig.world.spare_memory.lock() = Some(WORK);
+    let denial = rig.post(MODEL, &request).outcome.unwrap_err();
+    assert!(denial.response.status() == 503 && denial.message.contains("memory-limit"), "{denial}");
+    assert!(!denial.response.headers().contains_key("x-should-retry"));
+    *rig.world.spare_memory.lock() = None;
+    assert!(!text(rig.post(MODEL, &request).sent()).contains(EMAIL));
+}
+
+#[test]
 fn a_text_that_was_refused_for_its_size_is_not_remembered_as_clean() {
     let rig = cramped(json!([pii_guard("Block")]));
     let request = Api::Chat.prompt(&json!(["A line.\n".repeat(WORK / 18), EMAIL]).to_string());

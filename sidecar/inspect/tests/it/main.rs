@@ -26,4 +26,5 @@ mod splits;
 mod streams;
 mod tools;
 mod unparsed;
+mod uploads;
 mod wires;

@@ -51,9 +51,14 @@ pub struct World {
     pub sighted: Mutex<Vec<ToolDefinition>>,
     /// The policy that has come while a call waited.
     pub newer: Mutex<Option<Arc<outrider_policy::Plan>>>,
+    pub spare_memory: Mutex<Option<usize>>,
 }
 
 impl Host for World {
+    fn spare_memory(&self, _: usize) -> usize {
+        self.spare_memory.lock().unwrap_or(usize::MAX)
+    }
+
     fn now(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + *self.elapsed.lock()
     }

@@ -39,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let state_dir = proxy.runtime.state_dir();
         tls::publish(state_dir, &proxy.authority, &roots)?;
         drop(roots);
-        resources::trim_heap();
+        outrider_budget::trim_heap();
 
         // Only now, so that whoever waits for the port finds the CA file and a policy in force.
         if let Some(address) = args.admin_listen {

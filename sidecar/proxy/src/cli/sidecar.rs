@@ -78,7 +78,7 @@ async fn start(args: Args) -> anyhow::Result<&'static Proxy> {
     tls::publish(&args.shared_dir, &proxy.authority, &roots)?;
     program::share(&args.shared_dir).context("cannot share outrider-launcher, which must be beside this program")?;
     drop(roots);
-    resources::trim_heap();
+    outrider_budget::trim_heap();
     crate::stdio::serve(proxy, &args.shared_dir).context("cannot open the stdio socket")?;
 
     let has_ipv6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();

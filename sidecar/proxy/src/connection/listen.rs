@@ -15,7 +15,7 @@ use super::clients::Registered;
 use super::{OriginalDst, serve};
 use crate::audited::Audited;
 use crate::http::{LINGER, deny_and_close};
-use crate::net::{Sniffed, Socket, Stream, sniff};
+use crate::net::{Distance, Sniffed, Socket, Stream, sniff};
 use crate::proxy::Proxy;
 
 /// How connections come to a listener.
@@ -79,7 +79,7 @@ pub fn spawn(proxy: &'static Proxy, listener: TcpListener, arrival: Arrival) {
             };
             match Registered::new(proxy) {
                 Some(registered) => {
-                    let connection = serve(registered.0.clone(), Socket::new(stream), original_dst);
+                    let connection = serve(registered.0.clone(), Socket::new(stream, Distance::Near), original_dst);
                     tokio::spawn(registered.run(Box::pin(connection)));
                 }
                 None => turn_away(proxy, stream, original_dst),
@@ -97,7 +97,9 @@ fn turn_away(proxy: &'static Proxy, stream: TcpStream, original_dst: Option<Orig
     let denial = Audited::new(proxy, destination.clone()).too_many("the number of open connections");
     let Ok(permit) = LINGERING.try_acquire() else { return };
     tokio::spawn(async move {
-        if let Ok(Some(stream)) = timeout(LINGER, greet(proxy, Socket::new(stream), &destination.host)).await {
+        if let Ok(Some(stream)) =
+            timeout(LINGER, greet(proxy, Socket::new(stream, Distance::Near), &destination.host)).await
+        {
             deny_and_close(stream, &denial).await;
         }
         drop(permit);

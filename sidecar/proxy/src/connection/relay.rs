@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
+use outrider_budget::budget;
 use outrider_inspect::{BodyStream, Passage, Unscanned};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Client;
 use crate::audited::Audited;
-use crate::memory_pressure::{SMALL_READ, is_under_pressure};
-use crate::net::{Sniffed, Socket, sniff};
+use crate::net::{SMALL_READ, Sniffed, Socket, sniff};
 use crate::upstream::{Route, UpstreamError, connect};
 
 /// A silent connection that is denied stays open this long: a slow HTTP client may yet name a host that is allowed,
@@ -174,7 +174,7 @@ async fn pump(
         }
         to.flush().await?;
         buffer.clear();
-        let max_read = if is_under_pressure() { SMALL_READ } else { MAX_BUFFER };
+        let max_read = if budget().is_tight() { SMALL_READ } else { MAX_BUFFER };
         if count == buffer.capacity() && count < max_read {
             buffer = Vec::with_capacity(max_read);
         }

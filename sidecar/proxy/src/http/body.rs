@@ -7,10 +7,9 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
+use outrider_budget::budget;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-use crate::memory_pressure::is_under_pressure;
 
 /// The body must not look complete: the connection is closed, or the stream reset.
 #[derive(Debug, thiserror::Error)]
@@ -78,10 +77,10 @@ impl Outlet {
         }
     }
 
-    /// Returns when the reader asks for more. Under memory pressure, or with much data, it also waits for the write.
+    /// Returns when the reader asks for more. When the budget is tight, or with much data, it also waits for the write.
     pub async fn frame(&mut self, mut frame: Frame<Bytes>) {
         let mut written = None;
-        if let Some(data) = frame.data_mut().filter(|data| data.len() > QUEUED_FREELY || is_under_pressure()) {
+        if let Some(data) = frame.data_mut().filter(|data| data.len() > QUEUED_FREELY || budget().is_tight()) {
             let (_on_drop, dropped) = oneshot::channel();
             *data = Bytes::from_owner(Watched { data: std::mem::take(data), _on_drop });
             written = Some(dropped);

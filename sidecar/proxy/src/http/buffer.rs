@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
+use outrider_budget::{Exhausted, Lease};
 use tokio::time::timeout;
 
 use super::coding::{CodingError, Decoder};
-use crate::budget::{Exhausted, Lease};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BufferError {
@@ -77,6 +77,7 @@ where
                 if length == 0 {
                     buffered.data = piece.clone();
                 } else {
+                    lease.fill(piece.len()).await?;
                     joined.reserve(announced.saturating_sub(joined.len()));
                     joined.extend_from_slice(&std::mem::take(&mut buffered.data));
                     joined.extend_from_slice(&piece);
@@ -116,13 +117,13 @@ pub async fn expand(
 
 /// [`Decoder::step`], after which `lease` covers the decoder and `besides`.
 pub async fn step(decoder: &mut Decoder, lease: &mut Lease, besides: usize) -> Result<Option<Bytes>, BufferError> {
-    let may_leap = decoder.may_leap();
-    if may_leap {
-        lease.await_no_debt().await?;
+    let leap = decoder.largest_leap();
+    if leap > 0 {
+        lease.await_room(leap).await?;
     }
     let piece = decoder.step()?;
     let size = besides + decoder.footprint();
-    if may_leap {
+    if leap > 0 {
         lease.settle(size);
     }
     lease.resize(size).await?;

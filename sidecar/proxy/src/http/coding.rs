@@ -125,13 +125,18 @@ impl Decoder {
         self.layers.iter().filter_map(|layer| layer.state.as_ref()).map(State::footprint).sum()
     }
 
-    /// Whether one step could add megabytes to the footprint: brotli may fill its whole window before it gives a byte.
-    pub fn may_leap(&self) -> bool {
-        self.layers.iter().any(|layer| match &layer.state {
-            Some(State::Brotli(state)) => state.rb_roundtrips == 0,
-            Some(_) => false,
-            None => layer.coding == Coding::Brotli && !layer.input.is_empty(),
-        })
+    /// The most that one step could add to the footprint, where that may be megabytes: brotli may fill its whole window
+    /// before it gives a byte.
+    pub fn largest_leap(&self) -> usize {
+        let window = |layer: &Layer| match (&layer.state, layer.input.first()) {
+            (Some(State::Brotli(state)), _) if state.rb_roundtrips == 0 => {
+                (1_usize << state.window_bits.max(17)).saturating_sub(state.pos.unsigned_abs() as usize)
+            }
+            // RFC 7932, section 9.1: these bits give the windows that are larger than 128 KiB.
+            (None, Some(first)) if layer.coding == Coding::Brotli => 1 << (17 + (first & 1) * (first >> 1 & 7)),
+            _ => 0,
+        };
+        self.layers.iter().map(window).sum()
     }
 
     /// Fails if the input stopped in the middle of a stream.
@@ -303,7 +308,7 @@ mod tests {
         for coding in [Coding::Brotli, Coding::Zstd] {
             let mut decoder = Decoder::new(coding);
             decoder.feed(encode(coding, &vec![b'a'; 4 << 20]).into());
-            assert_eq!((decoder.footprint(), decoder.may_leap()), (0, coding == Coding::Brotli));
+            assert_eq!((decoder.footprint(), decoder.largest_leap() >= 256 << 10), (0, coding == Coding::Brotli));
             for _ in 0..(2 << 20) / STEP {
                 decoder.step().unwrap();
             }

@@ -1,23 +1,20 @@
 //! gRPC, gRPC-Web and Connect streams. Their bodies may never end, so each message is held, decompressed and scanned
 //! by itself, and then sent on as it came.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use outrider_inspect::{BodyStream, DECISION_HEADER, Denial};
-use parking_lot::Mutex;
 
 use super::body::{Body, Broken, Outlet};
 use super::buffer::{self, BufferError};
 use super::coding::{Coding, CodingError, Decoder};
 use super::stream::SLICE;
+use super::veto::{Fault, Veto};
 use crate::audited::Audited;
-use crate::budget::Exhausted;
 use crate::proxy::Proxy;
 use crate::trail::{Trail, Unrecorded};
 use crate::upstream::UpstreamBody;
@@ -31,47 +28,6 @@ const KNOWN_FLAGS: u8 = 0x83;
 /// A body made of length-prefixed messages, and how those may be compressed.
 #[derive(Clone, Copy)]
 pub struct Framing(Option<Coding>);
-
-pub enum Fault {
-    Denied(Denial),
-    TooLarge,
-    Malformed,
-    Memory(Exhausted),
-    Unrecorded,
-    /// The sender went away.
-    Broken,
-}
-
-impl Fault {
-    pub fn into_denial(self, audited: &Audited) -> Option<Denial> {
-        Some(match self {
-            Self::Denied(denial) => denial,
-            Self::TooLarge => audited.too_large("a gRPC message"),
-            Self::Malformed => audited.malformed(
-                StatusCode::BAD_REQUEST,
-                "grpc",
-                "a gRPC message is malformed, or does not decompress",
-            ),
-            Self::Memory(exhausted) => audited.out_of_memory(exhausted),
-            Self::Unrecorded => audited.unrecorded(),
-            Self::Broken => return None,
-        })
-    }
-}
-
-/// Why a request's stream was stopped. That resets the upstream's side, and the client is owed the reason.
-#[derive(Clone, Default)]
-pub struct Veto(Arc<Mutex<Option<Fault>>>);
-
-impl Veto {
-    pub fn raise(&self, fault: Fault) {
-        *self.0.lock() = Some(fault);
-    }
-
-    pub fn explain(&self, audited: &Audited) -> Option<Denial> {
-        self.0.lock().take()?.into_denial(audited)
-    }
-}
 
 impl Framing {
     /// `None` for any other kind of body.
@@ -131,7 +87,7 @@ impl Framing {
         trail: &Trail,
     ) -> Result<Option<HeaderMap>, Fault> {
         let limit = proxy.limits.max_body_bytes;
-        let (mut message, mut lease, mut trailers) = (Vec::new(), proxy.budget.lease(), None);
+        let (mut message, mut lease, mut trailers) = (Vec::new(), proxy.bodies.lease(), None);
         while let Some(frame) = body.frame().await {
             let mut data = match frame.map_err(|_| Fault::Broken)?.into_data() {
                 Ok(data) => data,
@@ -153,21 +109,21 @@ impl Framing {
                 if whole[0] & COMPRESSED != 0 {
                     // The compressed form can hold bytes that a decoder skips, and it is what gets sent.
                     judge(scan, text.clone()).await?;
-                    let decoder = Decoder::new(self.0.ok_or(Fault::Malformed)?);
+                    let decoder = Decoder::new(self.0.ok_or(Fault::MessageMalformed)?);
                     text = match buffer::expand(decoder, text, limit, &mut lease).await {
-                        Ok(text) => text.ok_or(Fault::TooLarge)?,
+                        Ok(text) => text.ok_or(Fault::MessageTooLarge)?,
                         Err(BufferError::Memory(exhausted)) => return Err(Fault::Memory(exhausted)),
-                        Err(_) => return Err(Fault::Malformed),
+                        Err(_) => return Err(Fault::MessageMalformed),
                     };
                 }
                 scan.adopt(&proxy.runtime.engine());
                 judge(scan, text).await?;
                 trail.record_news().await.map_err(|Unrecorded| Fault::Unrecorded)?;
-                outlet.data(std::mem::replace(&mut lease, proxy.budget.lease()).attach(whole)).await;
+                outlet.data(std::mem::replace(&mut lease, proxy.bodies.lease()).attach(whole)).await;
             }
         }
         if !message.is_empty() {
-            return Err(Fault::Malformed);
+            return Err(Fault::MessageMalformed);
         }
         scan.end().await.map_err(|cut| Fault::Denied(cut.denial))?;
         Ok(trailers)
@@ -187,8 +143,8 @@ async fn judge(scan: &mut BodyStream, mut text: Bytes) -> Result<(), Fault> {
 fn size(start: &[u8], limit: usize) -> Result<Option<usize>, Fault> {
     let Some([flags, length @ ..]) = start.first_chunk::<PREFIX>() else { return Ok(None) };
     match u32::from_be_bytes(*length) as usize {
-        _ if flags & !KNOWN_FLAGS != 0 => Err(Fault::Malformed),
-        length if length > limit => Err(Fault::TooLarge),
+        _ if flags & !KNOWN_FLAGS != 0 => Err(Fault::MessageMalformed),
+        length if length > limit => Err(Fault::MessageTooLarge),
         length => Ok(Some(PREFIX + length)),
     }
 }

@@ -7,12 +7,13 @@ mod coding;
 mod grpc;
 mod headers;
 mod interim;
-mod push;
 mod reply;
 mod request;
 mod route;
 mod stream;
 mod target;
+mod upload;
+mod veto;
 
 use std::pin::Pin;
 use std::sync::Arc;

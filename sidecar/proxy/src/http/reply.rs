@@ -6,16 +6,17 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Response, StatusCode, Version, response};
 use http_body::Body as _;
+use outrider_budget::Lease;
 use outrider_inspect::{BodyMode, Unscanned};
 
 use super::buffer::{self, BufferError, Buffered, Patience};
 use super::coding::Decoder;
-use super::grpc::{Framing, Veto};
+use super::grpc::Framing;
 use super::request::Stop;
 use super::stream::{self, Scan};
+use super::veto::Veto;
 use super::{Body, headers};
 use crate::audited::Audited;
-use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
 
 /// How long a reply is held that may never end, such as a followed log or a watch,
@@ -90,7 +91,7 @@ async fn plan(
         Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, "content-encoding", error))
     };
 
-    let (mut buffered, mut lease) = (Buffered::default(), audited.proxy.budget.lease());
+    let (mut buffered, mut lease) = (Buffered::default(), audited.proxy.bodies.lease());
     match mode {
         BodyMode::Pass => return Ok(Plan::Pass),
         BodyMode::Watch => {

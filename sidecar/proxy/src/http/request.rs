@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS};
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, EXPECT, SEC_WEBSOCKET_EXTENSIONS};
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -12,11 +12,13 @@ use hyper::body::Incoming;
 use outrider_inspect::{DECISION_HEADER, Denial, Unscanned, is_signed};
 use tokio::time::timeout;
 
-use super::buffer::{self, BufferError, Patience};
-use super::coding::{self, CodingError, Decoder};
-use super::grpc::{Framing, Veto};
+use super::buffer::{self, Buffered, Patience};
+use super::coding::{self, Decoder};
+use super::grpc::Framing;
 use super::route::Admitted;
-use super::{Body, Connection, Handover, headers, push, reply, stream};
+use super::upload::{self, Inspector};
+use super::veto::{Fault, Veto};
+use super::{Body, Connection, Handover, headers, reply, stream};
 use crate::audited::Audited;
 use crate::proxy::{may_warn, seconds};
 use crate::upstream::{self, PoolKey, Reply, UpstreamError};
@@ -57,6 +59,11 @@ impl From<UpstreamError> for Stop {
 }
 
 impl Stop {
+    pub(super) fn of(fault: impl Into<Fault>, audited: &Audited) -> Self {
+        let cut_short = || Self::Failed(StatusCode::BAD_REQUEST, "the request's body was cut short".into());
+        fault.into().into_denial(audited).map_or_else(cut_short, Self::Denied)
+    }
+
     pub fn into_response(self, audited: &mut Audited) -> Response<Body> {
         match self {
             Self::Denied(denial) => denied(denial),
@@ -144,13 +151,8 @@ pub(super) async fn answer(connection: &Connection, request: Request<Incoming>) 
                 Err(stop) => stop.into_response(&mut audited),
             }
         }
-        // A server may well answer a push that was broken off, but the client is owed our reason.
-        Ok(_)
-            if audited.is_push()
-                && let Some(denial) = veto.as_ref().and_then(|veto| veto.explain(&audited)) =>
-        {
-            denied(denial)
-        }
+        // A server may well answer a body that was broken off, but the client is owed our reason.
+        Ok(_) if let Some(denial) = veto.as_ref().and_then(|veto| veto.explain(&audited)) => denied(denial),
         Ok(response) => reply::deliver(audited, response, inspect, veto).await,
         Err(stop) => {
             let vetoed = veto.and_then(|veto| veto.explain(&audited));
@@ -188,23 +190,15 @@ async fn forward(
 
     let body = if inspect {
         judge_head(audited, &mut head, upgrading).await?;
-        let is_push = audited.is_push();
-        match Framing::of(&head.headers).filter(|_| !is_push && !audited.holds_message(&head)) {
-            // A compressed push is small, and is held like any body.
-            None if is_push && !head.headers.contains_key(CONTENT_ENCODING) => {
-                let (body, push) = unread.body.take().zip(audited.push()).expect("nothing has read the push");
-                let (body, objections) = Box::pin(push::carry(audited, &mut head, body, push)).await?;
-                *veto = Some(objections);
-                body
-            }
+        match Framing::of(&head.headers).filter(|_| !audited.is_push() && !audited.holds_message(&head)) {
             Some(framing) => {
                 let scan = audited.request_stream(&mut head)?;
-                let framing = framing.map_err(|error| unreadable(audited, &error))?;
+                let framing = framing.map_err(|error| Stop::of(Fault::Coding(error), audited))?;
                 let (body, objections) = framing.outbound(audited, unread.body.take(), scan);
                 *veto = Some(objections);
                 body
             }
-            None => judge_body(audited, &mut head, unread).await?,
+            None => judge_body(audited, &mut head, unread, veto).await?,
         }
     } else {
         audited.note_unscanned(Unscanned::HostOnly);
@@ -268,44 +262,43 @@ async fn judge_head(audited: &mut Audited, head: &mut request::Parts, websocket:
     verdict
 }
 
-fn unreadable(audited: &Audited, error: &CodingError) -> Denial {
-    let status = match error {
-        CodingError::Unknown => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-        CodingError::Corrupt => StatusCode::BAD_REQUEST,
-    };
-    audited.malformed(status, "content-encoding", &error.to_string())
-}
-
-async fn judge_body(audited: &mut Audited, head: &mut request::Parts, unread: &mut Unread) -> Result<Body, Stop> {
+/// Holds the body and judges it whole, if it fits.
+async fn judge_body(
+    audited: &mut Audited,
+    head: &mut request::Parts,
+    unread: &mut Unread,
+    veto: &mut Option<Veto>,
+) -> Result<Body, Stop> {
     let (proxy, limit) = (audited.proxy, audited.proxy.limits.max_body_bytes);
-    let stopped = |error| match error {
-        BufferError::Memory(exhausted) => audited.out_of_memory(exhausted).into(),
-        BufferError::Coding(error) => unreadable(audited, &error).into(),
-        BufferError::Stalled => {
-            let stall = proxy.limits.stall_seconds as usize;
-            audited.past_limit(StatusCode::REQUEST_TIMEOUT, "a pause in the body", "--stall-seconds", stall).into()
-        }
-        BufferError::Broken(_) => Stop::Failed(StatusCode::BAD_REQUEST, "the request's body was cut short".into()),
-    };
-    let decoder = Decoder::for_body(&head.headers).map_err(|error| unreadable(audited, &error))?;
-    let mut lease = proxy.budget.lease();
-    let mut buffered = buffer::Buffered { whole: true, ..Default::default() };
-    if let Some(body) = &mut unread.body {
+    let stopped = |error| Stop::of(error, audited);
+    let decoder = Decoder::for_body(&head.headers).map_err(|error| stopped(error.into()))?;
+    let mut lease = proxy.bodies.lease();
+    // A push that git has not compressed may be large, and is never held.
+    let mut buffered = Buffered { whole: decoder.is_some() || !audited.is_push(), ..Default::default() };
+    if let Some(body) = unread.body.as_mut().filter(|_| buffered.whole) {
         unread.waiting &= body.size_hint().lower() > limit as u64;
         let patience = Patience::Pause(seconds(proxy.limits.stall_seconds));
         buffered = buffer::read(body, limit, &mut lease, patience).await.map_err(stopped)?;
     }
-    if !buffered.whole {
-        return Err(audited.too_large("the request's body").into());
-    }
-    unread.body = None;
+    unread.body.take_if(|_| buffered.whole);
     let plain = match decoder {
+        _ if !buffered.whole => None,
         Some(decoder) => {
             Box::pin(buffer::expand(decoder, buffered.data.clone(), limit, &mut lease)).await.map_err(stopped)?
         }
         None => Some(buffered.data.clone()),
     };
-    let plain = plain.ok_or_else(|| audited.too_large("the request's decompressed body"))?;
+    let Some(plain) = plain else {
+        let inspector = match audited.push() {
+            Some(push) => Inspector::Push(push.into()),
+            None if audited.is_call(head) => return Err(audited.too_large("the size of a call").into()),
+            None => Inspector::Upload(audited.upload(head, limit)?.into(), Bytes::new()),
+        };
+        let (body, objections) =
+            Box::pin(upload::carry(audited, head, (buffered, unread.body.take(), lease), inspector)).await?;
+        *veto = Some(objections);
+        return Ok(body);
+    };
 
     audited.adopt(proxy.runtime.engine());
     let start = Instant::now();

@@ -7,15 +7,15 @@ use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use outrider_budget::Lease;
 use outrider_inspect::{BodyStream, Cut, Denial};
 use outrider_runtime::unless_awaiting_approval;
 
 use super::body::{Body, Broken, Outlet, QUEUED_FREELY};
 use super::buffer::{self, BufferError, Buffered};
 use super::coding::Decoder;
-use super::grpc::Veto;
+use super::veto::Veto;
 use crate::audited::Audited;
-use crate::budget::Lease;
 use crate::upstream::UpstreamBody;
 
 /// The most that is scanned in one go, so that much data at once neither stalls other connections nor is copied whole.
@@ -168,7 +168,7 @@ impl Scan {
         })?;
         self.decoded += piece.as_ref().map_or(0, Bytes::len);
         let (limits, expanded) = (&audited.proxy.limits, self.decoded + decoder.intermediate());
-        if expanded > limits.max_body_bytes.max(self.encoded.saturating_mul(limits.max_expansion)) {
+        if limits.is_past_expansion(self.encoded, expanded) {
             let what = "the expansion of the compressed reply";
             return Err(audited.past_limit(StatusCode::BAD_GATEWAY, what, "--max-expansion", limits.max_expansion));
         }

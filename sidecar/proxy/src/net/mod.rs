@@ -1,7 +1,9 @@
 //! Sockets, below any protocol.
 
+mod kernel_buffers;
 mod sniff;
 mod socket;
 
+pub use kernel_buffers::Distance;
 pub use sniff::{Sniffed, TLS_HANDSHAKE, sniff};
-pub use socket::{Socket, Stream};
+pub use socket::{SMALL_READ, Socket, Stream};

@@ -9,16 +9,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use outrider_budget::{OpenStream, budget};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use crate::memory_pressure::{OpenStream, SMALL_READ, is_under_pressure};
+use super::kernel_buffers::{Distance, KernelBuffers};
 
+/// The most that one read takes when the budget is tight, so that a peer which stops reading leaves little waiting in
+/// the process. hyper doubles its buffer of 8 KiB whenever a read fills that.
+pub const SMALL_READ: usize = 8 * 1024 - 1;
 const READ_AHEAD: usize = 64 * 1024;
 /// A reader that offers this much room is served straight from the kernel.
 const DIRECT_READ: usize = 8 * 1024;
-/// What TLS may keep unsent under memory pressure: one small read with its framing.
+/// What TLS may keep unsent when the budget is tight: one small read with its framing.
 const SMALL_SEND_BUFFER: usize = SMALL_READ + 1024;
 
 thread_local! {
@@ -31,12 +35,23 @@ pub struct Socket {
     tcp: TcpStream,
     ahead: Bytes,
     undelivered: Option<Arc<AtomicBool>>,
+    buffers: KernelBuffers,
     _open: OpenStream,
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream) -> Self {
-        Self { tcp, ahead: Bytes::new(), undelivered: None, _open: OpenStream::register() }
+    pub fn new(tcp: TcpStream, peer: Distance) -> Self {
+        let buffers = KernelBuffers::new(peer);
+        Self { tcp, ahead: Bytes::new(), undelivered: None, buffers, _open: budget().open_stream() }
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.tcp).poll_read(cx, buf))?;
+        let count = buf.filled().len() - before;
+        budget().note(count);
+        self.buffers.received(&self.tcp, count);
+        Poll::Ready(Ok(()))
     }
 
     /// A flag that is set if the peer closes without having acknowledged all that was written. Then it closed before
@@ -69,7 +84,7 @@ impl Socket {
         std::future::poll_fn(|cx| {
             SCRATCH.with_borrow_mut(|scratch| {
                 let mut scratch = ReadBuf::new(scratch);
-                ready!(Pin::new(&mut self.tcp).poll_read(cx, &mut scratch))?;
+                ready!(self.poll_receive(cx, &mut scratch))?;
                 self.ahead = [&self.ahead, scratch.filled()].concat().into();
                 Poll::Ready(Ok(!scratch.filled().is_empty()))
             })
@@ -86,11 +101,11 @@ impl AsyncRead for Socket {
             return Poll::Ready(Ok(()));
         }
         if buf.remaining() >= DIRECT_READ {
-            return Pin::new(&mut self.tcp).poll_read(cx, buf);
+            return self.poll_receive(cx, buf);
         }
         SCRATCH.with_borrow_mut(|scratch| {
-            let mut scratch = ReadBuf::new(&mut scratch[..if is_under_pressure() { SMALL_READ } else { READ_AHEAD }]);
-            ready!(Pin::new(&mut self.tcp).poll_read(cx, &mut scratch))?;
+            let mut scratch = ReadBuf::new(&mut scratch[..if budget().is_tight() { SMALL_READ } else { READ_AHEAD }]);
+            ready!(self.poll_receive(cx, &mut scratch))?;
             let (now, later) = scratch.filled().split_at(scratch.filled().len().min(buf.remaining()));
             buf.put_slice(now);
             self.ahead = Bytes::copy_from_slice(later);
@@ -101,7 +116,7 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.tcp).poll_write(cx, buf)
+        self.as_mut().poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
     fn poll_write_vectored(
@@ -109,11 +124,14 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match bufs {
+        let Self { tcp, buffers, .. } = &mut *self;
+        let count = ready!(match bufs {
             // `send` skips the file layer that `writev` goes through.
-            [only] => Pin::new(&mut self.tcp).poll_write(cx, only),
-            _ => Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs),
-        }
+            [only] => Pin::new(&mut *tcp).poll_write(cx, only),
+            _ => Pin::new(&mut *tcp).poll_write_vectored(cx, bufs),
+        })?;
+        buffers.sent(tcp, count);
+        Poll::Ready(Ok(count))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -138,7 +156,7 @@ pub enum Stream {
 impl Stream {
     pub fn tls(stream: impl Into<TlsStream<Socket>>) -> Self {
         let mut stream = Box::new(stream.into());
-        if is_under_pressure() {
+        if budget().is_tight() {
             match &mut *stream {
                 TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(SMALL_SEND_BUFFER)),
                 TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(SMALL_SEND_BUFFER)),
@@ -171,7 +189,7 @@ macro_rules! either {
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let room = buf.remaining();
-        if room > SMALL_READ && is_under_pressure() {
+        if room > SMALL_READ && budget().is_tight() {
             let mut part = ReadBuf::new(buf.initialize_unfilled_to(SMALL_READ));
             ready!(self.poll_read(cx, &mut part))?;
             let count = part.filled().len();

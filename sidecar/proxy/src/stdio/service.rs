@@ -71,7 +71,7 @@ async fn session(proxy: &'static Proxy, stream: UnixStream) -> io::Result<()> {
             };
             // The original carries its own lease, and a rewritten line is a copy.
             let copies = deliveries.iter().filter(|(_, line)| line.as_ptr().addr() != original);
-            let mut lease = proxy.budget.lease();
+            let mut lease = proxy.bodies.lease();
             lease.settle(copies.map(|(_, line)| line.len()).sum());
             let lines = deliveries.into_iter().map(|(side, line)| (Frame::For(side), line));
             let frames: Vec<_> = lines.chain([(Frame::Done, Bytes::new())]).collect();
@@ -97,7 +97,7 @@ async fn read(proxy: &'static Proxy, reader: &mut BufReader<OwnedReadHalf>) -> i
     if length > proxy.limits.max_body_bytes {
         return Err(malformed());
     }
-    let mut lease = proxy.budget.lease();
+    let mut lease = proxy.bodies.lease();
     lease.grow(length).await.map_err(io::Error::other)?;
     let mut bytes = vec![0; length];
     timeout(seconds(proxy.limits.stall_seconds), reader.read_exact(&mut bytes)).await??;

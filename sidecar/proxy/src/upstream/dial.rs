@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Parent, Peer, Route, UpstreamError};
 use crate::audited::Audited;
-use crate::net::{Socket, Stream};
+use crate::net::{Distance, Socket, Stream};
 use crate::proxy::{Proxy, seconds};
 use crate::tls::{Roots, TlsError};
 
@@ -169,5 +169,5 @@ async fn race(peers: Vec<Peer>, port: u16) -> io::Result<(TcpStream, Peer)> {
 /// A model may think for many minutes, and a NAT on the way forgets a connection that is silent for so long.
 pub(super) fn keep_alive(stream: TcpStream) -> Socket {
     let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
-    Socket::new(stream)
+    Socket::new(stream, Distance::Far)
 }

@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION};
 use http::uri::{PathAndQuery, Scheme};
-use http::{HeaderValue, Request, Response, Uri, Version, request};
+use http::{HeaderValue, Method, Request, Response, Uri, Version, request};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use outrider_budget::{Reservation, budget};
 
 use super::dial::connect_http;
 use super::{Peer, Route, UpstreamError};
@@ -24,13 +25,15 @@ use crate::audited::Audited;
 use crate::http::{Body, Interim};
 use crate::net::Stream;
 use crate::proxy::Proxy;
-use crate::resources::memory_limit;
 
 /// The least that servers allow by convention. More requests than this get another connection, and never queue.
 const STREAMS_PER_LINK: usize = 100;
-/// How much of a reply an HTTP/2 server may send before the client has taken it.
-const WIDEST_WINDOW: usize = 512 * 1024;
-const NARROWEST_WINDOW: usize = 16 * 1024;
+/// How much of a reply an HTTP/2 server may send before the client has taken it. Each is given while all reservations
+/// are within one part in so many of the memory limit. The widest is for downloads, and has the largest part, so that
+/// streams of tokens leave room for it.
+const WINDOWS: [(u32, usize); 3] = [(4 << 20, 4), (512 << 10, 32), (64 << 10, 12)];
+/// It counts among the buffers of any stream.
+const NARROWEST_WINDOW: u32 = 16 * 1024;
 /// A larger body is freed as it is written, not kept in case it must be sent again. So is any body while the
 /// memory budget is tight.
 const MAX_REPEATABLE: usize = 1 << 20;
@@ -78,12 +81,10 @@ impl Drop for Awaiting<'_> {
     }
 }
 
-/// The window for a new HTTP/2 request. It halves as the requests in flight double, once the widest windows could
-/// fill a sixteenth of the memory limit.
-fn window(proxy: &Proxy) -> u32 {
-    let in_flight = proxy.limits.max_connections - proxy.streams.available_permits();
-    let share = memory_limit().map_or(usize::MAX, |limit| limit / 16 / in_flight.max(1));
-    1 << share.clamp(NARROWEST_WINDOW, WIDEST_WINDOW).ilog2()
+/// The widest window that can be reserved for a new HTTP/2 request.
+fn reserve_window(method: &Method, reservation: &mut Reservation) -> u32 {
+    let mut offered = WINDOWS.into_iter().skip(usize::from(method != Method::GET));
+    offered.find(|(size, part)| reservation.try_widen(*size as usize, *part)).map_or(NARROWEST_WINDOW, |(size, _)| size)
 }
 
 impl Shared {
@@ -242,8 +243,9 @@ pub async fn send(
     interim: Option<&Arc<Interim>>,
 ) -> Result<Reply, UpstreamError> {
     let proxy = audited.proxy;
-    let window = if pool_key.http2 { window(proxy) } else { 0 };
-    let repeatable = if proxy.budget.is_tight() { 0 } else { MAX_REPEATABLE };
+    let mut reservation = budget().reservation();
+    let window = if pool_key.http2 { reserve_window(&head.method, &mut reservation) } else { 0 };
+    let repeatable = if proxy.bodies.is_busy() { 0 } else { MAX_REPEATABLE };
     let mut pooled =
         std::iter::from_fn(|| proxy.pool.take(pool_key, window)).find_map(|mut link| link.is_open().then_some(link));
     let mut is_first = true;
@@ -265,9 +267,10 @@ pub async fn send(
         match link.exchange(request).await {
             Ok(response) => {
                 let peer = link.peer().clone();
+                let _window = matches!(link, Link::Http2(_)).then_some(reservation);
                 let (link, pool_key) = (Some(link), pool_key.clone());
                 let mut response =
-                    response.map(|body| UpstreamBody { body, link, proxy, pool_key, silent_since: None });
+                    response.map(|body| UpstreamBody { body, link, proxy, pool_key, silent_since: None, _window });
                 response.body_mut().release_if_ended();
                 return Ok(Reply { response, peer });
             }
@@ -290,6 +293,7 @@ pub struct UpstreamBody {
     proxy: &'static Proxy,
     pool_key: Arc<PoolKey>,
     silent_since: Option<Instant>,
+    _window: Option<Reservation>,
 }
 
 impl Drop for UpstreamBody {

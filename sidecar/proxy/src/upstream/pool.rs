@@ -4,34 +4,28 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outrider_budget::budget;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::link::{Link, PoolKey};
-use crate::resources::memory_limit;
 
 const MAX_IDLE: Duration = Duration::from_secs(30);
 const SWEEP: Duration = Duration::from_secs(2);
-/// The share of the memory limit for each host whose links are kept. An idle TLS link takes about a twelfth of it.
-const MEMORY_PER_HOST: usize = 1 << 20;
+/// A link that was used this recently is in steady use, and closing it would only cost a new one.
+const IN_USE: Duration = Duration::from_millis(100);
 const MAX_HOSTS: usize = 1024;
 
 /// Each with the time of its last use, the most recent last.
 type Links = Vec<(Link, Instant)>;
 
+#[derive(Default)]
 pub struct Pool {
-    /// No link is kept while more sockets and HTTP/2 requests than this are open.
-    max_open: usize,
     links: Mutex<HashMap<Arc<PoolKey>, Links, foldhash::fast::RandomState>>,
     filled: Notify,
 }
 
 impl Pool {
-    pub fn new(max_connections: usize) -> Self {
-        // Each client's connection may have one to an upstream.
-        Self { max_open: 2 * max_connections, links: Mutex::default(), filled: Notify::new() }
-    }
-
     /// An HTTP/1 link leaves the pool; an HTTP/2 link, which must have this window, is shared and stays.
     pub(super) fn take(&self, pool_key: &PoolKey, window: u32) -> Option<Link> {
         let mut links = self.links.lock();
@@ -50,14 +44,11 @@ impl Pool {
     }
 
     pub(super) fn put(&self, pool_key: &Arc<PoolKey>, link: Link) {
-        if crate::memory_pressure::open_streams() > self.max_open {
-            return;
-        }
         let mut links = self.links.lock();
         match links.get_mut(pool_key) {
             Some(links) => links.push((link, Instant::now())),
             None => {
-                if links.len() >= memory_limit().map_or(MAX_HOSTS, |limit| (limit / MEMORY_PER_HOST).min(MAX_HOSTS)) {
+                if links.len() >= MAX_HOSTS {
                     let oldest = links.iter().min_by_key(|(_, links)| links.last().map(|(_, used)| *used));
                     oldest.map(|(pool_key, _)| pool_key.clone()).and_then(|oldest| links.remove(&oldest));
                 }
@@ -65,6 +56,30 @@ impl Pool {
                 self.filled.notify_one();
             }
         }
+    }
+
+    /// When memory is short, closes the older half of the idle links, again and again.
+    pub async fn give_way(&self) {
+        loop {
+            if !budget().is_tight() {
+                budget().shortage().await;
+            }
+            self.close_older_half();
+            tokio::time::sleep(IN_USE).await;
+            budget().note(0);
+        }
+    }
+
+    fn close_older_half(&self) {
+        let mut pool = self.links.lock();
+        let is_idle = |(link, used): &&(Link, Instant)| !link.is_shared() && used.elapsed() > IN_USE;
+        let mut times: Vec<_> = pool.values().flatten().filter(is_idle).map(|(_, used)| *used).collect();
+        times.sort_unstable();
+        let Some(median) = times.get(times.len() / 2) else { return };
+        pool.retain(|_, links| {
+            links.retain(|(link, used)| used > median || link.is_shared());
+            !links.is_empty()
+        });
     }
 
     /// Closes links that are old, or that the server has closed. With none left it sleeps, so an idle sidecar is idle.

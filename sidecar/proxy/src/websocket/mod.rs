@@ -11,13 +11,13 @@ use http::header::{SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::{Response, StatusCode};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
+use outrider_budget::Lease;
 use outrider_inspect::{Denial, MessageKind, Session};
 use outrider_runtime::Timing;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::Mutex;
 
 use crate::audited::Audited;
-use crate::budget::Lease;
 use crate::http::{Body, LINGER, Stop};
 use crate::net::Stream;
 use crate::proxy::Proxy;
@@ -158,7 +158,7 @@ impl FrameScanner {
     async fn pump(&self, reader: &mut (impl AsyncRead + Unpin), sender: &Peer, receiver: &Peer) -> Result<(), End> {
         let mut begun: Option<(Opcode, Vec<u8>)> = None;
         // One lease for all that this direction holds, since a second could wait for the first.
-        let mut lease = self.proxy.budget.lease();
+        let mut lease = self.proxy.bodies.lease();
         let exhausted = |exhausted| self.refuse(TRY_LATER, |audited| audited.out_of_memory(exhausted));
         loop {
             let buffered = if sender.is_server { self.messages.held() } else { 0 };

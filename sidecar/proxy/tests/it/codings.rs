@@ -79,7 +79,7 @@ async fn expansion_is_capped_in_both_directions() {
     let upstream = Upstream::fixed(&[("content-type", "text/plain"), ("content-encoding", "zstd")], bomb.clone()).await;
     let proxy = Program::proxy(GUARDED, &["--max-body-bytes=256Ki", "--max-held-reply-bytes=64Ki"]).await;
     let mut client = proxy.client(Wire::Proxied, upstream.port).await;
-    post(&mut client, "zstd", bomb).await.assert(413, "--max-body-bytes");
+    post(&mut client, "zstd", bomb).await.assert(413, "--max-expansion");
     let (read, complete) = drain(client.stream().await).await;
     assert!(!complete && read.len() < 1 << 20);
     proxy.record("--max-expansion").await;

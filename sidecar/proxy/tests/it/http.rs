@@ -50,7 +50,8 @@ async fn upstream_connections_are_reused_across_clients() {
             client.post("one").await.assert(200, "one");
             client.get().await.assert(200, "");
         }
-        assert_eq!(upstream.connections(), 1, "{wire:?}");
+        // Over HTTP/2, downloads have a connection with a wider window.
+        assert_eq!(upstream.connections(), 1 + usize::from(matches!(wire, Wire::H2 | Wire::H2c)), "{wire:?}");
     }
 }
 
@@ -135,7 +136,7 @@ async fn a_client_that_expects_100_continue_hears_it_unless_it_is_refused() {
     let (proxy, upstream) = (Program::proxy(OPEN, &["--max-body-bytes=1Ki"]).await, Upstream::echo().await);
     let head = |length| {
         format!(
-            "POST http://api.test:{}/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {length}\r\n\r\n",
+            "POST http://api.test:{}/v1/messages HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {length}\r\n\r\n",
             upstream.port
         )
     };

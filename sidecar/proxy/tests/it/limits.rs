@@ -5,11 +5,11 @@ use bytes::Bytes;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_body_past_the_limit_is_refused_even_to_a_client_that_sends_it_all_first() {
+async fn a_call_past_the_limit_is_refused_even_to_a_client_that_sends_it_all_first() {
     let (proxy, upstream) = (Program::proxy(OPEN, &["--max-body-bytes=64Ki"]).await, Upstream::echo().await);
     let mut stream = proxy.dial().await;
     let head = format!(
-        "POST http://api.test:{}/ HTTP/1.1\r\nConnection: close\r\nContent-Length: 20000000\r\n\r\n",
+        "POST http://api.test:{}/v1/messages HTTP/1.1\r\nConnection: close\r\nContent-Length: 20000000\r\n\r\n",
         upstream.port
     );
     write(&mut stream, [head.into_bytes(), vec![b'a'; 20_000_000]].concat()).await;
@@ -19,7 +19,7 @@ async fn a_body_past_the_limit_is_refused_even_to_a_client_that_sends_it_all_fir
     for wire in WIRES {
         let (mut client, (feed, body)) = (proxy.client(wire, upstream.port).await, Feed::new());
         tokio::spawn(async move { feed.send(prose(40_000)).await && feed.send(prose(40_000)).await });
-        client.call("POST", "/", &[], body).await.assert(413, "--max-body-bytes");
+        client.call("POST", "/v1/chat/completions", &[], body).await.assert(413, "--max-body-bytes");
     }
     assert!(upstream.seen.lock().is_empty());
     assert_eq!(proxy.client(Wire::H2, upstream.port).await.post(prose(65_536)).await.status, 200);
@@ -71,10 +71,10 @@ async fn http2_requests_in_flight_count_against_the_same_limit() {
 }
 
 #[tokio::test]
-async fn a_small_memory_limit_lowers_the_largest_body() {
+async fn a_small_memory_limit_lowers_the_largest_call() {
     let proxy = Program::with_memory_limit(OPEN, 30_000_000).await;
     let mut stream = proxy.dial().await;
-    write(&mut stream, "POST http://api.test/ HTTP/1.1\r\nContent-Length: 10000001\r\n\r\n").await;
+    write(&mut stream, "POST http://api.test/v1/messages HTTP/1.1\r\nContent-Length: 10000001\r\n\r\n").await;
     assert!(read_until(&mut stream, "10000000 set by --max-body-bytes").await.starts_with("HTTP/1.1 413"));
 }
 

@@ -15,4 +15,5 @@ mod streams;
 mod support;
 mod tcp;
 mod trust;
+mod uploads;
 mod websocket;

@@ -91,14 +91,15 @@ async fn uploads_that_wait_for_memory_on_many_http2_streams_stay_within_the_limi
 
 #[tokio::test]
 async fn idle_upstream_connections_give_way_to_those_of_newer_hosts() {
-    let proxy = Program::with_memory_limit(OPEN, 32 << 20).await;
+    let proxy = Program::with_memory_limit(OPEN, LIMIT_MEBIBYTES << 20).await;
     let mut upstreams = Vec::new();
-    for _ in 0..40 {
+    for _ in 0..CLIENTS {
         let upstream = Upstream::echo().await;
         proxy.client(Wire::Proxied, upstream.port).await.get().await.assert(200, "");
         upstreams.push(upstream);
     }
-    for (upstream, connections) in [(&upstreams[39], 1), (&upstreams[0], 2)] {
+    until(|| proxy.descriptors() < CLIENTS / 3).await;
+    for (upstream, connections) in [(&upstreams[CLIENTS - 1], 1), (&upstreams[0], 2)] {
         proxy.client(Wire::Proxied, upstream.port).await.get().await.assert(200, "");
         assert_eq!(upstream.connections(), connections);
     }

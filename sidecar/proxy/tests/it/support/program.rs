@@ -100,6 +100,10 @@ impl Program {
         status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
     }
 
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
+    }
+
     /// How far resident memory has risen above that of the program's own code.
     pub fn peak_mebibytes(&self) -> usize {
         let kibibytes = |field| self.status(field).trim_end_matches(" kB").parse::<usize>().unwrap();
