@@ -32,11 +32,11 @@ impl Interim {
         });
     }
 
-    /// Judges those that have come, and queues them for the client.
-    pub(super) fn pass_on(&self, exchange: &Exchange) -> Result<(), Denial> {
+    /// Queues those that have come for the client. `exchange` judges them, and is None under `HostOnly`.
+    pub(super) fn pass_on(&self, exchange: Option<&Exchange>) -> Result<(), Denial> {
         let received = std::mem::take(&mut *self.received.lock());
         for (status, mut headers) in received {
-            exchange.response_trailers(&mut headers)?;
+            exchange.map_or(Ok(()), |exchange| exchange.response_trailers(&mut headers))?;
             let mut unsent = self.unsent.lock();
             if unsent.len() < MAX_UNSENT {
                 unsent.extend_from_slice(format!("HTTP/1.1 {status}\r\n").as_bytes());

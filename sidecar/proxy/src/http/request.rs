@@ -211,7 +211,7 @@ async fn forward(
         let mut reply = std::pin::pin!(upstream::send(audited, pool_key, head, body, interim));
         std::future::poll_fn(|cx| {
             let reply = reply.as_mut().poll(cx);
-            connection.interim.pass_on(audited)?;
+            connection.interim.pass_on(inspect.then_some(audited))?;
             reply
         })
         .await

@@ -127,6 +127,18 @@ async fn early_hints_come_ahead_of_the_reply_and_are_judged() {
 }
 
 #[tokio::test]
+async fn early_hints_of_a_host_that_is_not_scanned_pass_as_they_are() {
+    let guards = "guards: [{name: keys, credentials: {}, action: Block, phases: [Response]}]";
+    let (proxy, (listener, port)) = (Program::proxy(&format!("{HOST_ONLY}, {guards}"), &[]).await, listener().await);
+    let (mut client, hints) = (proxy.dial().await, format!("HTTP/1.1 103 Early Hints\r\nlink: </{}>\r\n\r\n", token()));
+    write(&mut client, format!("GET http://api.test:{port}/ HTTP/1.1\r\n\r\n")).await;
+    let mut server = accept(&listener).await;
+    read_until(&mut server, "\r\n\r\n").await;
+    write(&mut server, &hints).await;
+    assert_eq!(read_until(&mut client, "\r\n\r\n").await, hints);
+}
+
+#[tokio::test]
 async fn with_nobody_reading_the_log_traffic_goes_on_and_sigterm_ends_the_program() {
     let folder = tempfile::tempdir().unwrap();
     let (reader, writer) = std::io::pipe().unwrap();
