@@ -16,6 +16,10 @@ pub enum GuardState {
     Guarded,
     /// Its sidecar runs the current policy, but only proxy variables lead there.
     Bypassable,
+    /// An override has its sidecar record verdicts without applying them.
+    Audit,
+    /// Its pod is being deleted.
+    Terminating,
     /// Its sidecar denies all traffic.
     Locked,
     /// Its sidecar runs an older policy, or the operator cannot confirm which.
@@ -72,6 +76,7 @@ fn pod_state(pod: &Pod, reported: Option<&Reported>, now: Timestamp) -> PodState
     let confirmed = reported.filter(|reported| now.duration_since(reported.updated_at) <= REPORT_LIFE);
     let locked_by = confirmed.and_then(|reported| reported.entry.locked.as_ref());
     let (state, why) = match reported {
+        _ if pod.metadata.deletion_timestamp.is_some() => (GuardState::Terminating, None),
         _ if capture.is_none() => (GuardState::Unguarded, Some("it has no sidecar: create it again".to_owned())),
         None if running => (GuardState::Stale, Some("its sidecar has not reported to the operator".to_owned())),
         None => (GuardState::Starting, None),
@@ -79,6 +84,7 @@ fn pod_state(pod: &Pod, reported: Option<&Reported>, now: Timestamp) -> PodState
             why if reported.entry.running.is_none() => (GuardState::Starting, why),
             why if locked_by.is_some() => (GuardState::Locked, why),
             Some(why) => (GuardState::Stale, Some(why)),
+            None if reported.group.relaxed => (GuardState::Audit, Some("an override suspends verdicts".to_owned())),
             None if bypassable => (GuardState::Bypassable, None),
             None => (GuardState::Guarded, None),
         },
@@ -103,7 +109,7 @@ fn pod_state(pod: &Pod, reported: Option<&Reported>, now: Timestamp) -> PodState
 }
 
 /// Why a sidecar is not known to enforce all that it should.
-fn lag(&Reported { entry, group, updated_at }: &Reported, now: Timestamp) -> Option<String> {
+fn lag(&Reported { entry, group, updated_at, .. }: &Reported, now: Timestamp) -> Option<String> {
     if now.duration_since(updated_at) > REPORT_LIFE {
         return Some(format!("the operator has confirmed nothing since {updated_at}"));
     }

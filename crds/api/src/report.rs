@@ -1,6 +1,6 @@
 //! `GuardReport`: what a namespace's sidecars run, in one write rather than one for each pod.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -24,6 +24,10 @@ pub struct GuardReportSpec {
     pub updated_at: Time,
     /// The pods, grouped by what they should run.
     pub groups: Vec<PodGroup>,
+    /// The spec in force of each policy and override that they name, as JSON, with long lists cut. It lets a team read
+    /// the cluster policies that bind it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub specs: BTreeMap<String, String>,
 }
 
 /// Pods that should run the same bundle.
@@ -40,6 +44,9 @@ pub struct PodGroup {
     pub policies: Vec<String>,
     /// The overrides in force on them, as Kind/name.
     pub overrides: Vec<String>,
+    /// One of those is an Audit, so some verdicts are only recorded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub relaxed: bool,
     /// The pods.
     pub pods: Vec<PodEntry>,
 }
@@ -76,6 +83,7 @@ pub struct PodEntry {
 pub struct Reported<'a> {
     pub entry: &'a PodEntry,
     pub group: &'a PodGroup,
+    pub specs: &'a BTreeMap<String, String>,
     pub updated_at: Timestamp,
 }
 
@@ -85,7 +93,7 @@ pub fn latest_entries<'a>(reports: impl IntoIterator<Item = &'a GuardReport>) ->
     for report in reports {
         for group in &report.spec.groups {
             for entry in &group.pods {
-                let new = Reported { entry, group, updated_at: report.spec.updated_at.0 };
+                let new = Reported { entry, group, specs: &report.spec.specs, updated_at: report.spec.updated_at.0 };
                 let old = latest.entry(&entry.uid).or_insert(new);
                 if (entry.changed_at, new.updated_at) > (old.entry.changed_at, old.updated_at) {
                     *old = new;

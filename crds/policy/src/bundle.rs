@@ -23,6 +23,7 @@ pub const FEATURES: &[&str] = &[
     "egress",
     "git",
     "guards",
+    "models",
     "overrides",
     "tools",
     "unscanned",
@@ -72,6 +73,7 @@ pub fn compile(
             needs(|policy| policy.spec.egress.iter().flat_map(|egress| &egress.rules).any(|rule| rule.git.is_some())),
         ),
         ("guards", needs(|policy| policy.spec.guards.is_some())),
+        ("models", needs(|policy| policy.spec.models.is_some())),
         ("overrides", !overrides.is_empty()),
         ("tools", needs(|policy| policy.spec.tools.is_some())),
         (

@@ -47,7 +47,8 @@ pub enum RulingKind {
     EgressRule,
     Egress,
     Tools,
-    /// A `rateLimit` or a `dataBudget`.
+    Models,
+    /// A `rateLimit`, a `dataBudget` or a budget of tokens.
     Allowance,
 }
 

@@ -123,11 +123,13 @@ pub(crate) fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>
 
 /// Decodes the `spec` of an object. An error names the field and the likely fix.
 pub fn decode_spec<T: DeserializeOwned>(spec: &serde_json::Value) -> Result<T, Diagnostic> {
-    serde_path_to_error::deserialize(spec).map_err(|error| {
-        let field = match error.path().to_string().as_str() {
-            "." => "spec".to_owned(),
-            path => format!("spec.{path}"),
-        };
+    decode_at("spec", spec)
+}
+
+/// Likewise for a value at any `path`, which is empty for a whole document.
+pub(crate) fn decode_at<T: DeserializeOwned>(path: &str, value: &serde_json::Value) -> Result<T, Diagnostic> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let field = format!("{path}.{}", error.path()).trim_matches('.').to_owned();
         Diagnostic::new(field, reword(&error.inner().to_string()))
     })
 }

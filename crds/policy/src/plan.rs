@@ -11,6 +11,7 @@ use crate::diagnostic::{Diagnostics, Problems};
 use crate::egress::{Egress, EgressSection};
 use crate::guards::{PlannedGuard, check_secret_name, default_guards, link_defaults};
 use crate::host::{HostPattern, HostSet};
+use crate::models::{ModelRules, ModelsSection};
 use crate::network::Cluster;
 use crate::policy::{Override, Policy, Scope, check_selectors};
 use crate::spec::{FailureMode, Mode, OverrideMode, PolicySpec, SecretKeyRef};
@@ -33,6 +34,7 @@ pub struct Plan {
     /// The guards of all policies and the default ones, in the order in which they run.
     pub guards: Vec<PlannedGuard>,
     pub tools: ToolRules,
+    pub models: ModelRules,
     pub brokered: Vec<Brokered>,
     /// What happens to traffic while audit records can't be written.
     pub audit_failure_mode: FailureMode,
@@ -113,6 +115,7 @@ pub(crate) struct Sections {
     egress: Option<EgressSection>,
     guards: Vec<PlannedGuard>,
     tools: Option<ToolsSection>,
+    models: Option<ModelsSection>,
     brokered: Vec<Brokered>,
     pub footprint: usize,
 }
@@ -129,6 +132,7 @@ impl Sections {
             egress: spec.egress.as_ref().map(|egress| EgressSection::new(egress, policy, context)),
             guards: PlannedGuard::all_of(policy, context),
             tools: spec.tools.as_ref().map(|tools| ToolsSection::new(tools, context)),
+            models: spec.models.as_ref().map(|models| ModelsSection::new(models, context)),
             brokered: brokered(policy, context),
             footprint: context.problems.automata
                 + BUILT_PER_BYTE * serde_json::to_vec(spec).map_or(0, |json| json.len()),
@@ -204,9 +208,11 @@ fn audit_failure_mode(enforcing: &[&Policy]) -> FailureMode {
     if open { FailureMode::Open } else { FailureMode::Closed }
 }
 
-/// The ids of the cluster policies that have guards or tool rules.
+/// The ids of the cluster policies that have guards, tool rules or rules on models.
 fn scanning(enforcing: &[&Policy]) -> Vec<Arc<str>> {
-    let scans = |spec: &PolicySpec| spec.guards.iter().flatten().next().is_some() || spec.tools.is_some();
+    let scans = |spec: &PolicySpec| {
+        spec.guards.iter().flatten().next().is_some() || spec.tools.is_some() || spec.models.is_some()
+    };
     let policies = enforcing.iter().filter(|policy| policy.scope == Scope::Cluster && scans(&policy.spec));
     policies.map(|policy| policy.id().into()).collect()
 }
@@ -222,6 +228,7 @@ impl Plan {
             digest: self.digest.clone(),
             egress: Egress::new(Vec::new(), Vec::new(), Vec::new(), None, Some(ruling.clone()), true),
             tools: ToolRules::new(Vec::new(), Some(ruling.clone())),
+            models: ModelRules::default(),
             lockdown: Some(ruling),
             overrides,
             guards: self.guards.clone(),
@@ -238,7 +245,7 @@ impl Plan {
             Overridden::new(&bundle.overrides, &mut context)?;
 
         let (mut egress, mut guards, mut tools, mut brokered) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let mut footprint = 0;
+        let (mut models, mut footprint) = (ModelRules::default(), 0);
         for policy in &bundle.policies {
             let mode = policy.spec.mode;
             let suspended = relaxed.is_some_and(|scope| scope <= policy.scope);
@@ -257,6 +264,7 @@ impl Plan {
             egress.extend(sections.egress);
             guards.extend(sections.guards);
             tools.extend(sections.tools);
+            models.0.extend(sections.models);
             brokered.extend(sections.brokered);
         }
 
@@ -283,6 +291,7 @@ impl Plan {
             digest: bundle.digest.as_str().into(),
             egress: Egress::new(egress, scanning, watched, cluster, locked.clone(), relaxed.is_none()),
             tools: ToolRules::new(tools, locked.clone()),
+            models,
             lockdown: locked,
             overrides: descriptions,
             guards,

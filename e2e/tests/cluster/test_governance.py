@@ -165,6 +165,12 @@ def test_an_override_records_its_author_and_must_end_in_the_future(namespace):
     assert "has passed" in namespace.try_create(override(minutes=-1)).stderr
 
 
+def test_a_teams_audit_override_lasts_a_day_at_most_and_its_lockdown_any_time(namespace):
+    assert namespace.try_create(override(minutes=24 * 60)).returncode == 0
+    assert "a day at most" in namespace.try_create(override(minutes=25 * 60)).stderr
+    assert namespace.try_create(override("Lockdown", minutes=100_000)).returncode == 0
+
+
 @pytest.mark.parametrize(
     "action",
     [

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from harness import fakes
-from harness.namespace import INJECT
+from harness.namespace import INJECT, guard_policy
 from harness.programs import binary, run
 from harness.upstream import host
 from harness.waiting import eventually
@@ -112,6 +112,42 @@ def test_an_override_locks_pods_down_until_it_is_deleted(agent, team, upstream):
     eventually(lambda: "lockdown-" in team.plugin("status").stdout, "the status to name the override")
     team.kubectl("delete", "guardoverrides", "--all")
     eventually(lambda: status() == 200, "the lockdown to end")
+
+
+def test_a_lockdown_that_selects_no_pod_is_no_success(team):
+    result = team.plugin("override", "lockdown", "--for", "10m", "--reason", "A drill", "-l", "app=typo", check=False)
+    assert result.returncode == 1 and "selects no guarded pod" in result.stderr
+    eventually(lambda: "NoPods" in json.dumps(team.get("guardoverrides")), "the status to say so")
+    team.kubectl("delete", "guardoverrides", "--all")
+
+
+def test_the_check_fails_under_an_audit_override_and_where_there_is_no_pod(team, cluster):
+    team.plugin("override", "audit", "--for", "10m", "--reason", "A drill")
+    eventually(lambda: json.loads(team.plugin("status", "-o", "json").stdout)[0]["state"] == "Audit", "the state")
+    assert team.plugin("status", "--check", check=False).returncode == 1
+    team.kubectl("delete", "guardoverrides", "--all")
+    assert cluster.plugin("status", "--check", "-n", "no-such-namespace", check=False).returncode == 1
+
+
+def test_a_team_reads_all_that_is_in_force_on_its_pod_with_no_right_to_cluster_policies(team, cluster):
+    rule = {"name": "drop-boxes", "hosts": ["pastebin.com"], "action": "Deny"}
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": team.name}}
+    floor = guard_policy({"namespaceSelector": selector, "egress": {"rules": [rule]}}, team.name, "ClusterGuardPolicy")
+    team.kubectl("create", "rolebinding", "dana", "--clusterrole=view", "--user=dana")
+    cluster.apply(floor)
+
+    def parts():
+        shown = json.loads(team.plugin("effective", "agent", "--as=dana", "-o", "json").stdout)["parts"]
+        return shown if shown[0]["from"] == f"ClusterGuardPolicy/{team.name}" else None
+
+    try:
+        assert "Forbidden" in team.kubectl("get", "clusterguardpolicies", "--as=dana", check=False).stderr
+        of_cluster, own, guards, _ = eventually(parts, "the cluster policy to be shown")
+        assert of_cluster["spec"] == floor["spec"] and own["from"] == "GuardPolicy/policy"
+        assert guards["from"] == "default" and len(guards["spec"]["guards"]) == 4
+        assert floor["spec"] in yaml.safe_load_all(team.plugin("effective", "agent", "--as=dana").stdout)
+    finally:
+        cluster.kubectl("delete", "clusterguardpolicy", team.name)
 
 
 def test_the_usual_flags_choose_the_cluster_and_completion_knows_the_commands(agent, cluster):

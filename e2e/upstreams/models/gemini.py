@@ -39,5 +39,5 @@ def _response(model: str, parts: list[Json], *, last: bool) -> Json:
     candidate: Json = {"content": {"parts": parts, "role": "model"}, "index": 0}
     if last:
         candidate["finishReason"] = "STOP"
-    usage = {"promptTokenCount": 9, "totalTokenCount": 21}
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 12, "totalTokenCount": 21}
     return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model, "responseId": "r1"}

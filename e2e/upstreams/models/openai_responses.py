@@ -13,6 +13,13 @@ _EMPTY: Json = {
     "function_call": {"arguments": ""},
     "custom_tool_call": {"input": ""},
 }
+_USAGE = {
+    "input_tokens": 9,
+    "input_tokens_details": {"cached_tokens": 0},
+    "output_tokens": 12,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 21,
+}
 
 
 def whole(turn: Turn, model: str) -> Json:
@@ -38,6 +45,7 @@ def whole(turn: Turn, model: str) -> Json:
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
+        "usage": _USAGE,
     }
 
 

@@ -84,6 +84,7 @@ fn describe(Explanation { record, remedies }: &Explanation) -> String {
     row("Pod", record.pod.as_deref());
     row("Destination", destination.as_deref());
     row("Request", Some(&request));
+    row("Model", record.model.as_deref());
     row("Tool", record.tool.as_deref());
     for Action { kind, target } in record.tools.iter().flat_map(|call| &call.actions) {
         row("Action", Some(format!("{kind} {target}").trim_end()));
@@ -173,6 +174,7 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
         ("egress" | "tools", _) if !built_in && field.contains("rules[") => {
             advise(format!("No Allow beats this rule; narrow {field} of {policy}."))
         }
+        ("models", _) => advise(format!("Add the model to {field} of {policy}.")),
         ("rateLimit", _) => advise(format!("Raise {field} of {policy}, or wait for it to refill.")),
         ("credentials" | "pii" | "promptInjection" | "secrets" | "toolIntegrity" | "wasm", _) => {
             let exceptions = json!([without_blanks(json!({

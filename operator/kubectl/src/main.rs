@@ -3,6 +3,7 @@
 mod approvals;
 mod cluster;
 mod decisions;
+mod effective;
 mod explain;
 mod learn;
 mod output;
@@ -37,6 +38,11 @@ struct Cli {
 enum Command {
     /// Show each pod as guarded, stale, bypassable or unguarded, with its policies.
     Status(status::Args),
+    /// Print all that is in force on a pod, and where each part came from.
+    Effective {
+        /// The pod.
+        pod: String,
+    },
     /// Say why a decision was made, and print the narrowest exception.
     Explain(explain::Args),
     /// Print a least-privilege GuardPolicy from what pods have done. It is never applied.
@@ -76,6 +82,7 @@ async fn run(Cli { connection, output, command }: Cli) -> anyhow::Result<ExitCod
     let cluster = || connection.open();
     match command {
         Command::Status(args) => return Ok(status::run(&cluster().await?, args, output).await?),
+        Command::Effective { pod } => effective::run(&cluster().await?, &pod, output).await?,
         Command::Explain(args) => explain::run(&connection, args, output).await?,
         Command::Learn(args) => learn::run(&connection, args, output).await?,
         Command::Approvals(args) => approvals::list(&cluster().await?, args, output).await?,

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
+use outrider_control::pod::GUARDED_LABEL;
 use outrider_policy::{LabelSelector, OverrideMode, OverrideSpec};
 
 use crate::cluster::{ApiError, Cluster};
@@ -15,6 +17,8 @@ use crate::spelling::parse_labels;
 pub enum OverrideError {
     #[error("--for is too long: {0}")]
     TooLong(#[from] jiff::Error),
+    #[error("the override was created, but it selects no guarded pod in {0}, so nothing has changed yet")]
+    NoPods(String),
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
@@ -62,10 +66,17 @@ pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<(), Ov
     let mut object = DynamicObject::new("", &resource).data(serde_json::json!({ "spec": spec }));
     object.metadata.name = None;
     object.metadata.generate_name = Some(prefix.into());
+    let selector = spec.pod_selector.iter().flat_map(|selector| &selector.match_labels);
+    let selector = selector.map(|(key, value)| format!("{key}={value}")).chain([GUARDED_LABEL.into()]);
+    let selector = selector.collect::<Vec<_>>().join(",");
     let created = api.create(&Default::default(), &object).await.map_err(ApiError)?;
     format.show(&created, || {
         let undo = format!("kubectl delete {} {}{scope}", kind.to_lowercase(), created.name_any());
         format!("{mode:?} until {}. To end it sooner: {undo}\n", spec.expires_at)
     })?;
-    Ok(())
+    // It stays, since it may be meant for pods that are about to start. Who can't list pods learns nothing here.
+    match cluster.list::<Pod>(&selector).await {
+        Ok(pods) if pods.is_empty() => Err(OverrideError::NoPods(cluster.place())),
+        _ => Ok(()),
+    }
 }

@@ -23,7 +23,7 @@ pub struct Args {
     /// A label selector for the pods.
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
-    /// Exit with 1 unless every pod shown is Guarded.
+    /// Exit with 1 unless there is a pod, and each that is not being deleted is Guarded.
     #[arg(long)]
     check: bool,
 }
@@ -49,6 +49,7 @@ pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<ExitCo
         let empty = format!("No pod in {} is labelled outrider.dev/inject=true.", cluster.place());
         table(["NAMESPACE", "POD", "STATE", "POLICIES", "NOTES"], rows, &empty)
     })?;
-    let failed = args.check && states.iter().any(|pod| pod.state != GuardState::Guarded);
+    let mut staying = states.iter().filter(|pod| pod.state != GuardState::Terminating).peekable();
+    let failed = args.check && (staying.peek().is_none() || staying.any(|pod| pod.state != GuardState::Guarded));
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

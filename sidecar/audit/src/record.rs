@@ -42,6 +42,13 @@ pub struct Record<S = String> {
     /// Names an agent's conversation with a model. It is the same on every turn, and in every replica.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<S>,
+    /// The model that was asked, and the tokens that its provider reported: cached ones and reasoning included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_method: Option<S>,
     /// The tool that the verdict is about, or else the first one called.
@@ -186,7 +193,10 @@ impl Record {
         self.status = later.status.or(self.status);
         self.protocol = later.protocol.or(self.protocol.take());
         self.repeated_findings = self.repeated_findings.max(later.repeated_findings);
+        self.input_tokens = self.input_tokens.max(later.input_tokens);
+        self.output_tokens = self.output_tokens.max(later.output_tokens);
         for (known, news) in [
+            (&mut self.model, later.model),
             (&mut self.rule, later.rule),
             (&mut self.tool, later.tool),
             (&mut self.conversation, later.conversation),

@@ -3,6 +3,7 @@
 use outrider_policy::{Decision, Effect, Locality, Ruling};
 use parking_lot::Mutex;
 
+use crate::rules::models::Usage;
 use crate::step::Stop;
 use crate::{Finding, Report, ToolUse, Unscanned, Verdict};
 
@@ -23,6 +24,7 @@ struct Entries {
     /// A finding that the report only counts has led to a rewrite.
     rewrote_again: bool,
     hides_host: bool,
+    estimated: Usage,
 }
 
 /// What is recorded if the destination turns out to be no further than `within`, and what if not.
@@ -83,6 +85,29 @@ impl Log {
         let entries = &mut *self.0.lock();
         entries.report.repeated_findings = entries.report.repeated_findings.saturating_add(1);
         entries.rewrote_again |= rewrote;
+    }
+
+    /// Takes the provider's count so far, and gives how many of those tokens are new.
+    pub fn report_usage(&self, usage: Usage) -> u64 {
+        let report = &mut self.0.lock().report;
+        let raise = |known: &mut Option<u64>, new: Option<u64>| {
+            let before = std::mem::replace(known, new.max(*known));
+            known.unwrap_or(0) - before.unwrap_or(0)
+        };
+        raise(&mut report.input_tokens, usage.input).saturating_add(raise(&mut report.output_tokens, usage.output))
+    }
+
+    pub fn estimate(&self, more: Usage) {
+        let estimated = &mut self.0.lock().estimated;
+        estimated.input = more.input.or(estimated.input);
+        estimated.output = Some(estimated.output.unwrap_or(0) + more.output.unwrap_or(0));
+    }
+
+    /// The estimate of a prompt, and of its answer, where the provider has given no count.
+    pub fn unreported_usage(&self) -> u64 {
+        let Entries { report, estimated, .. } = &*self.0.lock();
+        let Some(input) = estimated.input else { return 0 };
+        report.input_tokens.map_or(input, |_| 0) + report.output_tokens.map_or(estimated.output.unwrap_or(0), |_| 0)
     }
 
     pub fn note_rewrite(&self) {

@@ -59,6 +59,7 @@ pub enum Check {
     ToolIntegrity,
     Wasm,
     Tools,
+    Models,
     Brokering,
     /// A value survived a rewrite, or the message could not be rewritten.
     Gate,
@@ -81,6 +82,7 @@ impl Check {
             Self::ToolIntegrity => "toolIntegrity",
             Self::Wasm => "wasm",
             Self::Tools => "tools",
+            Self::Models => "models",
             Self::Brokering => "brokering",
             Self::Gate => "gate",
             Self::Limit => "limit",
@@ -197,6 +199,7 @@ impl From<&Ruling> for Finding {
             RulingKind::Lockdown => Check::Lockdown,
             RulingKind::Allowance => Check::RateLimit,
             RulingKind::Tools => Check::Tools,
+            RulingKind::Models => Check::Models,
             RulingKind::Egress | RulingKind::EgressRule => Check::Egress,
         };
         let verdict = if ruling.effect == Effect::Deny { Verdict::Block } else { Verdict::Warn };
@@ -318,7 +321,7 @@ pub struct Report {
     pub approver: Option<String>,
     /// `gen_ai.request.model`.
     pub model: Option<String>,
-    /// `gen_ai.usage.input_tokens` and `gen_ai.usage.output_tokens`.
+    /// `gen_ai.usage.input_tokens`, cached ones included, and `gen_ai.usage.output_tokens`, reasoning included.
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     /// `mcp.method.name`.

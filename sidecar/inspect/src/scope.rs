@@ -58,6 +58,10 @@ pub struct Request {
     /// The reply should be a model's answer, and should be in a format that we know.
     pub expects_answer: bool,
     pub offers_tools: bool,
+    /// A signature covers it, so it is changed only where a guard must.
+    pub is_signed: bool,
+    /// We asked for the event that reports the usage, and the agent did not.
+    pub hides_usage: bool,
     /// The name under which the provider stores the turn, once the reply has given it.
     pub turn: Vec<u8>,
     /// The owed outputs that the request supplies, and that a stored conversation takes only once.

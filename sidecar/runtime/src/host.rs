@@ -27,7 +27,7 @@ thread_local! {
 }
 
 pub(crate) enum Services {
-    /// Nothing is kept: every definition counts as first seen.
+    /// Nothing is kept or sent: every definition counts as first seen, and an Ask is answered in the name of its rule.
     Offline,
     Standalone(PinFile),
     Pod {
@@ -54,8 +54,10 @@ impl Host for Services {
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         Box::pin(async move {
-            let Self::Pod { approvals, waits, .. } = self else {
-                return Approval::Denied { approver: None, reason: NO_OPERATOR.into() };
+            let (approvals, waits) = match self {
+                Self::Offline => return Approval::Approved { approver: request.rule },
+                Self::Standalone(_) => return Approval::Denied { approver: None, reason: NO_OPERATOR.into() },
+                Self::Pod { approvals, waits, .. } => (approvals, waits),
             };
             AWAITING_APPROVAL.set(true);
             let _wait = Wait { waits, decision: request.decision, since: Instant::now() };

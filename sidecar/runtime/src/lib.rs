@@ -6,6 +6,7 @@ mod builder;
 mod error;
 mod files;
 mod host;
+mod ledger;
 mod loader;
 mod lockdown;
 pub mod offline;
@@ -96,6 +97,7 @@ impl Runtime {
 
     /// As [`record`](Self::record), at the end of an exchange that may have had [open](Self::record_open) records.
     pub fn record_last(&self, report: &Report, progress: &mut Progress, timing: &Timing) {
+        ledger::save(&self.0.builder.memory, &self.0.state_dir);
         self.0.recorder.record(report, progress, timing, self.0.builder.services.take_wait(report.id));
     }
 

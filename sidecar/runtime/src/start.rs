@@ -120,7 +120,11 @@ impl Setup {
         Builder {
             limits: self.args.limits(),
             placeholder_key: self.placeholder_key.clone(),
-            memory: Arc::new(Memory::new(outrider_telemetry::random_id()).with_max_work(max_work)),
+            memory: Arc::new(
+                Memory::new(outrider_telemetry::random_id())
+                    .with_max_work(max_work)
+                    .with_tokens(crate::ledger::read(&self.state_dir)),
+            ),
             services: services.into(),
             wasm: WasmHost::new(self.args.wasm.clone(), self.compiler.clone()),
         }

@@ -29,6 +29,8 @@ pub struct Metrics {
     findings: Family<Named<5>, Counter>,
     /// `outrider_unscanned_total{reason}`
     unscanned: Family<Fixed<1>, Counter>,
+    /// `outrider_tokens_total{type}`: `input` or `output`
+    tokens: Family<Fixed<1>, Counter>,
     /// `outrider_added_latency_seconds`, a histogram
     added_latency: Histogram,
     /// `outrider_approvals_total{outcome}`: `approved`, `denied`, `timeout` or `unavailable`
@@ -66,6 +68,7 @@ impl Default for Metrics {
             decisions: add(r, "decisions", "Exchanges, connections and messages judged"),
             findings: add(r, "findings", "Rules that fired"),
             unscanned: add(r, "unscanned", "Exchanges of which some part passed unscanned"),
+            tokens: add(r, "tokens", "Tokens that models' providers have reported"),
             added_latency,
             approvals: add(r, "approvals", "Requests for approval, by how they ended"),
             policy: add(r, "policy_info", "The bundle in force"),
@@ -83,6 +86,7 @@ impl Default for Metrics {
         for verdict in ["Allow", "Warn", "Rewrite", "Block"] {
             drop(metrics.decisions.get_or_create(&[("kind", "Http"), ("verdict", verdict)]));
         }
+        metrics.tokens(Some(0), Some(0));
         drop(metrics.policy_loads.get_or_create(&[("result", "refused")]));
         metrics
     }
@@ -108,6 +112,14 @@ impl Metrics {
             series = labels("other", "other", "other");
         }
         self.findings.get_or_create(&series).inc();
+    }
+
+    pub fn tokens(&self, input: Option<u64>, output: Option<u64>) {
+        for (kind, count) in [("input", input), ("output", output)] {
+            if let Some(count) = count {
+                self.tokens.get_or_create(&[("type", kind)]).inc_by(count);
+            }
+        }
     }
 
     pub fn unscanned(&self, reason: &'static str) {

@@ -52,9 +52,9 @@ spec:
             description: Puts pods of any namespace in Audit or Lockdown for a time.
             properties:
               expiresAt:
-                description: >-
-                  When the override ends by itself, in RFC 3339 form, such as
-                  2030-01-31T18:00:00Z.
+                description: |-
+                  When the override ends by itself, in RFC 3339 form, such as 2030-01-31T18:00:00Z. A GuardOverride's Audit lasts a
+                  day at most.
                 type: string
               mode:
                 description: >-

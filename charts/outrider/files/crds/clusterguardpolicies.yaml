@@ -524,6 +524,45 @@ spec:
                 - Audit
                 - Lockdown
                 type: string
+              models:
+                description: "Which models may be asked, and how many tokens they may use. Omitted: this policy abstains."
+                nullable: true
+                properties:
+                  allow:
+                    description: "The models' names as requests give them, in any case; `*` matches any run of characters. Omitted: any model."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  budgets:
+                    description: Limits on the tokens of each pod. All of them hold.
+                    items:
+                      description: >-
+                        So many tokens for each period. It refills steadily, and a call is refused
+                        while none are left.
+                      properties:
+                        name:
+                          description: >-
+                            Names the budget in refusals. What has been spent stays with the name when the
+                            numbers change.
+                          type: string
+                        per:
+                          description: The period, such as 1h or 24h. Default 1m.
+                          nullable: true
+                          type: string
+                        tokens:
+                          description: Input and output tokens together, cached ones included.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - name
+                      - tokens
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               namespaceSelector:
                 description: "ClusterGuardPolicy only: the namespaces that this policy covers. Omitted: all of them."
                 nullable: true

@@ -56,9 +56,9 @@ spec:
               policy.
             properties:
               expiresAt:
-                description: >-
-                  When the override ends by itself, in RFC 3339 form, such as
-                  2030-01-31T18:00:00Z.
+                description: |-
+                  When the override ends by itself, in RFC 3339 form, such as 2030-01-31T18:00:00Z. A GuardOverride's Audit lasts a
+                  day at most.
                 type: string
               mode:
                 description: >-

@@ -93,12 +93,22 @@ spec:
                       items:
                         type: string
                       type: array
+                    relaxed:
+                      description: One of those is an Audit, so some verdicts are only recorded.
+                      type: boolean
                     waiting:
                       description: Why there is none, or why it lacks part of a policy.
                       nullable: true
                       type: string
                   type: object
                 type: array
+              specs:
+                additionalProperties:
+                  type: string
+                description: |-
+                  The spec in force of each policy and override that they name, as JSON, with long lists cut. It lets a team read
+                  the cluster policies that bind it.
+                type: object
               updatedAt:
                 description: When the replica last confirmed this.
                 format: date-time

@@ -2,6 +2,7 @@
 
 mod text;
 mod tree;
+mod yaml_file;
 
 use std::fmt;
 
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 use self::text::{Unreadable, decode, documents};
 use self::tree::Lines;
+pub use self::yaml_file::YamlFile;
 use crate::diagnostic::{Diagnostic, Diagnostics, closest};
 use crate::policy::{Override, Policy, Scope, Target};
 use crate::units::parse_time;

@@ -2,6 +2,7 @@
 
 mod egress;
 mod guards;
+mod models;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{egress::*, guards::*, tools::*};
+pub use self::{egress::*, guards::*, models::*, tools::*};
 
 /// Leaves defaults out of a bundle, so that it names only the fields that a policy uses.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -39,6 +40,9 @@ pub struct PolicySpec {
     /// Which tools may run, over MCP and in a model's replies. Omitted: this policy abstains.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Option<ToolsSpec>,
+    /// Which models may be asked, and how many tokens they may use. Omitted: this policy abstains.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Option<ModelsSpec>,
     /// GuardPolicy only: credentials that the sidecar holds, while the agent sees a placeholder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub brokered_credentials: Vec<BrokeredCredential>,
@@ -116,7 +120,8 @@ pub struct OverrideSpec {
     pub pod_selector: Option<LabelSelector>,
     /// Audit records verdicts without applying them, except that secrets stay tokenized. Lockdown denies all egress.
     pub mode: OverrideMode,
-    /// When the override ends by itself, in RFC 3339 form, such as 2030-01-31T18:00:00Z.
+    /// When the override ends by itself, in RFC 3339 form, such as 2030-01-31T18:00:00Z. A GuardOverride's Audit lasts a
+    /// day at most.
     pub expires_at: String,
     /// Why it is needed, for the audit trail.
     pub reason: String,

@@ -4,6 +4,7 @@ mod actions;
 mod egress;
 mod files;
 mod git;
+mod models;
 mod patterns;
 mod plans;
 mod platforms;

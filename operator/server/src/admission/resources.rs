@@ -19,6 +19,9 @@ use crate::desired::status::whole_seconds;
 use crate::observe::parse_override;
 use crate::pod::{Refusal, list, text};
 
+/// A day, and some slack for the clock of whoever wrote the time.
+const MAX_AUDIT: SignedDuration = SignedDuration::from_mins(24 * 60 + 5);
+
 /// Records who did it.
 pub fn mutate(request: &Request, now: Timestamp) -> Verdict {
     let (mut object, old, user) = (request.object.clone(), &request.old_object, json!(request.user()));
@@ -145,7 +148,11 @@ fn check_override(request: &Request, now: Timestamp) -> Result<Vec<String>, Refu
     if end <= now && request.old_object.is_null() {
         return Err(Refusal(format!("spec.expiresAt: {end} has passed; it is now {}", whole_seconds(now).0)));
     }
-    let long = parsed.spec.mode == OverrideMode::Audit && now.duration_until(end) > SignedDuration::from_hours(24);
+    let long = parsed.spec.mode == OverrideMode::Audit && now.duration_until(end) > MAX_AUDIT;
+    if long && scope == Scope::Namespaced {
+        let remedy = "to record verdicts for longer, give the policy `mode: Audit`";
+        return Err(Refusal(format!("spec.expiresAt: a GuardOverride's Audit lasts a day at most; {remedy}")));
+    }
     Ok(Vec::from_iter(long.then(|| format!("this override stops enforcement until {end}, more than a day from now"))))
 }
 

@@ -1,6 +1,6 @@
 //! What to tell users: a replica's reports, and the status of each policy and override. Pure.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -8,15 +8,21 @@ use outrider_api::{
     OverridePhase, OverrideStatus, PodCounts, PodEntry, PodGroup, PolicyStatus, READY, ROLLED_OUT, Reported,
 };
 use outrider_control::Report;
+use outrider_control::display::abridge;
+use outrider_policy::OverrideMode;
+use serde_json::{Value, json};
 
 use super::{Desired, Resolved};
-use crate::observe::OverrideObject;
+use crate::observe::{Identity, OverrideObject};
 use crate::pod::Needs;
 
 /// How many pods a status names.
 const MAX_NAMED_PODS: usize = 20;
 /// How much text from sidecars one report holds. A whole fleet can have the same warning, and an object has 1.5 MiB.
 const MAX_NOTE_BYTES: usize = 128 * 1024;
+/// Every replica holds every report, so these are far below what an object could take.
+const MAX_SPEC_BYTES: usize = 16 * 1024;
+const MAX_SPECS_BYTES: usize = 48 * 1024;
 
 /// The groups of each namespace's `GuardReport`, from the reports that sidecars sent to this replica.
 pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<String, Vec<PodGroup>> {
@@ -34,6 +40,11 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
                 waiting: assignment.waiting.clone(),
                 policies: policies.map(|policy| policy.object.id.label()).collect(),
                 overrides: overrides.map(|object| object.id.label()).collect(),
+                relaxed: assignment
+                    .overrides
+                    .iter()
+                    .filter_map(|uid| desired.overrides.get(uid))
+                    .any(|it| is_audit(it)),
                 pods: Vec::new(),
             };
             group.policies.sort();
@@ -58,6 +69,50 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
         });
     }
     namespaces
+}
+
+fn is_audit(object: &OverrideObject) -> bool {
+    object.parsed.as_ref().is_ok_and(|(parsed, _)| parsed.spec.mode == OverrideMode::Audit)
+}
+
+/// The spec in force of each policy and override as JSON, by its namespace and Kind/name.
+#[derive(Default)]
+pub struct Specs(HashMap<(Option<String>, String), Shown>);
+
+struct Shown {
+    /// A policy's, by which a large one is cut only once.
+    digest: Option<String>,
+    json: Option<String>,
+}
+
+impl Specs {
+    pub fn follow(&mut self, desired: &Desired) {
+        let mut before = std::mem::take(&mut self.0);
+        let mut add = |id: &Identity, digest: Option<String>, spec: &dyn Fn() -> Value| {
+            let key = (id.namespace.clone(), id.label());
+            let known = before.remove(&key).filter(|shown| digest.is_some() && shown.digest == digest);
+            let cut = || abridge(&spec().to_string(), MAX_SPEC_BYTES).map(|abridged| abridged.json);
+            self.0.insert(key, known.unwrap_or_else(|| Shown { json: cut(), digest }));
+        };
+        for policy in desired.policies.values() {
+            policy.in_force.iter().for_each(|it| add(&policy.object.id, policy.digest.clone(), &|| json!(it.spec)));
+        }
+        for object in desired.overrides.values() {
+            object.parsed.iter().for_each(|(parsed, _)| add(&object.id, None, &|| json!(parsed.spec)));
+        }
+    }
+
+    /// Those that a namespace's groups name, as far as its report has room. The cluster's come first.
+    pub fn named_in(&self, namespace: &str, groups: &[PodGroup]) -> BTreeMap<String, String> {
+        let named = groups.iter().flat_map(|group| group.policies.iter().chain(&group.overrides));
+        let mut room = MAX_SPECS_BYTES;
+        let fitting = BTreeSet::from_iter(named).into_iter().filter_map(|label| {
+            let shown = [None, Some(namespace.into())].into_iter().find_map(|it| self.0.get(&(it, label.clone())))?;
+            room = room.checked_sub(shown.json.as_ref()?.len())?;
+            Some((label.clone(), shown.json.clone()?))
+        });
+        fitting.collect()
+    }
 }
 
 /// How far one policy or override has reached its pods.
@@ -137,6 +192,9 @@ pub fn override_status(object: &OverrideObject, rollout: &Rollout, now: Timestam
     let conditions = Conditions { old: &object.status.conditions, generation: object.id.generation, now };
     let inactive = |reason, message| conditions.make(ROLLED_OUT, false, reason, message);
     let (phase, condition) = match &object.parsed {
+        Ok((_, end)) if *end > now && rollout.counts.selected == 0 => {
+            (OverridePhase::Active, inactive("NoPods", "it selects no guarded pod".into()))
+        }
         Ok((_, end)) if *end > now => (OverridePhase::Active, conditions.rolled_out(rollout)),
         Ok(_) => (OverridePhase::Expired, inactive("Expired", String::new())),
         Err(message) => (OverridePhase::Invalid, inactive("Invalid", message.clone())),

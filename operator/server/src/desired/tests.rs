@@ -170,7 +170,8 @@ fn a_status_counts_reports_names_pods_that_lack_a_secret_and_reads_back_equal() 
     let current = Report { digest: desired.pods["running"].assignment.digest.clone(), ..Default::default() };
     let reports = HashMap::from([("running".to_owned(), current), ("new".to_owned(), Report::default())]);
     let groups = groups(&desired, &reports).remove("red").unwrap();
-    let report = GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups });
+    let report =
+        GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into() });
     let status = policy_status(&desired.policies["p"], &rollouts(&desired, &latest_entries([&report]))["p"], now());
     assert_eq!((status.pods.selected, status.pods.current), (2, 1));
     assert_eq!(status.needs_restart, ["new", "running"]);
@@ -299,7 +300,8 @@ fn a_lockdown_is_rolled_out_on_a_locked_pod_that_refuses_its_policy() {
     let reports = HashMap::from([("running".to_owned(), from_value(report).unwrap())]);
     let groups = groups(&desired, &reports).remove("red").unwrap();
     assert_eq!(groups[0].pods[0].locked.as_deref(), Some("GuardOverride/red/drill"));
-    let report = GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups });
+    let report =
+        GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into() });
     let rollouts = rollouts(&desired, &latest_entries([&report]));
     assert_eq!([rollouts["drill"].counts.current, rollouts["p"].counts.current], [1, 0]);
 }

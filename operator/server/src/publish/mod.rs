@@ -10,10 +10,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use kube::api::{Api, Patch, PatchParams};
-use outrider_api::{GuardReport, GuardReportSpec, PodGroup, REPORT_HEARTBEAT};
+use outrider_api::{GuardReport, GuardReportSpec, REPORT_HEARTBEAT};
 
 use crate::Operator;
-use crate::desired::status::{groups, whole_seconds};
+use crate::desired::status::{Specs, groups, whole_seconds};
 use crate::settings::OPERATOR;
 
 /// Time for sidecars to confirm a change before we write about it.
@@ -26,11 +26,11 @@ const CONCURRENT_WRITES: usize = 8;
 /// Runs for ever.
 pub async fn run(operator: &Operator) {
     let publish = async {
-        let mut written = BTreeMap::new();
+        let (mut written, mut specs) = (BTreeMap::new(), Specs::default());
         loop {
             let _ = tokio::time::timeout(RETRY, operator.stores.publish.notified()).await;
             tokio::time::sleep(SETTLE).await;
-            write_reports(operator, &mut written).await;
+            write_reports(operator, &mut written, &mut specs).await;
             statuses::write(operator).await;
             tokio::time::sleep(PAUSE).await;
         }
@@ -46,15 +46,21 @@ async fn all<T>(writes: Vec<impl Future<Output = T>>) -> Vec<T> {
 }
 
 /// `written` holds each namespace's report as last stored. One that has emptied is left for the leader to sweep.
-async fn write_reports(operator: &Operator, written: &mut BTreeMap<String, GuardReportSpec>) {
+async fn write_reports(operator: &Operator, written: &mut BTreeMap<String, GuardReportSpec>, specs: &mut Specs) {
     let desired = operator.desired.borrow().clone();
     let (wanted, now) = (groups(&desired, &operator.sidecars.reports()), Timestamp::now());
     written.retain(|namespace, _| wanted.contains_key(namespace));
+    specs.follow(&desired);
     let mut writes = Vec::new();
     for (namespace, groups) in wanted {
-        let fresh = |old: &GuardReportSpec| old.groups == groups && now < old.updated_at.0 + REPORT_HEARTBEAT;
-        if !written.get(&namespace).is_some_and(fresh) {
-            writes.push(write_report(operator, namespace, groups, now));
+        let specs = specs.named_in(&namespace, &groups);
+        let is_same = |old: &GuardReportSpec| old.groups == groups && old.specs == specs;
+        if !written.get(&namespace).is_some_and(|old| is_same(old) && now < old.updated_at.0 + REPORT_HEARTBEAT) {
+            writes.push(write_report(
+                operator,
+                namespace,
+                GuardReportSpec { updated_at: whole_seconds(now), groups, specs },
+            ));
         }
     }
     written.extend(all(writes).await.into_iter().flatten());
@@ -63,11 +69,10 @@ async fn write_reports(operator: &Operator, written: &mut BTreeMap<String, Guard
 async fn write_report(
     operator: &Operator,
     namespace: String,
-    groups: Vec<PodGroup>,
-    now: Timestamp,
+    spec: GuardReportSpec,
 ) -> Option<(String, GuardReportSpec)> {
     let name = &operator.args.name;
-    let report = GuardReport::new(name, GuardReportSpec { updated_at: whole_seconds(now), groups });
+    let report = GuardReport::new(name, spec);
     let api = Api::<GuardReport>::namespaced(operator.client.clone(), &namespace);
     let written = api.patch_metadata(name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(&report)).await;
     operator.metrics.wrote("GuardReport", written).ok().map(|_| (namespace, report.spec))

@@ -30,7 +30,7 @@ pub use self::text::{TextFinding, TextScan};
 pub use self::upload::Upload;
 use crate::body::sniff::Media;
 use crate::protocol::sigv4::Signed;
-use crate::rules::egress;
+use crate::rules::{egress, models};
 use crate::scope::{Direction, Scope, Wire};
 use crate::step::Stop;
 use crate::{Check, DecisionId, Denial, Destination, Engine, Finding, Protocol, Report, Unscanned, scan};
@@ -178,6 +178,7 @@ impl Exchange {
 
     /// The report, with all that its [`Reporter`] has not taken.
     pub fn finish(self) -> Report {
+        models::settle(&self.scope);
         self.scope.take_report(&self.scope.engine, true)
     }
 }

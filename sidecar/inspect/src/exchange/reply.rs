@@ -61,7 +61,12 @@ impl Exchange {
             !self.scope.engine.plan.tools.is_empty()
                 || [Role::Definition, Role::Call, Role::Result].into_iter().any(guarded)
         };
-        guarded(Role::Other) || may_hold_tools && watches_tools() || scope.restores() || scope.refuses_placeholders()
+        let uses_tokens = scope.request.asks_model || scope.request.endpoint.service == Service::Embed;
+        (uses_tokens && scope.engine.plan.models.has_budgets())
+            || guarded(Role::Other)
+            || may_hold_tools && watches_tools()
+            || scope.restores()
+            || scope.refuses_placeholders()
     }
 
     /// A site hands out sessions in its headers, and in redirects also those of the site that it sends the client to.

@@ -14,8 +14,8 @@ use crate::protocol::mcp::mirror;
 use crate::protocol::sigv4::Signed;
 use crate::protocol::{Endpoint, survives_unknown_tools};
 use crate::report::traceparent;
-use crate::rules::egress;
 use crate::rules::login::is_signed;
+use crate::rules::{egress, models};
 use crate::scope::Direction;
 use crate::step::Stop;
 use crate::{BodyStream, Check, Denial, Finding, Protocol, Verdict};
@@ -81,6 +81,7 @@ impl Exchange {
     async fn judge_head(&mut self, head: &mut request::Parts) -> Result<Option<Finding>, Stop> {
         let scope = &mut self.scope;
         let asking = egress::admit_request(scope)?;
+        models::admit_socket(scope)?;
         let url = scan_url(scope, &mut head.uri).await;
         scope.log.hide_flagged_path();
         if url.is_ok() && head.method.as_str().len() > USUAL_METHOD {
@@ -125,6 +126,7 @@ impl Exchange {
         if self.refusal.is_none() {
             self.refusal = egress::count(&self.scope, Direction::Outbound, body.len()).err();
         }
+        self.scope.request.is_signed = !self.scope.engine.plan.models.is_empty() && is_signed(head);
         let (media, is_compressed) =
             (Media::of_request(head.uri.path(), &head.headers), sent.as_ptr() != body.as_ptr());
         let judged = match self.scope.reserve(if is_compressed { sent.len() } else { 0 }) {

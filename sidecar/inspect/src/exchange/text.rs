@@ -1,14 +1,16 @@
-//! Judges plain text with no destination, and says where each finding is.
+//! Judges a plain text or a call that has no destination, for the commands that need no proxy.
 
 use std::sync::Arc;
 
 use super::driver::drive;
+use crate::body::sniff::Media;
 use crate::body::{Leaf, LeafKind};
 use crate::edit::splice;
+use crate::protocol::reply_with_call;
 use crate::protocol::shape::Role;
 use crate::scan::{Chain, Group, Party, Scanner, Selection, Spot, Subjects, Treatment};
 use crate::scope::{Direction, Scope, Wire};
-use crate::{Check, Destination, Engine, Finding, Phase, Verdict};
+use crate::{Check, Destination, Engine, Finding, Phase, Report, Verdict};
 
 /// The outcome of [`Engine::scan_text`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,15 @@ fn select(scope: &Scope, phase: Option<Phase>) -> Selection {
 }
 
 impl Engine {
+    /// Judges a call as if a model had just made it, for `outrider test`. A string is the input of a free-form tool.
+    pub async fn model_call(self: &Arc<Self>, tool: &str, arguments: &serde_json::Value) -> Report {
+        let mut scope = Scope::new(self, Wire::Network, Destination::new("model.invalid", 443, true));
+        scope.request.asks_model = true;
+        // The report has the outcome.
+        let _ = super::whole::inbound(&mut scope, &Media::Text, &reply_with_call(tool, arguments).into()).await;
+        scope.take_report(self, true)
+    }
+
     /// Judges plain text, for `outrider scan`. With no phase, every guard runs that judges text.
     pub async fn scan_text(self: &Arc<Self>, phase: Option<Phase>, text: &[u8]) -> TextScan {
         let (mut scope, leaf) =

@@ -9,7 +9,7 @@ use crate::edit::{Edit, settle};
 use crate::json::quoted_bytes;
 use crate::protocol::shape::{Form, Part, Role, Shape};
 use crate::protocol::{self, citations, mcp, stored, unparsed};
-use crate::rules::{Evaluator, Fate};
+use crate::rules::{Evaluator, Fate, models};
 use crate::scan::Scan;
 use crate::scope::{Direction, Scope};
 use crate::step::{Step, Stop};
@@ -56,6 +56,7 @@ impl Inbound {
             (rpc, shape) = mcp::Replies::read(scope, body.root()).map(|(replies, shape)| (Some(replies), shape))?;
         }
         shape.sort();
+        models::count(scope, &shape);
         Ok(Self { scan: Scan::new(Direction::Inbound, place, body, shape), rpc, calls: None })
     }
 
@@ -74,12 +75,6 @@ impl Inbound {
         let Some(api) = shape.api else { return Ok(()) };
         if scope.request.protocol != Protocol::Mcp {
             scope.set_protocol(Protocol::Model(scope.request.endpoint.api.unwrap_or(api)));
-        }
-        if shape.input_tokens.or(shape.output_tokens).is_some() {
-            scope.log.describe(|report| {
-                report.input_tokens = shape.input_tokens.or(report.input_tokens);
-                report.output_tokens = shape.output_tokens.or(report.output_tokens);
-            });
         }
         if shape.has(Role::Call) {
             self.evaluate_calls(scope, evaluator)?;

@@ -10,7 +10,7 @@ use crate::edit::splice;
 use crate::json::{Document, Value};
 use crate::protocol::shape::{Role, Shape};
 use crate::protocol::{self, Service, mcp, stored, unparsed};
-use crate::rules::{confine_hosted_tools, hide_denied_tools};
+use crate::rules::{confine_hosted_tools, hide_denied_tools, models};
 use crate::scan::{Party, Scan, Selection, gate};
 use crate::scope::{Direction, Scope};
 use crate::step::{Step, Stop};
@@ -81,6 +81,7 @@ impl Outbound {
             let model = scope.engine.redact(&model);
             scope.log.describe(|report| report.model = Some(model));
         }
+        models::admit(scope, &body, &shape)?;
         match &body {
             Body::Json(document) if shape.is_prompt => stored::open_conversation(scope, document, &shape),
             _ if shape.is_prompt => scope.conversation.is_open = true,

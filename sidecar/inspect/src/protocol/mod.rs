@@ -165,6 +165,8 @@ pub struct Endpoint {
     pub framing: Option<Framing>,
     /// A model reads whatever is posted here, in any format.
     pub is_all_prompt: bool,
+    /// It counts tokens, and uses none.
+    pub only_counts: bool,
     /// A file that is posted here may be a batch, with a request on each line.
     pub takes_files: bool,
 }
@@ -238,6 +240,32 @@ pub fn read_event(event: Value<'_>, name: &[u8], own: Option<Api>, shape: &mut S
             false => api.reader().read_reply(event, shape),
         }
     }
+}
+
+/// Every model that a request, or a batch of them, may be served by. Some servers take a key in any case.
+pub fn models_named(request: Value<'_>) -> Vec<String> {
+    const WRAPPERS: [&str; 8] = ["requests", "request", "params", "body", "setup", "session", "response", "batch"];
+    let (mut models, mut holders) = (Vec::new(), Vec::from_iter(request.each()));
+    while let Some(holder) = holders.pop() {
+        for (key, value) in holder.members() {
+            match &*key.bytes().unwrap_or_default().to_ascii_lowercase() {
+                b"model" | b"models" => models.extend(value.elements().chain([value]).filter_map(Value::string)),
+                key if WRAPPERS.iter().any(|wrapper| wrapper.as_bytes() == key) => holders.extend(value.each()),
+                _ => {}
+            }
+        }
+    }
+    models
+}
+
+/// The reply of a model that makes one call.
+pub fn reply_with_call(tool: &str, arguments: &serde_json::Value) -> String {
+    let text = arguments.as_str().map_or_else(|| arguments.to_string(), Into::into);
+    let call = match arguments.is_string() {
+        true => serde_json::json!({"id": "1", "type": "custom", "custom": {"name": tool, "input": text}}),
+        false => serde_json::json!({"id": "1", "type": "function", "function": {"name": tool, "arguments": text}}),
+    };
+    serde_json::json!({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}).to_string()
 }
 
 /// Keys under which providers keep signatures and encrypted content.

@@ -239,8 +239,9 @@ pub struct Shape {
     pub newest: Option<Range<usize>>,
     pub choice: ToolChoice,
     pub history: super::stored::History,
-    pub input_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
+    pub usage: crate::rules::models::Usage,
+    /// The event has nothing but that.
+    pub is_only_usage: bool,
 }
 
 impl Shape {
@@ -296,9 +297,13 @@ impl Shape {
         self.ties.extend(members.map(|(_, value)| (list.id(), Slot::new(owner, value))));
     }
 
-    pub fn count_tokens(&mut self, usage: Value<'_>, input: &str, output: &str) {
-        self.input_tokens = usage.get(input).number().or(self.input_tokens);
-        self.output_tokens = usage.get(output).number().or(self.output_tokens);
+    /// Each count is the sum of those members of `usage` that are there.
+    pub fn count_tokens(&mut self, usage: Value<'_>, input: &[&str], output: &[&str]) {
+        let sum = |keys: &[&str]| keys.iter().filter_map(|key| usage.get(key).number()).reduce(u64::saturating_add);
+        if usage.exists() {
+            self.usage.input = sum(input).or(self.usage.input);
+            self.usage.output = sum(output).or(self.usage.output);
+        }
     }
 
     /// Whether the rest of the message can go on if this part is refused.

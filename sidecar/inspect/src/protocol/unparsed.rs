@@ -245,7 +245,8 @@ impl RequestAlarm {
             (guard.origin.enforced && guard.action != GuardAction::Warn)
                 && (reads_parts(guard) && !guard.phases.contains(Phase::Request))
         };
-        if !may_be_json || !(plan.tools.is_enforced() || plan.guards.iter().any(needs_parts)) {
+        if !may_be_json || !(plan.tools.is_enforced() || !plan.models.is_empty() || plan.guards.iter().any(needs_parts))
+        {
             return false;
         }
         let window: Vec<u8> = self.tail.iter().chain(round).copied().filter(|&byte| byte != 0).collect();

@@ -6,6 +6,7 @@ mod definitions;
 pub mod egress;
 mod hosted;
 pub mod login;
+pub mod models;
 mod seen;
 
 pub use calls::{Call, Evaluator, Fate, note_refused, note_unjudged, refuse_call};

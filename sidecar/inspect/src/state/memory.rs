@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use outrider_policy::Meters;
+use outrider_policy::{Meters, TokenLedger};
 use parking_lot::Mutex;
 
 use crate::protocol::RefusedCall;
@@ -30,6 +30,8 @@ pub struct Memory {
     hasher: RandomState,
     pub(crate) max_work: usize,
     pub(crate) meters: Meters,
+    pub(crate) tokens: Mutex<TokenLedger>,
+    has_unsaved_tokens: AtomicBool,
     pub(crate) conversations: Mutex<Store>,
     pub(crate) restored: Mutex<RestoredValues>,
     /// By the name of the call that the agent got in the place of each.
@@ -57,6 +59,8 @@ impl Memory {
             hasher: RandomState::new(),
             max_work: Self::DEFAULT_MAX_WORK,
             meters: Meters::default(),
+            tokens: Mutex::default(),
+            has_unsaved_tokens: false.into(),
             conversations: Mutex::default(),
             restored: Mutex::default(),
             refused_calls: Mutex::new(Recent::new(MAX_REFUSED_BYTES)),
@@ -73,6 +77,24 @@ impl Memory {
     /// `--max-work-bytes`: the most that judging one message may take beside the message itself.
     pub fn with_max_work(self, bytes: usize) -> Self {
         Self { max_work: bytes, ..self }
+    }
+
+    /// What an earlier process has spent of the token budgets.
+    pub fn with_tokens(self, spent: TokenLedger) -> Self {
+        Self { tokens: spent.into(), ..self }
+    }
+
+    pub(crate) fn note_unsaved_tokens(&self) {
+        self.has_unsaved_tokens.store(true, Ordering::Relaxed);
+    }
+
+    /// Calls `save` if tokens have been charged since it last did.
+    pub fn save_tokens(&self, save: impl FnOnce(&TokenLedger)) {
+        if self.has_unsaved_tokens.load(Ordering::Relaxed) {
+            let ledger = self.tokens.lock();
+            self.has_unsaved_tokens.store(false, Ordering::Relaxed);
+            save(&ledger);
+        }
     }
 
     /// A fresh id. SplitMix64's finaliser is one-to-one, so no id repeats within a process.

@@ -180,6 +180,7 @@ impl Events {
             return Ok(());
         }
         let pending = self.queue.get(self.event);
+        pending.dropped = scope.request.hides_usage && scan.shape.is_only_usage;
         pending.is_keep_alive = matches!(deltas[..], [Delta::Ping]) && scan.edits.is_empty();
         (pending.edits, self.body, self.notes) = (scan.edits, scan.body, scan.shape.notes);
         self.next(deltas.into_iter().map(Task::Delta));

@@ -8,6 +8,7 @@ mod pins;
 mod proxy;
 mod scan;
 mod sidecar;
+mod test;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     Pins(pins::Args),
     /// Validate policy files as admission would.
     Check(check::Args),
+    /// Run files of test cases against policies.
+    Test(test::Args),
     /// Publish a WASM guard.
     Guard(guard::Args),
     #[command(hide = true)]
@@ -49,6 +52,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Audit(args) => audit::run(args),
         Command::Pins(args) => pins::run(args),
         Command::Check(args) => check::run(args),
+        Command::Test(args) => test::run(&args),
         Command::Guard(args) => guard::run(args),
         Command::AwaitSidecar => sidecar::await_ready(),
         Command::NodeAgent(args) => node_agent::run(args),

@@ -132,6 +132,7 @@ impl Recorder {
         let waited = approval.as_ref().map_or(Duration::ZERO, |wait| wait.end - wait.start);
         let added = timing.inspecting.map(|time| time.saturating_sub(waited));
         self.metrics.decision(kind.as_str(), whole.verdict.as_str(), added);
+        self.metrics.tokens(report.input_tokens, report.output_tokens);
         for what in &whole.unscanned {
             self.metrics.unscanned(what.as_str());
         }

@@ -44,6 +44,9 @@ pub(super) fn write(log: &Log, stage: Stage<'_>, pod: Option<&str>, trace_id: Op
         conversation: report
             .conversation
             .map(|id| HEXLOWER.encode_mut_str(&id.to_be_bytes(), &mut conversation_digits)),
+        model: report.model.as_deref().map(cut),
+        input_tokens: report.input_tokens,
+        output_tokens: report.output_tokens,
         mcp_method: report.mcp_method.as_deref().map(cut),
         tool: tool_of(summary),
         tools: report.tools.iter().take(MAX_ITEMS).map(call).collect(),

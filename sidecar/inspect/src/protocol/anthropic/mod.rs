@@ -13,6 +13,8 @@ use crate::stream::RefusedGroup;
 
 const END_TURN: &str = "\"end_turn\"";
 
+const INPUT_TOKENS: [&str; 3] = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+
 pub struct Reader;
 
 impl ModelApi for Reader {
@@ -29,7 +31,13 @@ impl ModelApi for Reader {
         let has_version = headers.contains_key("anthropic-version") && !path.ends_with("/completions");
         let is_own =
             path.rsplit_once("/v1/messages").is_some_and(|(_, rest)| matches!(rest, "" | "/batches" | "/count_tokens"));
-        (is_own || has_version).then(|| Endpoint::serving(Service::Generate))
+        let on_vertex = path.split_once("/publishers/anthropic/models/").and_then(|(_, rest)| rest.split(':').next());
+        let only_counts = path.ends_with("/count_tokens") || on_vertex == Some("count-tokens");
+        (is_own || has_version || on_vertex.is_some()).then(|| Endpoint {
+            model: on_vertex.filter(|_| !only_counts).map(Into::into),
+            only_counts,
+            ..Endpoint::serving(Service::Generate)
+        })
     }
 
     fn read_request<'a>(&self, request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
@@ -104,7 +112,7 @@ impl ModelApi for Reader {
 }
 
 fn count_tokens(holder: Value<'_>, shape: &mut Shape) {
-    shape.count_tokens(holder.get("usage"), "input_tokens", "output_tokens");
+    shape.count_tokens(holder.get("usage"), &INPUT_TOKENS, &["output_tokens"]);
 }
 
 fn callee_of(block: Value<'_>) -> Callee {

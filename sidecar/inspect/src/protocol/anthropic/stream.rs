@@ -1,6 +1,6 @@
 //! The events of a streamed message.
 
-use super::{END_TURN, callee_of, count_tokens, read_block, read_providers_block};
+use super::{END_TURN, INPUT_TOKENS, callee_of, count_tokens, read_block, read_providers_block};
 use crate::json::{Value, quoted};
 use crate::protocol::delta::{ANSWER, CallPiece, Delta, Joining, THINKING};
 use crate::protocol::shape::{Role, Shape};
@@ -37,7 +37,8 @@ pub fn read(event: Value<'_>, kind: &[u8], shape: &mut Shape) -> bool {
                 shape.push(Delta::Block { number: None, is_call: block.get("type").is("tool_use") });
                 read_block(message, block, shape);
             }
-            count_tokens(message, shape);
+            // Its count of the output is only that of the first piece.
+            shape.count_tokens(message.get("usage"), &INPUT_TOKENS, &[]);
         }
         b"message_delta" | b"message_stop" => {
             shape.push_stop(event.get("delta").get("stop_reason"), "tool_use", END_TURN);

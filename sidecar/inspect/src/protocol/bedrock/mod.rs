@@ -119,7 +119,11 @@ impl ModelApi for Reader {
                     shape.add_call(Callee::named(call.get("name")), Slot::new(reply, block), call, "input");
                 }
             }
-            shape.count_tokens(reply.get("usage"), "inputTokens", "outputTokens");
+            shape.count_tokens(
+                reply.get("usage"),
+                &["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"],
+                &["outputTokens"],
+            );
         }
     }
 

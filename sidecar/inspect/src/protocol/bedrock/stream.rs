@@ -34,7 +34,11 @@ pub fn read(root: Value<'_>, name: &[u8], shape: &mut Shape) -> bool {
             shape.push(Delta::CallsEnd(piece.group));
         }
         "messageStop" => shape.push_stop(event.get("stopReason"), "tool_use", END_TURN),
-        _ => shape.count_tokens(event.get("usage"), "inputTokens", "outputTokens"),
+        _ => shape.count_tokens(
+            event.get("usage"),
+            &["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"],
+            &["outputTokens"],
+        ),
     }
     true
 }

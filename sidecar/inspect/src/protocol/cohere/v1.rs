@@ -83,7 +83,7 @@ pub fn read_reply(reply: Value<'_>, shape: &mut Shape) {
         .into_iter()
         .filter(|turn| turn.get("role").is("CHATBOT"))
         .for_each(|turn| read_calls(turn, shape));
-    shape.count_tokens(reply.get("meta").get("tokens"), "input_tokens", "output_tokens");
+    shape.count_tokens(reply.get("meta").get("tokens"), &["input_tokens"], &["output_tokens"]);
 }
 
 pub fn read_event(event: Value<'_>, shape: &mut Shape) -> bool {

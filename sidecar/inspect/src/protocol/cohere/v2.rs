@@ -13,7 +13,7 @@ fn content_index(citation: Value<'_>) -> u64 {
 }
 
 fn count_tokens(holder: Value<'_>, shape: &mut Shape) {
-    shape.count_tokens(holder.get("usage").get("tokens"), "input_tokens", "output_tokens");
+    shape.count_tokens(holder.get("usage").get("tokens"), &["input_tokens"], &["output_tokens"]);
 }
 
 pub fn read_reply(reply: Value<'_>, shape: &mut Shape) {

@@ -207,7 +207,11 @@ fn read(reply: Value<'_>, shape: &mut Shape, text: impl Fn(u64, Role, Value<'_>,
         shape.add_call(Callee::named(call.get("name")), Slot::new(calls, call), call, "args");
     }
     let usage = reply.get("usageMetadata").or(reply.get("response").get("usageMetadata"));
-    shape.count_tokens(usage, "promptTokenCount", "candidatesTokenCount");
+    shape.count_tokens(
+        usage,
+        &["promptTokenCount", "toolUsePromptTokenCount"],
+        &["candidatesTokenCount", "thoughtsTokenCount"],
+    );
     if is_own || usage.exists() {
         shape.claim();
     }

@@ -111,7 +111,11 @@ fn callee_of(step: Value<'_>) -> Callee {
 fn read_interaction(interaction: Value<'_>, shape: &mut Shape) {
     interaction.all("steps").flat_map(Value::elements).for_each(|step| read_step(interaction, step, shape));
     shape.history.names.push(interaction.get("id").id());
-    shape.count_tokens(interaction.get("usage"), "total_input_tokens", "total_output_tokens");
+    shape.count_tokens(
+        interaction.get("usage"),
+        &["total_input_tokens", "total_tool_use_tokens"],
+        &["total_output_tokens", "total_thought_tokens"],
+    );
 }
 
 fn read_step(interaction: Value<'_>, step: Value<'_>, shape: &mut Shape) {

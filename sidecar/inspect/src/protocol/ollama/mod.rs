@@ -69,6 +69,6 @@ fn read<'a>(reply: Value<'a>, shape: &mut Shape) -> Option<Value<'a>> {
     let text = message.get("content").or(response);
     openai_chat::read_calls(message, message, shape);
     shape.spell(text, reply.get("logprobs"), "[]");
-    shape.count_tokens(reply, "prompt_eval_count", "eval_count");
+    shape.count_tokens(reply, &["prompt_eval_count"], &["eval_count"]);
     Some(text)
 }

@@ -11,7 +11,9 @@ use super::shape::{Callee, Form, Reach, Role, Shape, Slot, TYPED_TEXT};
 use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec};
 use crate::body::framing::Framing;
 use crate::edit::Edit;
+use crate::json::set_member;
 use crate::json::{Value, replace};
+use crate::scope::Scope;
 use crate::stream::RefusedGroup;
 
 /// Gateways put other providers' signed reasoning under these.
@@ -21,7 +23,7 @@ pub struct Reader;
 
 impl ModelApi for Reader {
     fn spec(&self) -> &'static Spec {
-        &Spec { id: "openAiChat", provider: "openai", operation: "chat", keys: &["messages", "choices"] }
+        &Spec { id: "openAiChat", provider: "openai", operation: "chat", keys: &["messages", "choices", "usage"] }
     }
 
     fn endpoint(&self, path: &str, _: &HeaderMap) -> Option<Endpoint> {
@@ -31,16 +33,32 @@ impl ModelApi for Reader {
             _ if path.contains("/completions/") => Service::Store,
             _ => return None,
         };
-        Some(Endpoint::serving(service))
+        // On Azure the deployment decides which model answers.
+        let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
+        Some(Endpoint { model: deployment.map(Into::into), ..Endpoint::serving(service) })
     }
 
     fn read_request<'a>(&self, request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
         read_messages(request, prompt)
     }
 
+    /// A stream reports its usage only if asked. Mistral's always does, and its API refuses the option.
+    fn amend_request(&self, scope: &mut Scope, request: Value<'_>, edits: &mut Vec<Edit>) {
+        let (options, is_chat) = (request.get("stream_options"), scope.request.endpoint.service == Service::Generate);
+        let is_unasked = request.get("stream").raw() == b"true" && options.get("include_usage").raw() != b"true";
+        let takes_option = is_chat && !scope.destination.host.ends_with("mistral.ai") && !scope.request.is_signed;
+        if is_unasked && takes_option && scope.engine.plan.models.has_budgets() {
+            match options.is_object() {
+                true => set_member(options, "include_usage", "true", edits),
+                false => set_member(request, "stream_options", r#"{"include_usage":true}"#, edits),
+            }
+            scope.request.hides_usage = true;
+        }
+    }
+
     fn read_reply(&self, reply: Value<'_>, shape: &mut Shape) {
         reply.all("choices").flat_map(Value::elements).for_each(|choice| read_choice(choice, shape));
-        shape.count_tokens(reply.get("usage"), "prompt_tokens", "completion_tokens");
+        shape.count_tokens(reply.get("usage"), &["prompt_tokens"], &["completion_tokens"]);
     }
 
     fn read_event(&self, event: Value<'_>, _: &[u8], shape: &mut Shape) -> bool {

@@ -11,9 +11,10 @@ pub fn read(event: Value<'_>, shape: &mut Shape) -> bool {
     for choices in event.all("choices") {
         // The first and the last chunk may have only a filter's results, or the usage.
         is_chunk |= choices.nodes().len() == 1 && (event.get("object").exists() || event.get("usage").exists());
+        shape.is_only_usage = choices.nodes().len() == 1 && event.get("usage").is_object();
         choices.elements().for_each(|choice| is_chunk |= read_delta(choice, shape));
     }
-    shape.count_tokens(event.get("usage"), "prompt_tokens", "completion_tokens");
+    shape.count_tokens(event.get("usage"), &["prompt_tokens"], &["completion_tokens"]);
     is_chunk
 }
 

@@ -123,7 +123,7 @@ fn call_of(item: Value<'_>) -> Option<(Callee, &'static str)> {
 fn read_response(response: Value<'_>, shape: &mut Shape) {
     response.all("output").flat_map(Value::elements).for_each(|item| read_item(response, item, shape));
     shape.history.names.push(response.get("id").id());
-    shape.count_tokens(response.get("usage"), "input_tokens", "output_tokens");
+    shape.count_tokens(response.get("usage"), &["input_tokens"], &["output_tokens"]);
 }
 
 fn read_item(response: Value<'_>, item: Value<'_>, shape: &mut Shape) {
