@@ -80,7 +80,11 @@ def test_explain_says_so_when_no_record_has_the_id(team):
 
 
 def test_a_learned_policy_allows_what_the_agent_did_and_is_not_applied(namespace, upstream):
-    namespace.policy({"mode": "Audit", "egress": {"defaultAction": "Deny"}, "tools": {"defaultAction": "Deny"}})
+    denying, guards = (
+        {"defaultAction": "Deny"},
+        [{"name": "cards", "pii": {"types": ["CreditCard"]}, "action": "Block"}],
+    )
+    namespace.policy({"mode": "Audit", "egress": denying, "tools": denying, "guards": guards})
     pod = namespace.agent()
 
     def runs(tool, path):
@@ -93,6 +97,7 @@ def test_a_learned_policy_allows_what_the_agent_did_and_is_not_applied(namespace
     pod.audited(path="/mcp")
     learned = namespace.plugin("learn", "-l", "app=agent").stdout
     assert len(namespace.get("guardpolicies")["items"]) == 1
+    assert yaml.safe_load(learned)["spec"]["guards"] == guards
 
     namespace.apply(learned)
     namespace.wait_for_rollout("learned")

@@ -128,8 +128,13 @@ fn plain_start(command: &str) -> String {
 fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
     let Finding { policy, field, rule, .. } = finding;
     let advise = |advice: String| Remedy { advice, yaml: None };
-    let paste = |advice: String, value: Value| Remedy { advice, yaml: serde_saphyr::to_string(&value).ok() };
     let expires_at = format!("{:.0}", now.saturating_add(EXCEPTION_LIFE).unwrap_or(now));
+    let paste = |advice: String, value: Value| Remedy {
+        advice: format!("{} (it ends at {expires_at}; remove expiresAt to keep it):", advice.trim_end_matches(':')),
+        yaml: serde_saphyr::to_string(&value).ok(),
+    };
+    // The decision's id sets it apart from the rules that the policy has.
+    let rule_name = |text: &str| format!("{}-{}", rule_name(text), rule_name(record.id.get(..6).unwrap_or_default()));
     let built_in = policy == Origin::DEFAULT_POLICY;
     let owner = if built_in { "a GuardPolicy that selects the pod" } else { policy };
     match (finding.check.as_str(), rule.as_str()) {

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, ResourceExt};
 use outrider_audit::{Kind, Record, Verdict};
 use outrider_control::display::spell_out;
 use outrider_policy::{
-    API_VERSION, Access, DefaultAccess, EgressRule, EgressSpec, Host, Inspect, LabelSelector, PolicySpec, ToolRule,
-    ToolsSpec, bare_tool_name, is_discovery,
+    API_VERSION, Access, DefaultAccess, EgressRule, EgressSpec, GuardSpec, Host, Inspect, LabelSelector, PolicySpec,
+    ToolRule, ToolsSpec, bare_tool_name, decode_spec, is_discovery,
 };
 use serde_json::json;
 
-use crate::cluster::Connection;
+use crate::cluster::{ApiError, ClusterError, Connection};
 use crate::decisions::{ReadError, Source};
 use crate::output::{Format, OutputError};
 use crate::spelling::{LabelsError, literal_glob, parse_labels, rule_name};
@@ -28,6 +29,8 @@ pub enum LearnError {
     SeveralNamespaces,
     #[error("the records show no traffic to learn from; run the agent under `mode: Audit` first")]
     NoTraffic,
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
@@ -46,10 +49,9 @@ pub struct Args {
     source: Source,
 }
 
-/// What was seen of one destination, or of one tool. `unbounded` means that some use had no method or path to keep.
+/// What was seen of one method at a destination, or of one tool. `unbounded` means that some use had no path to keep.
 #[derive(Default)]
 struct Seen {
-    methods: BTreeSet<String>,
     paths: BTreeSet<String>,
     unbounded: bool,
     host_only: bool,
@@ -57,7 +59,8 @@ struct Seen {
 
 #[derive(Default)]
 struct Learner {
-    destinations: BTreeMap<(String, u16), Seen>,
+    /// By host, port and HTTP method. A connection has no method.
+    destinations: BTreeMap<(String, u16, Option<String>), Seen>,
     /// By MCP method and tool.
     calls: BTreeMap<(String, String), Seen>,
     left_out: BTreeSet<String>,
@@ -84,7 +87,11 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
     if let Some(namespace) = namespaces.first().or(connection.namespace.as_ref()) {
         metadata["namespace"] = json!(namespace);
     }
-    let spec = PolicySpec { pod_selector: selector.or_else(|| shared_labels(&pods)), ..learner.spec() };
+    let mut spec = PolicySpec { pod_selector: selector.or_else(|| shared_labels(&pods)), ..learner.spec() };
+    match namespaces.first() {
+        Some(namespace) => keep_guards(&mut spec, policies_of(connection, namespace, &pods).await?),
+        None => eprintln!("note: with no cluster the pods' guards are not known, so copy them into this policy"),
+    }
     #[derive(serde::Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Object {
@@ -95,6 +102,31 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
     }
     let format = if format == Format::Text { Format::Yaml } else { format };
     Ok(format.show(&Object { api_version: API_VERSION, kind: "GuardPolicy", metadata, spec }, String::new)?)
+}
+
+/// The specs of the team's policies that select any of the pods.
+async fn policies_of(connection: &Connection, namespace: &str, pods: &[Pod]) -> Result<Vec<PolicySpec>, ClusterError> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("outrider.dev", "v1alpha1", "GuardPolicy"));
+    let api = Api::<DynamicObject>::namespaced_with(connection.open().await?.client, namespace, &resource);
+    let stored = api.list(&Default::default()).await.map_err(ApiError)?;
+    let specs = stored.iter().filter_map(|policy| decode_spec::<PolicySpec>(&policy.data["spec"]).ok());
+    Ok(specs.filter(|spec| pods.iter().any(|pod| spec.selects(&BTreeMap::new(), pod.labels()))).collect())
+}
+
+/// The learned policy is meant to replace those, so it takes over what traffic can't teach.
+fn keep_guards(learned: &mut PolicySpec, current: Vec<PolicySpec>) {
+    for spec in current {
+        learned.models = learned.models.take().or(spec.models);
+        for guard in spec.guards.into_iter().flatten() {
+            let guards = learned.guards.get_or_insert_default();
+            let is_taken = |name: &String| guards.iter().any(|other| other.name == *name);
+            let numbered = (2..).map(|number| format!("{}-{number}", rule_name(&guard.name)));
+            let name = [guard.name.clone()].into_iter().chain(numbered).find(|name| !is_taken(name));
+            if !guards.contains(&guard) {
+                guards.push(GuardSpec { name: name.unwrap_or_default(), ..guard });
+            }
+        }
+    }
 }
 
 /// The labels that all of the pods have, less those that change with each rollout or run.
@@ -142,26 +174,25 @@ impl Learner {
         if !matches!(record.kind, Kind::Http | Kind::Connection) || Host::parse(host).is_err() {
             return;
         }
-        let refused = record.findings.iter().find(|finding| {
-            finding.enforced
-                && finding.verdict == Verdict::Block
-                && ["egress", "lockdown"].contains(&finding.check.as_str())
+        let refused = record.findings.iter().filter(|finding| finding.verdict == Verdict::Block).find(|finding| {
+            let is_leak = ["credentials", "secrets", "pii", "gate"].contains(&finding.check.as_str())
+                && !matches!(finding.phase.as_deref(), Some("Response" | "ToolResult" | "ToolList"));
+            is_leak || (finding.enforced && ["egress", "lockdown"].contains(&finding.check.as_str()))
         });
         if let Some(finding) = refused {
-            self.left_out.insert(format!("{host}:{port}, denied by {}", finding.rule));
+            self.left_out.insert(format!("a request to {host}:{port}, which {} objected to", finding.rule));
+            return;
+        }
+        // A tunnel's record says nothing of the requests inside it, which have records of their own.
+        if record.kind == Kind::Connection && record.unscanned.is_empty() {
             return;
         }
         let host_only = record.unscanned.iter().any(|what| what == "hostOnly");
-        // A tunnel's record says nothing of the requests inside it, which have records of their own.
-        let opaque = record.kind == Kind::Connection && !record.unscanned.is_empty();
-        let seen = self.destinations.entry((host.clone(), port)).or_default();
-        seen.host_only |= host_only;
-        let path_is_unknown = record.path.as_ref().is_none_or(|path| path.contains('%'));
-        seen.unbounded |= opaque || (record.kind == Kind::Http && path_is_unknown);
-        if record.kind == Kind::Http {
-            seen.methods.extend(record.method.clone());
-            seen.paths.extend(record.path.clone());
-        }
+        let method = record.method.clone().filter(|_| record.kind == Kind::Http && !host_only);
+        let path_is_unknown = method.is_none() || record.path.as_ref().is_none_or(|path| path.contains('%'));
+        let seen = self.destinations.entry((host.clone(), port, method)).or_default();
+        (seen.host_only, seen.unbounded) = (seen.host_only | host_only, seen.unbounded | path_is_unknown);
+        seen.paths.extend(record.path.clone());
     }
 
     fn spec(&self) -> PolicySpec {
@@ -175,11 +206,11 @@ impl Learner {
                 numbered.find(|name| names.insert(name.clone())).unwrap_or_default()
             }
         };
-        let egress = self.destinations.iter().map(|((host, port), seen)| EgressRule {
-            name: unique(host),
+        let egress = self.destinations.iter().map(|((host, port, method), seen)| EgressRule {
+            name: unique(&method.iter().fold(host.clone(), |host, method| format!("{}-{host}", method.to_lowercase()))),
             hosts: vec![host.clone()],
             ports: vec![*port],
-            methods: seen.methods.iter().filter(|_| !seen.host_only).cloned().collect(),
+            methods: Vec::from_iter(method.clone()),
             paths: if seen.unbounded { Vec::new() } else { globs(&seen.paths) },
             inspect: if seen.host_only { Inspect::HostOnly } else { Inspect::Full },
             ..EgressRule::default()
@@ -224,6 +255,14 @@ mod tests {
         learner
             .add(&serde_json::from_value(json!({"host": "b.example.com", "port": 443, "findings": denied})).unwrap());
 
+        let leak = json!([{"check": "credentials", "enforced": false, "verdict": "Block", "phase": "Request"}]);
+        for record in [
+            json!({"host": "b.example.com", "port": 443, "method": "GET", "path": "/", "findings": leak}),
+            json!({"host": "a.example.com", "port": 443, "method": "DELETE", "path": "/tmp"}),
+        ] {
+            learner.add(&serde_json::from_value(record).unwrap());
+        }
+
         let policy = Policy::parse(Scope::Namespaced, None, "p", &json!(learner.spec()), Target::Cluster).unwrap();
         let plan = compile(vec![policy], Vec::new(), None).unwrap().plan(SystemTime::now()).unwrap();
         let fetches = |(host, method, target)| {
@@ -235,6 +274,10 @@ mod tests {
         let requests =
             [(a, "GET", "/v1/items/99"), (a, "PUT", "/v1/items/1"), (a, "GET", "/v1/users"), (b, "GET", "/")];
         assert_eq!(requests.map(fetches), [true, false, false, false]);
+        assert_eq!(
+            [(a, "DELETE", "/tmp"), (a, "DELETE", "/v1/items/1"), (a, "GET", "/tmp")].map(fetches),
+            [true, false, false]
+        );
         let calls = |(name, path): (&str, &str)| {
             let call = ToolCall { server: None, method: "tools/call", name, arguments: &json!({ "path": path }) };
             plan.tools.decide(&call.read(), None).denial().is_none()
