@@ -25,6 +25,7 @@ mod scanner;
 mod spaced_hex;
 mod stand_ins;
 mod stream;
+mod strings;
 
 #[doc(hidden)]
 pub use classify::Path;

@@ -63,9 +63,9 @@ pub(crate) fn for_each(text: &[u8], test: impl Fn(u8) -> bool + Copy, mut found:
     }
 }
 
-/// The mask of the first 64 bytes, or of all if there are fewer.
+/// The mask of the first 64 bytes. NULs stand for those that are missing.
 #[inline(always)]
-fn block(text: &[u8], test: impl Fn(u8) -> bool + Copy) -> u64 {
+pub(crate) fn block(text: &[u8], test: impl Fn(u8) -> bool + Copy) -> u64 {
     let mut padded;
     let bytes = match text.first_chunk::<64>() {
         Some(bytes) => bytes,

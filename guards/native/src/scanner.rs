@@ -10,8 +10,9 @@ use crate::injection::{Injection, Passage};
 use crate::job::{Job, MAX_DECODINGS, MAX_FOLDS};
 use crate::layers::Layers;
 use crate::printed::MAX_STRIPS;
+use crate::runs::MIN_RUN;
 use crate::stand_ins::is_stand_in;
-use crate::{Context, Finding, Kind, PiiType, Wanted, pii, stream};
+use crate::{Context, Finding, Kind, PiiType, Wanted, pii, stream, strings};
 
 /// How much text before a finding can bear on it.
 pub const STREAM_CONTEXT: usize = 512;
@@ -82,6 +83,40 @@ impl Scanner {
         scratch: &'s mut Scratch,
         most: usize,
     ) -> (&'s [Finding], bool) {
+        self.scan_parts(text, std::slice::from_ref(&(0..text.len())), wanted, context, scratch, most)
+    }
+
+    /// Likewise for a file that is no text. It finds the providers' keys that [`Self::scan_at_most`] would, and may
+    /// pass over a short password.
+    pub fn scan_file<'s>(
+        &self,
+        bytes: &[u8],
+        wanted: Wanted,
+        context: Context,
+        scratch: &'s mut Scratch,
+        most: usize,
+    ) -> (&'s [Finding], bool) {
+        if !self.needs_only_strings(wanted) {
+            return self.scan_at_most(bytes, wanted, context, scratch, most);
+        }
+        self.scan_parts(bytes, &strings::find(bytes, MIN_RUN, STREAM_CONTEXT), wanted, context, scratch, most)
+    }
+
+    /// A custom pattern may be short, or match any bytes.
+    fn needs_only_strings(&self, wanted: Wanted) -> bool {
+        wanted == Wanted::CREDENTIALS && self.path != Path::Reference
+    }
+
+    #[inline]
+    fn scan_parts<'s>(
+        &self,
+        text: &[u8],
+        parts: &[Range<usize>],
+        wanted: Wanted,
+        context: Context,
+        scratch: &'s mut Scratch,
+        most: usize,
+    ) -> (&'s [Finding], bool) {
         let layers = &mut scratch.0;
         layers.findings.clear();
         layers.findings.shrink_to(KEPT_FINDINGS);
@@ -103,12 +138,20 @@ impl Scanner {
             decoded: false,
             windowed: false,
         };
-        let complete = if text.len() <= WINDOW + AFTER {
-            layers.scan_window(text, &job);
-            true
-        } else {
-            scan_windows(text, &job, layers, most)
-        };
+        let complete = parts.iter().all(|part| {
+            let (first, is_whole) = (layers.findings.len(), part.len() == text.len());
+            let complete = if part.len() > WINDOW + AFTER {
+                scan_windows(&text[part.clone()], &job, layers, most)
+            } else {
+                let context = Context { key: if is_whole { context.key } else { b"" }, ..context };
+                layers.scan_window(&text[part.clone()], &Job { context, ..job });
+                is_whole || layers.findings.len() <= most
+            };
+            for finding in &mut layers.findings[first..] {
+                (finding.start, finding.end) = (part.start + finding.start, part.start + finding.end);
+            }
+            complete
+        });
         if !layers.findings.is_empty() {
             layers.findings.retain(|finding| !is_stand_in(text, finding));
             tidy(text, &mut layers.findings);
@@ -123,6 +166,12 @@ impl Scanner {
     /// bytes of released text before it, so that context words and earlier signs still count.
     pub fn hold_back(&self, text: &[u8], wanted: Wanted) -> usize {
         stream::hold_back(text, wanted, &self.custom)
+    }
+
+    /// Likewise for a file that is no text.
+    pub fn hold_back_in_file(&self, bytes: &[u8], wanted: Wanted) -> usize {
+        let from = if self.needs_only_strings(wanted) { strings::before_last(bytes) } else { 0 };
+        from + self.hold_back(&bytes[from..], wanted)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{PiiType, STREAM_CONTEXT, Wanted, pii, spaced_hex};
 /// The most that is held for one unbroken token. It covers the shortest match of every rule.
 const MAX_TOKEN: usize = 2048;
 /// The most that is held for a private key.
-const MAX_KEY: usize = 16 * 1024;
+pub(crate) const MAX_KEY: usize = 16 * 1024;
 const MAX_CUSTOM: usize = 128;
 
 pub(crate) fn hold_back(text: &[u8], wanted: Wanted, custom: &Patterns) -> usize {

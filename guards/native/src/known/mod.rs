@@ -11,7 +11,7 @@ use self::index::Index;
 use self::unescape::Unescaped;
 use crate::printed::{self, Cut, MAX_STRIPS};
 use crate::rewrite::Rewrite;
-use crate::spaced_hex;
+use crate::{spaced_hex, strings};
 
 /// A shorter value turns up in ordinary text by chance, so it is skipped and reported.
 pub const MIN_SECRET_LEN: usize = 8;
@@ -23,6 +23,18 @@ const ESCAPE_DEPTH: usize = 3;
 const WINDOW: usize = 512 * 1024;
 /// Three layers of `%XX` make a byte this long.
 const ESCAPED_BYTE: usize = 27;
+
+/// How much around a string in a file is read with it: enough for a line's prefix.
+const STRING_MARGIN: usize = 128;
+
+/// Where to see through escapes, spaced hexadecimal and what tools print.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Decoding {
+    Everywhere,
+    /// In the strings of a file that is no text. That finds the same, many times sooner.
+    InStrings,
+    Nowhere,
+}
 
 /// Where a secret stands in a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +58,8 @@ pub struct KnownSecrets {
     starts: Vec<u64>,
     shortest: usize,
     longest: usize,
+    /// Some value is no text, so it need not stand in one of a file's strings.
+    has_binary: bool,
     skipped: Vec<usize>,
 }
 
@@ -57,6 +71,10 @@ impl std::fmt::Debug for KnownSecrets {
 
 fn pair(first: u8, second: u8) -> (usize, u64) {
     (usize::from(first) << 2 | usize::from(second >> 6), 1 << (second & 63))
+}
+
+fn shift(matches: &mut [KnownMatch], by: usize) {
+    matches.iter_mut().for_each(|item| (item.start, item.end) = (by + item.start, by + item.end));
 }
 
 /// Moves matches in a rewrite of the text from `start` on to their places in that text.
@@ -90,6 +108,7 @@ impl KnownSecrets {
             long: Index::new(&needles, 16..usize::MAX),
             shortest: needles.iter().map(|needle| needle.bytes.len()).min().unwrap_or(0),
             longest: needles.iter().map(|needle| needle.bytes.len()).max().unwrap_or(0),
+            has_binary: !needles.iter().all(|needle| strings::is_string(&needle.bytes)),
             needles,
             starts,
             skipped,
@@ -108,21 +127,21 @@ impl KnownSecrets {
     /// Appends the matches in `text` to `found`, in order of their start and the longest first. One that lies wholly
     /// inside another is left out; two that overlap in part are both given.
     pub fn find(&self, text: &[u8], found: &mut Vec<KnownMatch>) {
-        self.find_at_most(text, found, usize::MAX);
+        self.find_at_most(text, Decoding::Everywhere, found, usize::MAX);
     }
 
     /// Likewise, but a long text is given up once it has had more than `most` matches, which bounds their memory.
     /// Tells whether the search reached the end.
-    pub fn find_at_most(&self, text: &[u8], found: &mut Vec<KnownMatch>, most: usize) -> bool {
+    pub fn find_at_most(&self, text: &[u8], decoding: Decoding, found: &mut Vec<KnownMatch>, most: usize) -> bool {
         if text.len() < MIN_SECRET_LEN || self.is_empty() {
             return true;
         }
         let before = found.len();
         let complete = if text.len() <= WINDOW {
-            self.find_within(text, ESCAPE_DEPTH, MAX_STRIPS, found);
+            self.find_in_window(text, decoding, found);
             true
         } else {
-            self.find_in_windows(text, found, before.saturating_add(most))
+            self.find_in_windows(text, decoding, found, before.saturating_add(most))
         };
         if found.len() > before + 1 {
             let mut new = found.split_off(before);
@@ -134,17 +153,31 @@ impl KnownSecrets {
     }
 
     /// The windows overlap by the longest secret with its escapes, so a match may be given twice.
-    fn find_in_windows(&self, text: &[u8], found: &mut Vec<KnownMatch>, most: usize) -> bool {
+    fn find_in_windows(&self, text: &[u8], decoding: Decoding, found: &mut Vec<KnownMatch>, most: usize) -> bool {
         let overlap = (self.longest * ESCAPED_BYTE).min(2 * self.longest + WINDOW).max(WINDOW / 128);
         (0..text.len()).step_by(WINDOW).all(|from| {
             let first = found.len();
-            self.find_within(&text[from..text.len().min(from + WINDOW + overlap)], ESCAPE_DEPTH, MAX_STRIPS, found);
-            for item in &mut found[first..] {
-                item.start += from;
-                item.end += from;
-            }
+            self.find_in_window(&text[from..text.len().min(from + WINDOW + overlap)], decoding, found);
+            shift(&mut found[first..], from);
             found.len() <= most
         })
+    }
+
+    fn find_in_window(&self, text: &[u8], decoding: Decoding, found: &mut Vec<KnownMatch>) {
+        match decoding {
+            Decoding::Nowhere => self.find_plain(text, found),
+            Decoding::InStrings if !self.has_binary => {
+                self.find_plain(text, found);
+                // An escape or a wrap makes a value longer.
+                let least = (self.shortest + 1).clamp(*strings::LEAST.start(), *strings::LEAST.end());
+                for string in strings::find(text, least, STRING_MARGIN) {
+                    let first = found.len();
+                    self.find_within(&text[string.clone()], ESCAPE_DEPTH, MAX_STRIPS, found);
+                    shift(&mut found[first..], string.start);
+                }
+            }
+            Decoding::InStrings | Decoding::Everywhere => self.find_within(text, ESCAPE_DEPTH, MAX_STRIPS, found),
+        }
     }
 
     fn find_plain(&self, text: &[u8], found: &mut Vec<KnownMatch>) {
@@ -201,6 +234,12 @@ impl KnownSecrets {
         }
         let spaced = spaced_hex::open_from(text, 4 * self.longest).unwrap_or(text.len());
         self.hold_back_within(text, ESCAPE_DEPTH).min(self.hold_back_printed(text)).min(spaced)
+    }
+
+    /// Likewise for a file that is no text.
+    pub fn hold_back_in_file(&self, bytes: &[u8]) -> usize {
+        let from = if self.has_binary { 0 } else { strings::before_last(bytes) };
+        from + self.hold_back(&bytes[from..])
     }
 
     /// Likewise for a value that escape sequences or a wrap have interrupted.

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod custom;
+mod files;
 mod injection;
 mod noise;
 mod pii;

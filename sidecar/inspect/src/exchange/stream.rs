@@ -202,7 +202,7 @@ impl Reader {
                 text.mark(scope)?;
                 text.append(&chunk);
                 drive(scope, |scope| text.advance(scope, 0, last)).await?;
-                out.push(text.flush(scope, !last));
+                out.push(text.flush_after(scope, !last, &chunk));
                 check_size(scope, text.end() - text.settled)
             }
             Self::Events { framer, events, in_array } => {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use memchr::memmem;
-use outrider_native::known::{KnownMatch, MIN_SECRET_LEN};
+use outrider_native::known::{Decoding, KnownMatch, MIN_SECRET_LEN};
 use outrider_native::{Context, Finding as Found, Kind, PiiType, Scratch, Wanted};
 use outrider_policy::{GuardAction, GuardKind, Locality};
 
@@ -146,7 +146,7 @@ impl<'e> Scanner<'e> {
         leaf: Leaf<'_>,
         treatment: Treatment,
     ) -> bool {
-        let mut complete = !known || leaf.text.len() < MIN_SECRET_LEN || self.find_known(leaf);
+        let mut complete = !known || leaf.text.len() < MIN_SECRET_LEN || self.find_known(leaf, treatment);
         // A package's code and tests speak of instructions harmlessly, and are judged if a model is sent them.
         let is_package = leaf.packing == Packing::Archive && selection.party != Party::ToModel;
         let wanted = treatment.narrow(if is_package { wanted.without(Wanted::INJECTION) } else { wanted });
@@ -154,7 +154,10 @@ impl<'e> Scanner<'e> {
             let (detectors, most) = (&self.scope.engine.detectors, self.room_for_findings());
             let context = Context { key: leaf.key, source: selection.source };
             complete &= SCRATCH.with_borrow_mut(|scratch| {
-                let (findings, reached_end) = detectors.scan_at_most(leaf.text, wanted, context, scratch, most);
+                let (findings, reached_end) = match treatment {
+                    Treatment::File => detectors.scan_file(leaf.text, wanted, context, scratch, most),
+                    _ => detectors.scan_at_most(leaf.text, wanted, context, scratch, most),
+                };
                 let treatment =
                     if treatment.may_log_in() && !is_one_login(leaf, findings) { Treatment::Plain } else { treatment };
                 let fits = |found| {
@@ -183,14 +186,19 @@ impl<'e> Scanner<'e> {
         }
     }
 
-    fn find_known(&mut self, leaf: Leaf<'_>) -> bool {
+    fn find_known(&mut self, leaf: Leaf<'_>, treatment: Treatment) -> bool {
         let secrets = &self.scope.engine.secrets;
         let (is_json, is_form) = (leaf.kind == LeafKind::WholeJson, leaf.kind == LeafKind::WholeForm);
         if is_json && !secrets.spans_json || is_form && !secrets.spans_form {
             return true;
         }
         let most = self.room_for_findings();
-        let complete = secrets.matcher.find_at_most(leaf.text, &mut self.known, most);
+        let decoding = match leaf.kind {
+            LeafKind::WholeJson | LeafKind::WholeBase64 => Decoding::Nowhere,
+            _ if treatment == Treatment::File => Decoding::InStrings,
+            _ => Decoding::Everywhere,
+        };
+        let complete = secrets.matcher.find_at_most(leaf.text, decoding, &mut self.known, most);
         if is_json {
             self.known.retain(|found| !found.encoded && secrets.known[found.index].is_json);
         } else if leaf.kind == LeafKind::WholeBase64 {

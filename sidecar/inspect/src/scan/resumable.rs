@@ -221,13 +221,12 @@ impl Resumable {
             (read, counted) = (edit.start, edit.end);
             self.edits.push_back(edit.moved(from));
         }
-        let mut unsure = until;
-        if self.is_bytes() {
-            unsure = scope
-                .engine
-                .detectors
-                .hold_back(window, self.treatment.narrow(self.selection.wanted))
-                .min(scope.engine.secrets.matcher.hold_back(window));
+        let (mut unsure, wanted) = (until, self.treatment.narrow(self.selection.wanted));
+        let (detectors, secrets) = (&scope.engine.detectors, &scope.engine.secrets.matcher);
+        if self.treatment == Treatment::File {
+            unsure = detectors.hold_back_in_file(window, wanted).min(secrets.hold_back_in_file(window));
+        } else if self.is_bytes() {
+            unsure = detectors.hold_back(window, wanted).min(secrets.hold_back(window));
         } else {
             self.syntax.read(&window[read..until]);
             self.shifts.keep(&window[counted.min(until)..until]);
@@ -239,6 +238,11 @@ impl Resumable {
 
     /// Gives the text that may be sent now. On plain TCP the start of a key stays, until nothing is left to `wait` for.
     pub fn flush(&mut self, scope: &Scope, wait: bool) -> Bytes {
+        self.flush_after(scope, wait, &Bytes::new())
+    }
+
+    /// Likewise, with the `piece` that was appended last. If it is all that goes, and unchanged, it is not copied.
+    pub fn flush_after(&mut self, scope: &Scope, wait: bool, piece: &Bytes) -> Bytes {
         let (mut until, window) = (if self.holds() { self.settled } else { self.end() }, self.window());
         if wait && self.direction == Direction::Outbound && scope.request.protocol == Protocol::Tcp {
             let secret = Some(scope.engine.secrets.matcher.hold_back(window));
@@ -248,9 +252,13 @@ impl Resumable {
         }
         let range = self.sent..until.max(self.sent);
         self.sent = range.end;
-        let text = self.take(range.clone()).unwrap_or_else(|| self.slice(range).into());
+        let text = match self.take(range.clone()) {
+            Some(edited) => edited.into(),
+            None if range == (self.end() - piece.len()..self.end()) => piece.clone(),
+            None => Bytes::copy_from_slice(self.slice(range)),
+        };
         self.trim(self.sent);
-        text.into()
+        text
     }
 
     fn hold_back(&self, scope: &Scope, window: &[u8], old: usize) -> usize {
