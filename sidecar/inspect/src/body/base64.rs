@@ -1,5 +1,8 @@
 //! A string that is wholly base64, alone or in a `data:` URL. A rewrite keeps its alphabet, padding and lines.
 
+use std::sync::LazyLock;
+
+use ::base64::engine::{Engine, Simd, general_purpose::NO_PAD};
 use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL, BASE64URL_NOPAD, Encoding};
 
 use super::file::{self, FileKind};
@@ -40,14 +43,18 @@ impl<'a> Base64<'a> {
 
     /// Decoders take either alphabet, and skip line ends.
     fn decode_digits(digits: &[u8]) -> Option<Vec<u8>> {
-        static LENIENT: std::sync::LazyLock<Option<Encoding>> = std::sync::LazyLock::new(|| {
+        static LENIENT: LazyLock<Option<Encoding>> = LazyLock::new(|| {
             let mut specification = BASE64_NOPAD.specification();
             (specification.ignore, specification.check_trailing_bits) = ("\r\n".into(), false);
             (specification.translate.from, specification.translate.to) = ("-_".into(), "+/".into());
             specification.encoding().ok()
         });
         let padding = digits.iter().rev().take_while(|byte| matches!(byte, b'=' | b'\r' | b'\n')).count();
-        LENIENT.as_ref()?.decode(&digits[..digits.len() - padding]).ok()
+        let digits = &digits[..digits.len() - padding];
+        // Nearly every file is in the standard alphabet and on one line, which decodes several times faster.
+        static STANDARD: LazyLock<Simd> = LazyLock::new(|| Simd::standard(NO_PAD));
+        let standard = (digits.len() > SAMPLE).then(|| STANDARD.decode(digits).ok()).flatten();
+        standard.or_else(|| LENIENT.as_ref()?.decode(digits).ok())
     }
 
     pub fn decode(&self) -> Option<Vec<u8>> {
