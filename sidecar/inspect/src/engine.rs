@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use outrider_native::{PatternError, Scanner};
 use outrider_policy::{GuardKind, Plan, Ruling};
 
-use crate::scan::{CleanTexts, Pattern};
+use crate::scan::{DetectionCache, HistoryCache, Pattern, Tagger};
 use crate::state::conversation::placeholder::Placeholders;
 use crate::state::secrets::SecretSet;
 use crate::{CustomGuard, Host, Limits, Memory, SecretNotice, SecretValues};
@@ -38,7 +38,9 @@ pub struct Engine {
     pub(crate) secrets: Arc<SecretSet>,
     pub(crate) custom_guards: BTreeMap<usize, Arc<dyn CustomGuard>>,
     pub(crate) placeholders: Placeholders,
-    pub(crate) clean: CleanTexts,
+    pub(crate) tagger: Tagger,
+    pub(crate) detections: DetectionCache,
+    pub(crate) history: HistoryCache,
     /// Whether any guard judges logins, for which it must be known who named a site and what it issued.
     pub(crate) guards_logins: bool,
     pub(crate) memory: Arc<Memory>,
@@ -63,7 +65,9 @@ impl Engine {
             detectors: Scanner::new(&expressions)?.into(),
             secrets: SecretSet::new(&plan, &secrets).into(),
             placeholders: Placeholders::new(&placeholder_key),
-            clean: CleanTexts::new(),
+            tagger: Tagger::default(),
+            detections: DetectionCache::default(),
+            history: HistoryCache::default(),
             guards_logins: plan
                 .guards
                 .iter()
@@ -96,7 +100,9 @@ impl Engine {
             patterns: self.patterns.clone(),
             custom_guards: self.custom_guards.clone(),
             placeholders: self.placeholders.clone(),
-            clean: CleanTexts::new(),
+            tagger: Tagger::default(),
+            detections: DetectionCache::default(),
+            history: HistoryCache::default(),
             guards_logins: self.guards_logins,
             memory: self.memory.clone(),
             host: self.host.clone(),

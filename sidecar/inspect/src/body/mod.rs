@@ -20,6 +20,8 @@ pub mod sniff;
 mod strings;
 pub mod windows;
 
+use std::ops::Range;
+
 pub use self::archive::ArchiveLimit;
 use self::file::FileKind;
 use self::strings::Depth;
@@ -84,12 +86,9 @@ impl<'a> Leaf<'a> {
 
 pub trait Visitor {
     /// Whether to decode and visit this token of the outermost document. Nodes come in rising order.
-    fn enter(&mut self, _node: usize, _raw: &[u8]) -> bool {
+    fn enter(&mut self, _node: usize) -> bool {
         true
     }
-
-    /// The token that was entered has been visited.
-    fn leave(&mut self) {}
 
     /// The walk is about to hold this many bytes of decoded copies in all. If it may not, it skips that text.
     fn has_room(&mut self, _bytes: usize) -> bool {
@@ -195,22 +194,28 @@ impl<'a> Body<'a> {
     /// Visits every text, and gives the visitor's edits as edits of the source.
     pub fn walk(&self, visitor: &mut impl Visitor) -> Vec<Edit> {
         let mut edits = Vec::new();
-        self.walk_from(0, visitor, &mut edits);
+        self.walk_nodes(self.root().nodes(), 0, visitor, &mut edits);
         edits
     }
 
-    /// Likewise from a node on. If the visitor pauses, gives the node to go on from.
-    pub fn walk_from(&self, node: usize, visitor: &mut impl Visitor, edits: &mut Vec<Edit>) -> Option<usize> {
+    /// Likewise for some of a document's nodes, from one on. If the visitor pauses, gives the node to go on from.
+    pub fn walk_nodes(
+        &self,
+        nodes: Range<usize>,
+        from: usize,
+        visitor: &mut impl Visitor,
+        edits: &mut Vec<Edit>,
+    ) -> Option<usize> {
         let source = self.source();
         let leaf = |kind| Leaf::new(source, b"", kind);
         match self {
             Self::Json(document) => {
-                if node == 0 && document.nodes.len() > 1 && visitor.enter(0, b"") {
+                if nodes.start.max(from) == 0 && document.nodes.len() > 1 && visitor.enter(0) {
                     visitor.leaf(leaf(LeafKind::WholeJson), edits);
                 }
-                return strings::walk_document(document, None, node, Depth::TOP, visitor, edits);
+                return strings::walk_document(document, None, nodes, from, Depth::TOP, visitor, edits);
             }
-            Self::Other(..) if !visitor.enter(0, source) => return None,
+            Self::Other(..) if !visitor.enter(0) => return None,
             Self::Other(Format::Text, _) => file::walk_decoded(leaf(LeafKind::Value), Depth::TOP, visitor, edits),
             Self::Other(Format::Escaped, _) => {
                 strings::walk_lines(leaf(LeafKind::Value), true, Depth::TOP, visitor, edits)
@@ -229,7 +234,6 @@ impl<'a> Body<'a> {
             Self::Other(Format::Opaque, _) => file::walk_bytes(leaf(LeafKind::Value), visitor),
             Self::Other(Format::Bytes, _) => visitor.leaf(leaf(LeafKind::Binary), edits),
         }
-        visitor.leave();
         None
     }
 }

@@ -1,5 +1,7 @@
 //! The strings and numbers of JSON, and of JSON inside those strings, as tool arguments and results often are.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::headings::Headings;
@@ -35,10 +37,12 @@ impl Depth {
     }
 }
 
-/// `within` is the text that the document was found in, unless it is the outermost one.
+/// `within` is the text that the document was found in, unless it is the outermost one. Of its `nodes`, those before
+/// `from` have been visited.
 pub fn walk_document(
     document: &Document<'_>,
     within: Option<Leaf<'_>>,
+    nodes: Range<usize>,
     from: usize,
     mut depth: Depth,
     visitor: &mut dyn Visitor,
@@ -48,7 +52,7 @@ pub fn walk_document(
     // The lists of several things that are open, each with the node after it.
     let (mut longest, mut lists) = (0, SmallVec::<[(usize, usize); 8]>::new());
     let mut headings = Headings::default();
-    for (index, token) in document.nodes.iter().enumerate() {
+    for (index, token) in nodes.clone().zip(&document.nodes[nodes]) {
         let kind = match token.kind {
             Kind::Key | Kind::String | Kind::Number if index < from => continue,
             Kind::Key => LeafKind::Key,
@@ -73,7 +77,7 @@ pub fn walk_document(
         if within.is_none() && visitor.pauses() {
             return Some(index);
         }
-        if within.is_none() && !visitor.enter(index, raw) {
+        if within.is_none() && !visitor.enter(index) {
             continue;
         }
         if token.escaped && raw.len() > longest {
@@ -111,9 +115,6 @@ pub fn walk_document(
             }
         };
         walk_text(leaf, depth, visitor, &mut edits);
-        if within.is_none() {
-            visitor.leave();
-        }
         if edits.is_empty() {
             continue;
         }
@@ -180,7 +181,15 @@ fn walk_parsed(
     edits: &mut Vec<Edit>,
 ) {
     visitor.leaf(Leaf { kind: LeafKind::WholeJson, ..leaf }, edits);
-    walk_document(document, Some(leaf), 0, depth.nested().holding(document.bytes()), visitor, edits);
+    walk_document(
+        document,
+        Some(leaf),
+        0..document.nodes.len(),
+        0,
+        depth.nested().holding(document.bytes()),
+        visitor,
+        edits,
+    );
     keep_keys_distinct(document, edits);
 }
 

@@ -10,7 +10,7 @@ use crate::edit::splice;
 use crate::protocol::mcp::mirror;
 use crate::protocol::shape::{Role, Shape};
 use crate::rules::login::is_login_header;
-use crate::scan::{Party, Scan, Scanner, Selection, Spot, Treatment, gate};
+use crate::scan::{Party, Recurs, Scan, Scanner, Selection, Spot, Treatment, gate};
 use crate::scope::{Direction, Scope};
 use crate::step::Stop;
 
@@ -64,7 +64,7 @@ pub async fn scan_url(scope: &mut Scope, uri: &mut Uri) -> Result<bool, Stop> {
     if !rewritten.starts_with(b"/") {
         rewritten.insert(0, b'/');
     }
-    gate(scope, &Body::borrowed(Format::Target, &rewritten), &scan.shape, &scan.made.replaced)?;
+    gate(scope, Format::Target, &rewritten, &scan.made.replaced)?;
     let mut parts = uri.clone().into_parts();
     parts.path_and_query = rewritten.try_into().ok();
     let rebuilt = parts.path_and_query.is_some().then(|| Uri::from_parts(parts).ok()).flatten();
@@ -93,6 +93,7 @@ pub fn scan_fields(
 ) -> Result<bool, Stop> {
     let selection = Selection::new(scope, direction, Role::Other, Party::Other);
     let (mut scanner, mut changed) = (Scanner::new(scope, direction), false);
+    scanner.recurs = Recurs::InHeads;
     for (name, value) in fields.iter_mut().filter(|(name, value)| !is_routine(name, value) && chosen(name)) {
         // Only an unusually long name has room for a secret.
         let key = name.as_str().as_bytes();
@@ -120,7 +121,7 @@ pub fn scan_fields(
             if mirror::is_mirror(name) { mirror::encode(&rewritten) } else { HeaderValue::from_bytes(&rewritten).ok() };
         *value = encoded.ok_or_else(|| scope.log.cannot_rewrite("the header can't be rewritten"))?;
         if direction == Direction::Outbound && treatment == Treatment::Plain {
-            gate(scope, &Body::borrowed(Format::Text, &rewritten), &Shape::default(), &scanner.made.replaced)?;
+            gate(scope, Format::Text, &rewritten, &scanner.made.replaced)?;
         }
         changed = true;
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{BOM, Value, find_special};
+use crate::edit::Edit;
 
 /// Bounds the node list at 16 MiB. A document with more values is scanned as text.
 const MAX_NODES: usize = 1 << 20;
@@ -85,6 +86,35 @@ impl<'a> Document<'a> {
         let mut parser = Parser { source: bytes, at, nodes: Vec::with_capacity((bytes.len() / 6 + 2).min(1024)) };
         parser.run(max_depth)?;
         Ok(Self { nodes: parser.nodes, source })
+    }
+
+    /// The document that `edited` is, with no second parse. None unless each of the settled `edits` that made it lies
+    /// inside a string that is a value, and leaves it one string.
+    pub fn with_strings_edited(mut self, edits: &[Edit], edited: Bytes) -> Option<Document<'static>> {
+        u32::try_from(edited.len()).ok()?;
+        // Where each edit ends, and how far all up to it have moved what follows.
+        let (mut shifts, mut shift, mut strings) = (Vec::with_capacity(edits.len()), 0_u32, Vec::new());
+        for edit in edits {
+            let index = self.nodes.partition_point(|node| (node.start as usize) < edit.start).checked_sub(1)?;
+            (self.nodes[index].kind == Kind::String && edit.end < self.nodes[index].end as usize).then_some(())?;
+            shift = shift.wrapping_add(edit.text.len() as u32).wrapping_sub((edit.end - edit.start) as u32);
+            shifts.push((edit.end as u32, shift));
+            strings.push(index);
+        }
+        let moved = |offset: u32| match shifts[..shifts.partition_point(|(end, _)| *end < offset)].last() {
+            Some((_, shift)) => offset.wrapping_add(*shift),
+            None => offset,
+        };
+        self.nodes.iter_mut().for_each(|node| (node.start, node.end) = (moved(node.start), moved(node.end)));
+        strings.dedup();
+        let mut parser = Parser { source: &edited, at: 0, nodes: Vec::new() };
+        for index in strings {
+            let node = &mut self.nodes[index];
+            parser.at = node.start as usize;
+            parser.string(Kind::String, node.link).ok()?;
+            *node = parser.nodes.pop().filter(|string| string.end == node.end)?;
+        }
+        Some(Document { source: Source::Owned(edited), nodes: self.nodes })
     }
 
     #[inline(always)]

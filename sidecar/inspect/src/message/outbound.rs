@@ -7,14 +7,14 @@ use crate::body::Body;
 use crate::body::sniff::Media;
 use crate::denial::explain;
 use crate::edit::splice;
-use crate::json::{Document, Value};
+use crate::json::Value;
 use crate::protocol::shape::{Role, Shape};
 use crate::protocol::{self, Service, mcp, stored, unparsed};
 use crate::rules::{confine_hosted_tools, hide_denied_tools, models};
-use crate::scan::{Party, Scan, Selection, gate};
+use crate::scan::{Gate, Party, Scan, Selection};
 use crate::scope::{Direction, Scope};
 use crate::step::{Step, Stop};
-use crate::{Check, Finding, Protocol, Unscanned};
+use crate::{Protocol, Unscanned};
 
 #[derive(Default)]
 pub struct Sent {
@@ -29,6 +29,14 @@ pub struct Outbound {
     /// What is scanned is not what came: the history has its refused calls back. Token ids are scanned as text too, but
     /// go as they came unless that is rewritten.
     is_recalled: bool,
+    gated: Option<Box<Gated>>,
+}
+
+/// A rewrite that is in the gate.
+struct Gated {
+    gate: Gate,
+    rewritten: Bytes,
+    answer: Option<mcp::Answer>,
 }
 
 impl Outbound {
@@ -87,10 +95,20 @@ impl Outbound {
             _ if shape.is_prompt => scope.conversation.is_open = true,
             _ => body.root().at(shape.history.previous).bytes().into_iter().for_each(|name| scope.resume(&name)),
         }
-        Ok(Self { scan: Scan::new(Direction::Outbound, "body", body, shape), rpc, is_recalled })
+        Ok(Self { scan: Scan::new(Direction::Outbound, "body", body, shape), rpc, is_recalled, gated: None })
     }
 
     pub fn run(&mut self, scope: &mut Scope) -> Step<Sent> {
+        if let Some(mut gated) = self.gated.take() {
+            if let Err(halt) = gated.gate.run(scope) {
+                self.gated = Some(gated);
+                return Err(halt);
+            }
+            // With the gate gone the bytes have one owner, and are not copied.
+            let Gated { gate, rewritten, answer } = *gated;
+            drop(gate);
+            return Ok(Sent { rewritten: Some(rewritten.into()), answer });
+        }
         let answer = match &mut self.rpc {
             Some(requests) => requests.run(scope, &mut self.scan)?,
             None => {
@@ -103,9 +121,12 @@ impl Outbound {
             return Ok(Sent { rewritten: None, answer });
         }
         let by_guards = self.scan.edits.iter().any(|edit| edit.guard.is_some());
-        let rewritten = self.scan.rewritten(scope)?;
-        if let Some(rewritten) = rewritten.as_ref().filter(|_| by_guards) {
-            self.check(scope, rewritten)?;
+        let mut rewritten = self.scan.rewritten(scope)?;
+        if let Some(rewritten) = rewritten.take_if(|_| by_guards).map(Bytes::from) {
+            let read = |scope: &Scope, body: &Body<'_>| shape_of(scope, body, self.rpc.is_some());
+            let gate = Gate::new(scope, &mut self.scan, rewritten.clone(), read)?;
+            self.gated = Some(Box::new(Gated { gate, rewritten, answer }));
+            return self.run(scope);
         }
         Ok(Sent { rewritten: rewritten.or_else(|| self.is_recalled.then(|| self.scan.body.source().into())), answer })
     }
@@ -136,23 +157,6 @@ impl Outbound {
             .filter(|_| shape.is_prompt)
             .for_each(|name| scope.remember_turn(name.as_bytes()));
         Ok(())
-    }
-
-    /// Puts a rewrite through the gate.
-    fn check(&self, scope: &mut Scope, rewritten: &[u8]) -> Result<(), Stop> {
-        scope.reserve(rewritten.len())?;
-        let replaced = &self.scan.made.replaced;
-        if let Body::Other(format, _) = &self.scan.body {
-            return gate(scope, &Body::borrowed(format.clone(), rewritten), &self.scan.shape, replaced);
-        }
-        scope.check_room(Document::most_bytes(rewritten.len()))?;
-        let broken = |_| {
-            scope.log.stop(Finding::new(Check::Gate, "failed-rewrite", "the message can't be rewritten and stay JSON"))
-        };
-        let document = Document::parse(rewritten, scope.engine.limits.max_json_depth).map_err(broken)?;
-        scope.reserve(document.bytes())?;
-        let body = Body::Json(document);
-        gate(scope, &body, &shape_of(scope, &body, self.rpc.is_some()), replaced)
     }
 }
 

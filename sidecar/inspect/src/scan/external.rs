@@ -6,7 +6,6 @@ use std::ops::Range;
 use foldhash::HashMap;
 use outrider_policy::{FailureMode, GuardAction, GuardKind, PlannedGuard};
 
-use super::clean::Tag;
 use super::subjects::Subject;
 use super::{Scanner, Selection, Spot, Subjects, Treatment, guard_finding};
 use crate::body::{Body, Format, Leaf, LeafKind};
@@ -25,6 +24,8 @@ pub struct Group {
     pub selection: Selection,
     /// The part of the message that they are.
     pub part: Option<usize>,
+    /// The section of a prompt that they are in, if it is a message.
+    pub message: Option<usize>,
     pub tool: Option<String>,
     pub arguments: Option<Vec<u8>>,
     /// On a stream, the text before this offset has been sent, and is there only as context.
@@ -33,6 +34,8 @@ pub struct Group {
     pub is_history: bool,
     pub subjects: Subjects,
     pub blocked: Option<Stop>,
+    /// No guard has answered anything but Allow.
+    pub is_allowed: bool,
 }
 
 /// A group as one guard is shown it.
@@ -90,7 +93,7 @@ struct Asked {
     group: usize,
     first_text: usize,
     /// Under which an Allow is remembered. A guard has no memory, so it would say the same again.
-    tag: Option<Tag>,
+    tag: Option<u64>,
 }
 
 impl Chain {
@@ -102,9 +105,10 @@ impl Chain {
         if let Some(Answer::Guard(outputs)) = scope.answer.take() {
             for (asked, output) in self.asked.drain(..).zip(outputs) {
                 if let (Some(tag), Ok(GuardOutput::Allow)) = (asked.tag, &output) {
-                    scope.engine.clean.insert(tag, false);
+                    scope.engine.history.allowed.lock().insert(tag, (), 1);
                 }
                 let (group, at) = (&mut self.groups[asked.group], (self.guard, asked.first_text));
+                group.is_allowed &= matches!(output, Ok(GuardOutput::Allow));
                 if group.blocked.is_none() {
                     group.blocked = group.take(scope, self.direction, &self.place, at, output).err();
                 }
@@ -134,8 +138,8 @@ impl Chain {
                 continue;
             }
             let shown = group.show(engine, self.guard, first_text..end);
-            let tag = group.is_history.then(|| engine.memory.key((self.guard, &scope.destination, &shown)).into());
-            if tag.is_none_or(|tag| engine.clean.get(tag).is_none()) {
+            let tag = group.is_history.then(|| engine.memory.key((self.guard, &scope.destination, &shown)));
+            if tag.is_none_or(|tag| engine.history.allowed.lock().get(&tag).is_none()) {
                 size +=
                     size_of::<Shown>() + shown.texts.iter().map(|text| size_of::<String>() + text.len()).sum::<usize>();
                 self.asked.push(Asked { group: at, first_text, tag });
@@ -151,12 +155,14 @@ impl Group {
         Self {
             selection,
             part: None,
+            message: None,
             tool: None,
             arguments: None,
             fresh_from: 0,
             is_history: false,
             subjects,
             blocked: None,
+            is_allowed: true,
         }
     }
 

@@ -1,13 +1,13 @@
 //! One scan of one text, turned into what each guard makes of it.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
 use memchr::memmem;
 use outrider_native::known::{Decoding, KnownMatch, MIN_SECRET_LEN};
-use outrider_native::{Context, Finding as Found, Kind, PiiType, Scratch, Wanted};
+use outrider_native::{Finding as Found, Kind, PiiType, Wanted};
 use outrider_policy::{GuardAction, GuardKind, Locality};
 
+use super::detect::{Detected, Query, Search};
 use super::{Party, Scanner, Selection, logins::is_one_login, place::Cause, spans::Spans};
 use crate::Unscanned;
 use crate::body::{Leaf, LeafKind, Packing};
@@ -20,10 +20,6 @@ use crate::state::secrets::has_form_separator;
 pub const SECRET_LABEL: &str = "<SECRET>";
 pub const CREDENTIAL_LABEL: &str = "<CREDENTIAL>";
 const INJECTION_LABEL: &str = "<PROMPT_INJECTION>";
-
-thread_local! {
-    pub static SCRATCH: RefCell<Scratch> = RefCell::default();
-}
 
 /// A user's own pattern.
 pub struct Pattern {
@@ -137,7 +133,6 @@ impl<'e> Scanner<'e> {
     }
 
     /// False if there were more findings than the message has room for.
-    #[inline(always)]
     fn search(
         &mut self,
         selection: &Selection,
@@ -146,34 +141,64 @@ impl<'e> Scanner<'e> {
         leaf: Leaf<'_>,
         treatment: Treatment,
     ) -> bool {
-        let mut complete = !known || leaf.text.len() < MIN_SECRET_LEN || self.find_known(leaf, treatment);
         // A package's code and tests speak of instructions harmlessly, and are judged if a model is sent them.
         let is_package = leaf.packing == Packing::Archive && selection.party != Party::ToModel;
         let wanted = treatment.narrow(if is_package { wanted.without(Wanted::INJECTION) } else { wanted });
-        if !wanted.is_empty() && !is_inert(leaf, wanted) {
-            let (detectors, most) = (&self.scope.engine.detectors, self.room_for_findings());
-            let context = Context { key: leaf.key, source: selection.source };
-            complete &= SCRATCH.with_borrow_mut(|scratch| {
-                let (findings, reached_end) = match treatment {
-                    Treatment::File => detectors.scan_file(leaf.text, wanted, context, scratch, most),
-                    _ => detectors.scan_at_most(leaf.text, wanted, context, scratch, most),
-                };
-                let treatment =
-                    if treatment.may_log_in() && !is_one_login(leaf, findings) { Treatment::Plain } else { treatment };
-                let fits = |found| {
-                    self.weigh(selection, found, leaf, treatment);
-                    self.hits.len() <= most
-                };
-                findings.iter().all(fits) && reached_end
-            });
+        let wanted = if is_inert(leaf, wanted) { Wanted::NONE } else { wanted };
+        let known = self.decoding(leaf, treatment).filter(|_| known && leaf.text.len() >= MIN_SECRET_LEN);
+        if wanted.is_empty() && known.is_none() {
+            return true;
         }
-        complete
+        let search = Search { wanted, source: selection.source, known, is_file: treatment == Treatment::File };
+        let (query, most) = (Query { text: leaf.text, key: leaf.key, search }, self.room_for_findings());
+        self.scope.engine.detect(query, self.recurs, most, |detected| {
+            let is_blank = detected.known.is_empty() && detected.findings.is_empty();
+            (is_blank || self.take(selection, detected, leaf, treatment, most)) && detected.is_complete
+        })
+    }
+
+    /// How known secrets are looked for in a text; None if none can be there that is not in another.
+    #[inline]
+    fn decoding(&self, leaf: Leaf<'_>, treatment: Treatment) -> Option<Decoding> {
+        let secrets = &self.scope.engine.secrets;
+        match leaf.kind {
+            LeafKind::WholeJson => secrets.spans_json.then_some(Decoding::Nowhere),
+            LeafKind::WholeForm => secrets.spans_form.then_some(Decoding::Everywhere),
+            LeafKind::WholeBase64 => Some(Decoding::Nowhere),
+            _ if treatment == Treatment::File => Some(Decoding::InStrings),
+            _ => Some(Decoding::Everywhere),
+        }
+    }
+
+    /// False if that makes more than `most` hits.
+    #[inline(never)]
+    fn take(
+        &mut self,
+        selection: &Selection,
+        Detected { known, findings, .. }: Detected<'_>,
+        leaf: Leaf<'_>,
+        treatment: Treatment,
+        most: usize,
+    ) -> bool {
+        let secrets = &self.scope.engine.secrets;
+        self.known.extend(known.iter().filter(|found| match leaf.kind {
+            LeafKind::WholeJson => !found.encoded && secrets.known[found.index].is_json,
+            LeafKind::WholeBase64 => !found.encoded,
+            LeafKind::WholeForm => has_form_separator(&leaf.text[found.start..found.end]),
+            _ => true,
+        }));
+        let is_collection = treatment.may_log_in() && !is_one_login(leaf, findings);
+        findings.iter().all(|found| {
+            self.weigh(selection, found, leaf, if is_collection { Treatment::Plain } else { treatment });
+            self.hits.len() <= most
+        })
     }
 
     /// A guard that only warns must not stop a text by finding too much in it. It keeps its first hits, and the
     /// report says that it did not finish.
     #[cold]
     fn search_for_what_acts(&mut self, selection: &Selection, leaf: Leaf<'_>, treatment: Treatment) {
+        self.gave_up = true;
         self.hits.retain(|hit| hit.action == GuardAction::Warn || !hit.enforced);
         self.hits.truncate(MAX_RECORDED);
         self.known.truncate(if selection.holds_known { 0 } else { MAX_RECORDED });
@@ -184,29 +209,6 @@ impl<'e> Scanner<'e> {
         } else {
             self.scope.log.note_unscanned(Unscanned::GuardFailedOpen);
         }
-    }
-
-    fn find_known(&mut self, leaf: Leaf<'_>, treatment: Treatment) -> bool {
-        let secrets = &self.scope.engine.secrets;
-        let (is_json, is_form) = (leaf.kind == LeafKind::WholeJson, leaf.kind == LeafKind::WholeForm);
-        if is_json && !secrets.spans_json || is_form && !secrets.spans_form {
-            return true;
-        }
-        let most = self.room_for_findings();
-        let decoding = match leaf.kind {
-            LeafKind::WholeJson | LeafKind::WholeBase64 => Decoding::Nowhere,
-            _ if treatment == Treatment::File => Decoding::InStrings,
-            _ => Decoding::Everywhere,
-        };
-        let complete = secrets.matcher.find_at_most(leaf.text, decoding, &mut self.known, most);
-        if is_json {
-            self.known.retain(|found| !found.encoded && secrets.known[found.index].is_json);
-        } else if leaf.kind == LeafKind::WholeBase64 {
-            self.known.retain(|found| !found.encoded);
-        } else if is_form {
-            self.known.retain(|found| has_form_separator(&leaf.text[found.start..found.end]));
-        }
-        complete
     }
 
     /// Adds a hit for each guard that takes this finding.

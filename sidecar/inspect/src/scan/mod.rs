@@ -1,8 +1,10 @@
 //! The chain of guards: which ones apply, what they find in a text, and what is done about it.
 
-mod clean;
+mod detect;
 mod external;
 mod find;
+mod gate;
+mod history;
 mod logins;
 mod place;
 mod records;
@@ -13,15 +15,19 @@ mod scanner;
 mod select;
 mod spans;
 mod subjects;
+mod tag;
 mod task;
+mod treatment;
 mod walk;
 
-pub use clean::CleanTexts;
+pub use detect::{DetectionCache, Recurs};
 pub use external::{Chain, Group, Shown, connection};
 pub use find::{Pattern, Treatment};
+pub use gate::{Gate, gate};
+pub use history::HistoryCache;
 pub use resumable::Resumable;
 pub use scanner::{Scanner, Spot, guard_finding};
 pub use select::{Party, Selection};
 pub use subjects::Subjects;
+pub use tag::Tagger;
 pub use task::Scan;
-pub use walk::gate;

@@ -1,8 +1,10 @@
 //! Makes traffic's own words safe for a report, an approver or a custom guard, whatever the policy's guards are.
 
-use outrider_native::{Context, Kind, PiiType, Wanted};
+use outrider_native::known::{Decoding, KnownMatch};
+use outrider_native::{Kind, PiiType, Source, Wanted};
 
-use super::find::{CREDENTIAL_LABEL, SCRATCH, SECRET_LABEL};
+use super::detect::{Query, Recurs, Search};
+use super::find::{CREDENTIAL_LABEL, SECRET_LABEL};
 use crate::Engine;
 use crate::body::{Body, Format, Leaf};
 use crate::edit::{Edit, Rank, splice};
@@ -18,7 +20,10 @@ impl Engine {
     pub(crate) fn redact(&self, text: &str) -> String {
         let wanted = Wanted::CREDENTIALS | Wanted::CUSTOM | Wanted::pii_types(PiiType::DEFAULT);
         let mut edits = Vec::new();
-        self.label_leaf(opening(text.as_bytes(), MAX_SHOWN), b"", wanted, &mut edits);
+        self.label_leaf(opening(text.as_bytes(), MAX_SHOWN), b"", wanted, Recurs::InHeads, &mut edits);
+        if edits.is_empty() && text.len() <= MAX_SHOWN {
+            return text.into();
+        }
         show(text.as_bytes(), edits, MAX_SHOWN)
     }
 
@@ -36,20 +41,18 @@ impl Engine {
     pub(crate) fn mask_secrets(&self, text: &[u8], limit: usize) -> String {
         let mut label = |leaf: Leaf<'_>, edits: &mut Vec<Edit>| {
             let wanted = if leaf.kind.is_whole() { Wanted::NONE } else { Wanted::CREDENTIALS | Wanted::CUSTOM };
-            self.label_leaf(leaf.text, leaf.key, wanted, edits);
+            self.label_leaf(leaf.text, leaf.key, wanted, Recurs::Never, edits);
         };
         let start = opening(text, limit);
         let format = if start.len() < text.len() && opens_container(text) { Format::Escaped } else { Format::Text };
         show(text, Body::borrowed(format, start).walk(&mut label), limit)
     }
 
-    fn label_leaf(&self, text: &[u8], key: &[u8], wanted: Wanted, edits: &mut Vec<Edit>) {
-        self.label_known(text, edits);
-        if wanted.is_empty() {
-            return;
-        }
-        SCRATCH.with_borrow_mut(|scratch| {
-            for found in self.detectors.scan(text, wanted, Context::key(key), scratch) {
+    fn label_leaf(&self, text: &[u8], key: &[u8], wanted: Wanted, recurs: Recurs, edits: &mut Vec<Edit>) {
+        let search = Search { wanted, source: Source::Data, known: Some(Decoding::Everywhere), is_file: false };
+        self.detect(Query { text, key, search }, recurs, usize::MAX, |detected| {
+            edits.extend(detected.known.iter().map(secret_label));
+            for found in detected.findings {
                 let label = match found.kind {
                     Kind::Pii(_) if found.score < PiiType::DEFAULT_MIN_SCORE => continue,
                     Kind::Pii(kind) => kind.label(),
@@ -63,7 +66,7 @@ impl Engine {
     pub(super) fn label_known(&self, text: &[u8], edits: &mut Vec<Edit>) {
         let mut known = Vec::new();
         self.secrets.matcher.find(text, &mut known);
-        edits.extend(known.iter().map(|found| Edit::new(found.start..found.end, SECRET_LABEL.as_bytes(), Rank::Mask)));
+        edits.extend(known.iter().map(secret_label));
     }
 
     pub(crate) fn is_known_secret(&self, text: &[u8]) -> bool {
@@ -79,6 +82,10 @@ impl Engine {
         }
         known.iter().any(|found| self.secrets.known[found.index].brokered.is_some())
     }
+}
+
+fn secret_label(found: &KnownMatch) -> Edit {
+    Edit::new(found.start..found.end, SECRET_LABEL.as_bytes(), Rank::Mask)
 }
 
 /// As much of a text as it takes to see whole each value that begins in what is shown of it.

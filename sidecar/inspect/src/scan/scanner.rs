@@ -6,6 +6,7 @@ use foldhash::{HashSet, fast::FixedState};
 use outrider_native::known::KnownMatch;
 use outrider_policy::{GuardAction, GuardKind, PlannedGuard, fingerprint};
 
+use super::detect::Recurs;
 use super::find::{Hit, SECRET_LABEL, Treatment};
 use super::place::Cause;
 use super::select::{Party, Selection};
@@ -73,6 +74,9 @@ pub struct Scanner<'e> {
     pub(super) at_home: Vec<Range<usize>>,
     /// The last text had more findings than the message has room for.
     pub is_over_work_limit: bool,
+    /// Some text had, so a guard did not read it to its end.
+    pub(super) gave_up: bool,
+    pub recurs: Recurs,
     tallies: Vec<Tally<'e>>,
 }
 
@@ -83,7 +87,8 @@ pub fn value_hash(value: &[u8]) -> u64 {
 impl<'e> Scanner<'e> {
     pub fn new(scope: &'e Scope, direction: Direction) -> Self {
         let (hits, known, made, at_home, tallies) = Default::default();
-        Self { scope, direction, hits, known, made, at_home, is_over_work_limit: false, tallies }
+        let (is_over_work_limit, gave_up, recurs) = (false, false, Recurs::Never);
+        Self { scope, direction, hits, known, made, at_home, is_over_work_limit, gave_up, recurs, tallies }
     }
 
     #[inline]

@@ -136,6 +136,11 @@ impl Selection {
         }
     }
 
+    /// Whether some guard here refuses what it can't read, or would if it were enforced.
+    pub fn is_strict(&self) -> bool {
+        !self.strict.is_empty()
+    }
+
     pub fn refuses_unscanned(&self, scope: &Scope) -> bool {
         self.strict.iter().any(|&at| scope.engine.plan.guards[at].origin.enforced)
     }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use std::collections::VecDeque;
-use std::mem::take;
+use std::mem::{replace, take};
 
 use foldhash::{HashMap, HashSet};
 
+use super::history::{History, State};
 use super::scanner::{Made, value_hash};
-use super::walk::{Found, Task, Walker, locate, party};
+use super::walk::{Cursor, EchoSearch, Found, GroupKey, Task, WINDOW, Walker, locate, party};
 use super::{Chain, Group, Scanner, Selection, Subjects};
 use crate::Finding;
 use crate::body::{Body, Leaf, Visitor};
@@ -21,8 +22,10 @@ use crate::state::conversation::Echoes;
 use crate::step::{Question, Step, Stop};
 
 enum Stage {
+    Start,
     /// The native guards have come this far.
-    Walk(usize),
+    Walk(Cursor),
+    Echoes(Box<EchoSearch>, Cursor),
     External(Chain),
     Done,
 }
@@ -33,6 +36,7 @@ pub struct Scan {
     pub edits: Vec<Edit>,
     pub found: Found,
     pub made: Made,
+    pub(super) history: History,
     direction: Direction,
     /// Names the message in findings.
     place: Cow<'static, str>,
@@ -41,45 +45,87 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(direction: Direction, place: impl Into<Cow<'static, str>>, body: Body<'static>, shape: Shape) -> Self {
-        let (edits, found, made) = Default::default();
-        Self { body, shape, edits, found, made, direction, place: place.into(), stage: Stage::Walk(0) }
+        let (edits, found, made, history) = Default::default();
+        Self { body, shape, edits, found, made, history, direction, place: place.into(), stage: Stage::Start }
     }
 
     /// Runs the guards. Once they have, or have denied the message, it does nothing.
     pub fn run(&mut self, scope: &mut Scope) -> Step<()> {
-        if let Stage::Walk(from) = self.stage {
-            self.stage = Stage::Done;
-            if self.shape.parts.len() > MAX_PARTS {
-                let what = "tool definitions, calls and results in the message";
-                return Err(scope.log.stop(Finding::too_many(what, MAX_PARTS)).into());
-            }
-            if let Some(next) = self.walk(scope, Task::Scan, from) {
-                self.stage = Stage::Walk(next);
+        loop {
+            let (stage, pauses) = match replace(&mut self.stage, Stage::Done) {
+                Stage::Start => {
+                    if self.shape.parts.len() > MAX_PARTS {
+                        let what = "tool definitions, calls and results in the message";
+                        return Err(scope.log.stop(Finding::too_many(what, MAX_PARTS)).into());
+                    }
+                    if self.direction == Direction::Outbound && !scope.engine.plan.guards.is_empty() {
+                        self.history = History::of(scope, &self.body, &self.shape);
+                    }
+                    // Parsing has had this turn.
+                    (Stage::Walk(Cursor::default()), self.is_large())
+                }
+                Stage::Walk(from) => match self.walk(scope, Task::Scan, from) {
+                    Some(next) => (Stage::Walk(next), true),
+                    None => match self.echo_search(scope) {
+                        Some(search) => (Stage::Echoes(search, Cursor::default()), self.is_large()),
+                        None => (self.after_walks(scope), self.is_large()),
+                    },
+                },
+                Stage::Echoes(search, from) => match self.walk(scope, Task::Echoes(&search), from) {
+                    Some(next) => (Stage::Echoes(search, next), true),
+                    None => (self.after_walks(scope), self.is_large()),
+                },
+                Stage::External(mut chain) => {
+                    if let Err(halt) = chain.run(scope) {
+                        self.stage = Stage::External(chain);
+                        return Err(halt);
+                    }
+                    self.take_answers(chain.groups);
+                    self.remember(scope);
+                    (Stage::Done, false)
+                }
+                Stage::Done => return self.found.denied.take().map_or(Ok(()), |finding| Err(Box::new(finding).into())),
+            };
+            self.stage = stage;
+            if pauses {
                 return Err(Question::Yield.into());
             }
-            if self.shape.is_prompt && self.found.denied.is_none() {
-                let own = Echoes::new(take(&mut self.made.echoes).into_iter().chain(scope.earlier_values()));
-                let restored = scope.engine.memory.restored.lock().search();
-                if own.is_some() || restored.is_some() {
-                    self.walk(scope, Task::Echoes { own, restored }, 0);
-                }
-            }
-            scope.keep(self.direction, take(&mut self.made.vault));
-            let has_calls = !scope.engine.custom_guards.is_empty() && self.shape.has(Role::Call);
-            if self.found.denied.is_none() && (!self.found.subjects.is_empty() || has_calls) {
-                self.stage = Stage::External(Chain::new(self.direction, self.place.clone(), self.groups(scope)));
-            }
         }
-        if let Stage::External(chain) = &mut self.stage {
-            chain.run(scope)?;
-            let groups = take(&mut chain.groups);
-            self.stage = Stage::Done;
-            self.take_answers(groups);
-        }
-        self.found.denied.take().map_or(Ok(()), |finding| Err(Box::new(finding).into()))
     }
 
-    /// The message with its edits; None if it goes as it came.
+    /// Whether one pass over its bytes, to parse or to copy them, takes as long as the scan of a window.
+    pub(super) fn is_large(&self) -> bool {
+        self.body.source().len() > 8 * WINDOW
+    }
+
+    fn echo_search(&mut self, scope: &Scope) -> Option<Box<EchoSearch>> {
+        if !self.shape.is_prompt || self.found.denied.is_some() {
+            return None;
+        }
+        let own = Echoes::new(take(&mut self.made.echoes).into_iter().chain(scope.earlier_values()));
+        let restored = scope.engine.memory.restored.lock().search();
+        (own.is_some() || restored.is_some())
+            .then(|| Box::new(EchoSearch { name: scope.engine.memory.key((&own, &restored)), own, restored }))
+    }
+
+    fn after_walks(&mut self, scope: &mut Scope) -> Stage {
+        scope.keep(self.direction, take(&mut self.made.vault));
+        let has_calls = !scope.engine.custom_guards.is_empty() && self.shape.has(Role::Call);
+        if self.found.denied.is_none() && (!self.found.subjects.is_empty() || has_calls) {
+            return Stage::External(Chain::new(self.direction, self.place.clone(), self.groups(scope)));
+        }
+        self.remember(scope);
+        Stage::Done
+    }
+
+    /// A denial ends the walk, so what follows it only looks clean.
+    fn remember(&self, scope: &Scope) {
+        if self.found.denied.is_none() {
+            self.history.remember(scope);
+        }
+    }
+
+    /// The message with its edits, which are left settled; None if it goes as it came.
     pub fn rewritten(&mut self, scope: &Scope) -> Result<Option<Vec<u8>>, Stop> {
         if self.edits.is_empty() {
             return Ok(None);
@@ -89,14 +135,14 @@ impl Scan {
         }
         let edited: usize = self.edits.iter().map(|edit| size_of::<Edit>() + 2 * edit.text.len()).sum();
         scope.check_room(self.body.source().len() + edited)?;
-        Ok(Some(splice(self.body.source(), &mut take(&mut self.edits))))
+        Ok(Some(splice(self.body.source(), &mut self.edits)))
     }
 
-    fn walk(&mut self, scope: &Scope, task: Task<'_>, from: usize) -> Option<usize> {
+    fn walk(&mut self, scope: &Scope, task: Task<'_>, from: Cursor) -> Option<Cursor> {
         let mut walker = Walker::new(task, Scanner::new(scope, self.direction), &self.body, &self.shape);
         (walker.found, walker.scanner.made) = (take(&mut self.found), take(&mut self.made));
         let mut edits = Vec::new();
-        let next = self.body.walk_from(from, &mut walker, &mut edits);
+        let next = walker.run(&mut self.history, from, &mut edits);
         self.edits.append(&mut edits);
         walker.scanner.record(|node| locate(scope, &self.body, node, &self.place));
         (self.found, self.made) = (walker.found, walker.scanner.made);
@@ -106,25 +152,28 @@ impl Scan {
     fn groups(&mut self, scope: &Scope) -> Vec<Group> {
         let (shape, mut subjects) = (&self.shape, take(&mut self.found.subjects));
         // A call is judged even if its arguments hold no text.
-        let with_text: HashSet<_> = subjects.iter().map(|(part, _)| *part).collect();
+        let with_text: HashSet<_> = subjects.iter().map(|(key, _)| key.part).collect();
         let calls = (0..shape.parts.len()).filter(|&at| shape.parts[at].role == Role::Call).map(Some);
-        subjects.extend(calls.filter(|part| !with_text.contains(part)).map(|part| (part, Subjects::default())));
+        let calls = calls.filter(|part| !with_text.contains(part));
+        subjects.extend(calls.map(|part| (GroupKey { part, message: None }, Subjects::default())));
         let refused: HashSet<_> = self.found.refused.iter().map(|(at, _)| Some(*at)).collect();
-        let group = |(at, subjects): (Option<usize>, _)| {
+        let group = |(GroupKey { part: at, message }, subjects)| {
             let part = at.map(|at| &shape.parts[at]);
             let role = part.map_or(Role::Other, |part| part.role);
             let call = part.filter(|_| matches!(role, Role::Call | Role::PastCall));
             let (tool, arguments) =
                 (part.and_then(|part| part.tool.clone()), call.map(|call| call.arguments(&self.body, &[]).into()));
             let selection = Selection::new(scope, self.direction, role, party(self.direction, &self.body, shape));
-            let is_history = shape.is_prompt && part.is_some();
-            Group { part: at, tool, arguments, is_history, ..Group::new(selection, subjects) }
+            Group { part: at, message, tool, arguments, is_history: shape.is_prompt, ..Group::new(selection, subjects) }
         };
-        subjects.into_iter().filter(|(part, _)| !refused.contains(part)).map(group).collect()
+        subjects.into_iter().filter(|(key, _)| !refused.contains(&key.part)).map(group).collect()
     }
 
     /// Walks the message again, to turn the custom guards' edits of its texts into edits of its bytes.
     fn take_answers(&mut self, mut groups: Vec<Group>) {
+        for message in groups.iter().filter(|group| !group.is_allowed).filter_map(|group| group.message) {
+            self.history.sections[message].state = State::Flagged;
+        }
         for group in groups.extract_if(.., |group| group.blocked.is_some()) {
             group.blocked.into_iter().for_each(|finding| self.found.block(&self.shape, group.part, *finding));
         }

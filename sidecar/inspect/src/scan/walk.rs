@@ -1,23 +1,19 @@
-//! One walk over a message that runs each text past the guards of its part, and the gate that checks a rewrite.
+//! One walk over a message that runs each text past the guards of its part.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use outrider_policy::{GuardAction, GuardKind};
 
-use super::clean::Tag;
 use super::find::Hit;
-use super::records::records;
+use super::history::{History, State};
 use super::scanner::value_hash;
-use super::{Party, Scanner, Selection, Spot, Subjects, Treatment, guard_finding};
-use crate::body::file::FileKind;
+use super::{Party, Recurs, Scanner, Selection, Spot, Subjects, Treatment, guard_finding};
 use crate::body::{ArchiveLimit, Body, Format, Leaf, LeafKind, Packing, Visitor, base64};
 use crate::edit::Edit;
-use crate::protocol::is_sealed;
 use crate::protocol::shape::{Form, Part, Role, Shape};
 use crate::protocol::unparsed::mentions_calls;
-use crate::rules::login::{LoginBody, has_signature, is_key_field, is_login_parameter};
+use crate::rules::login::{LoginBody, has_signature};
 use crate::scope::{Direction, FINDING_BYTES, Scope, Wire};
 use crate::state::conversation::{Echoes, Restore, Restorer, is_file_text, placeholder};
 use crate::step::Stop;
@@ -25,9 +21,20 @@ use crate::{Check, Finding, Unscanned, Verdict};
 use outrider_actions::names::words;
 
 /// A walk pauses when it has scanned this much, which takes about a millisecond.
-const WINDOW: usize = 256 * 1024;
+pub(super) const WINDOW: usize = 256 * 1024;
+/// A byte is tagged this many times sooner than it is scanned.
+const TAGGING_SPEED: usize = 8;
 /// The last word in the name of a field that holds an opaque token.
 const TOKENS: [&str; 8] = ["cursor", "state", "id", "after", "before", "next", "page", "etag"];
+
+/// Names the texts that a custom guard is shown together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct GroupKey {
+    /// A part that has a tool phase; None for all the rest.
+    pub part: Option<usize>,
+    /// In a prompt, the section that is their message.
+    pub message: Option<usize>,
+}
 
 /// What the guards have found in the parts of a message.
 #[derive(Default)]
@@ -36,8 +43,9 @@ pub struct Found {
     pub refused: Vec<(usize, Finding)>,
     /// The definitions in which a guard found an injection, whatever it did about that.
     pub poisoned: Vec<usize>,
-    /// What custom guards will be shown: the parts that have a tool phase, and under None all the rest.
-    pub(super) subjects: Vec<(Option<usize>, Subjects)>,
+    /// What custom guards will be shown, and where in that list each group is.
+    pub(super) subjects: Vec<(GroupKey, Subjects)>,
+    pub(super) groups: HashMap<GroupKey, usize>,
     pub(super) denied: Option<Finding>,
 }
 
@@ -51,14 +59,28 @@ impl Found {
     }
 }
 
+pub(super) struct EchoSearch {
+    pub own: Option<Echoes>,
+    pub restored: Option<Arc<Echoes>>,
+    /// A keyed hash of the values.
+    pub name: u64,
+}
+
+/// Where a walk goes on after a pause.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor {
+    section: usize,
+    node: usize,
+    /// The section has had an echo before that node.
+    has_echo: bool,
+}
+
 /// What a walk is for.
+#[derive(Clone, Copy)]
 pub(super) enum Task<'w> {
     Scan,
     /// Replaces values that were found elsewhere in the prompt, or that were restored into an earlier reply.
-    Echoes {
-        own: Option<Echoes>,
-        restored: Option<Arc<Echoes>>,
-    },
+    Echoes(&'w EchoSearch),
     /// Checks a rewrite, in which these values must not be left.
     Gate(&'w HashSet<u64>),
 }
@@ -67,28 +89,36 @@ pub(super) struct Walker<'w, 'e> {
     task: Task<'w>,
     pub scanner: Scanner<'e>,
     pub found: Found,
-    body: &'w Body<'w>,
-    shape: &'w Shape,
+    pub(super) body: &'w Body<'w>,
+    pub(super) shape: &'w Shape,
     selections: [Option<Selection>; Role::COUNT],
     restores: bool,
-    is_signed_url: bool,
-    is_login_body: Option<bool>,
+    pub(super) is_signed_url: bool,
+    pub(super) is_login_body: Option<bool>,
     unknown_calls: Option<bool>,
     /// The first part that has not ended before the current node, and whether the node is in it.
     next_part: usize,
     inside: bool,
-    role: Role,
+    pub(super) role: Role,
     scanned: usize,
     findings: usize,
-    /// The current node's tag, as long as nothing has been found in it.
-    clean: Option<Tag>,
+    /// The section that is being walked, if it is a message, and what it has had.
+    message: Option<usize>,
+    is_flagged: bool,
+    has_unread: bool,
+    /// Some of the current node has been marked as unread.
     is_unread: bool,
     /// The name of the archive's member that is being read.
     member: Vec<u8>,
 }
 
 impl<'w, 'e> Walker<'w, 'e> {
-    pub fn new(task: Task<'w>, scanner: Scanner<'e>, body: &'w Body<'w>, shape: &'w Shape) -> Self {
+    pub fn new(task: Task<'w>, mut scanner: Scanner<'e>, body: &'w Body<'w>, shape: &'w Shape) -> Self {
+        if shape.is_prompt {
+            scanner.recurs = Recurs::InPrompts;
+        } else if body.is(&Format::Target) {
+            scanner.recurs = Recurs::InHeads;
+        }
         Self {
             restores: scanner.direction == Direction::Inbound && scanner.scope.restores(),
             is_signed_url: body.is(&Format::Target) && has_signature(body.source()),
@@ -105,59 +135,61 @@ impl<'w, 'e> Walker<'w, 'e> {
             role: Role::Other,
             scanned: 0,
             findings: 0,
-            clean: None,
+            message: None,
+            is_flagged: false,
+            has_unread: false,
             is_unread: false,
             member: Vec::new(),
         }
     }
 
-    fn part(&self) -> Option<&'w Part> {
-        self.inside.then(|| &self.shape.parts[self.next_part])
-    }
-
-    #[inline]
-    fn treatment(&self, leaf: Leaf<'_>) -> Treatment {
-        let provider_wrote = || {
-            let by_provider = |part: &Part| matches!(part.form, Form::Fixed(_));
-            self.shape.is_model() && (self.role.phase().is_none() || self.part().is_some_and(by_provider))
-        };
-        let is_unknown_reply = || {
-            self.scanner.direction == Direction::Inbound
-                && self.body.is(&Format::File)
-                && FileKind::of(self.body.source()) == FileKind::Unknown
-        };
-        match self.body {
-            // A client may well take a reply that says nothing of itself for text.
-            _ if leaf.kind == LeafKind::File && is_unknown_reply() => Treatment::Binary,
-            _ if leaf.kind == LeafKind::File => Treatment::File,
-            _ if leaf.kind == LeafKind::Binary || leaf.packing != Packing::Loose => Treatment::Binary,
-            Body::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
-            Body::Other(Format::Target, _) if self.is_signed_url && is_login_parameter(leaf.key) => Treatment::Login,
-            _ if !self.shape.opaque.is_empty() && self.shape.opaque.binary_search(&leaf.node).is_ok() => {
-                Treatment::Opaque
-            }
-            _ if is_sealed(leaf.key) && provider_wrote() && !leaf.text.contains(&b' ') => Treatment::Opaque,
-            _ if self.role == Role::Thinking => Treatment::Signed,
-            _ => Treatment::Plain,
-        }
-    }
-
-    /// The treatment of a text with a finding in it, if it is in a place for logging in. Few texts have one, so this is
-    /// asked only then.
-    fn login_treatment(&mut self, leaf: Leaf<'_>) -> Option<Treatment> {
+    /// Walks on, past the messages that `history` knows to need no walk. If it pauses, gives where to go on from.
+    pub fn run(&mut self, history: &mut History, from: Cursor, edits: &mut Vec<Edit>) -> Option<Cursor> {
         let (scope, body) = (self.scanner.scope, self.body);
-        let is_plain_request = !self.shape.is_rpc && !self.shape.is_prompt && self.shape.parts.is_empty();
-        if self.scanner.direction == Direction::Inbound || !is_plain_request || leaf.kind != LeafKind::Value {
-            return None;
+        if history.sections.is_empty() {
+            let node = body.walk_nodes(body.root().nodes(), from.node, self, edits)?;
+            return Some(Cursor { node, ..from });
         }
-        let (_, uri) = scope.request.line.as_ref()?;
-        let mut is_login_body = || *self.is_login_body.get_or_insert_with(|| LoginBody::is_one(body, uri.path()));
-        match body {
-            _ if LoginBody::has_place_for(leaf) && is_login_body() => Some(Treatment::Login),
-            Body::Other(Format::Target, _) if is_key_field(leaf.key) => Some(Treatment::KeyParameter),
-            Body::Other(Format::Target, _) if leaf.key.is_empty() => Some(Treatment::ProviderOnly),
-            _ => (is_key_field(leaf.key) && !leaf.text.contains(&b' ')).then_some(Treatment::ProviderOnly),
+        for at in from.section..history.sections.len() {
+            let from = if at == from.section { from } else { Cursor { section: at, node: 0, has_echo: false } };
+            if self.pauses() {
+                return Some(from);
+            }
+            self.scanned += history.recall(at, scope, body, self.shape) / TAGGING_SPEED;
+            let section = &mut history.sections[at];
+            match self.task {
+                Task::Scan if section.state == State::Recalled && section.clean.has_unread => {
+                    scope.log.note_unscanned(Unscanned::OpaqueFormat);
+                    continue;
+                }
+                Task::Scan | Task::Gate(_) if section.state == State::Recalled => continue,
+                Task::Echoes(search) if section.clean.lacks_echoes == Some(search.name) => continue,
+                _ => {}
+            }
+            (self.message, self.is_flagged, self.has_unread) = (section.is_message().then_some(at), false, false);
+            let paused = body.walk_nodes(section.nodes.clone(), from.node, self, edits);
+            let is_flagged = self.is_flagged | std::mem::take(&mut self.scanner.gave_up) | from.has_echo;
+            section.clean.has_unread |= self.has_unread;
+            match self.task {
+                Task::Scan if is_flagged => section.state = State::Flagged,
+                Task::Echoes(search) if !is_flagged && paused.is_none() => {
+                    (section.clean.lacks_echoes, section.is_changed) = (Some(search.name), true);
+                }
+                _ => {}
+            }
+            if let Some(node) = paused {
+                return Some(Cursor {
+                    section: at,
+                    node,
+                    has_echo: is_flagged && matches!(self.task, Task::Echoes(_)),
+                });
+            }
         }
+        None
+    }
+
+    pub(super) fn part(&self) -> Option<&'w Part> {
+        self.inside.then(|| &self.shape.parts[self.next_part])
     }
 
     /// In a model's reply only what we understand is restored, so that a new kind of call can't receive a secret. A
@@ -186,12 +218,6 @@ impl<'w, 'e> Walker<'w, 'e> {
         self.deny_if(outcome);
     }
 
-    /// A model copies what a tool printed. It can't copy a placeholder that is inside base64, so one stands for it all.
-    /// A file is another matter: the provider decodes it for the model.
-    fn keeps_base64(&self, node: usize) -> bool {
-        self.shape.is_prompt && matches!(self.role, Role::Result | Role::PastCall) && !self.shape.is_file(node)
-    }
-
     fn by_model(&self) -> bool {
         matches!(self.role, Role::Answer | Role::PastCall)
     }
@@ -213,35 +239,6 @@ impl<'w, 'e> Walker<'w, 'e> {
             let guard = &scope.engine.plan.guards[hit.guard];
             !(guard.restore_in_tools.matches(tool) || (guard.restore_in_files && in_file()))
         });
-    }
-
-    /// The records of a list that the Blocks are in. Withholding those leaves the reader all the others.
-    fn flagged_records(&self, leaf: Leaf<'_>, treatment: Treatment) -> Vec<Range<usize>> {
-        let blockers = || self.scanner.hits.iter().filter(|hit| hit.blocks());
-        let is_search =
-            self.scanner.direction == Direction::Inbound && self.role == Role::Other && !self.shape.is_model();
-        let is_data = self.role == Role::Result || (is_search && blockers().all(Hit::is_injection));
-        if !is_data || treatment != Treatment::Plain || leaf.kind != LeafKind::Value || blockers().next().is_none() {
-            return Vec::new();
-        }
-        let all = if self.role == Role::Result { records(leaf.text) } else { Vec::new() };
-        let mut flagged = Vec::new();
-        let is_confined = blockers().all(|hit| {
-            let first = all.partition_point(|record| record.end <= hit.span.start);
-            let own = &all[first..all.partition_point(|record| record.start < hit.span.end).max(first)];
-            flagged.extend_from_slice(own);
-            // An injection's span is only roughly that of the passage.
-            own.first().is_some_and(|record| {
-                hit.is_injection() || (record.start <= hit.span.start && hit.span.end <= record.end)
-            })
-        });
-        flagged.dedup();
-        let in_list = leaf.list.is_some_and(|list| self.part().is_none_or(|part| part.nodes.start <= list));
-        match () {
-            () if is_confined && flagged.len() < all.len() => flagged,
-            () if in_list => std::iter::once(0..leaf.text.len()).collect(),
-            () => Vec::new(),
-        }
     }
 
     fn act(&mut self, leaf: Leaf<'_>, treatment: Treatment, edits: &mut Vec<Edit>) {
@@ -273,7 +270,8 @@ impl<'w, 'e> Walker<'w, 'e> {
     }
 
     fn replace_echoes(&mut self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
-        let (Task::Echoes { own, restored }, Some(selection)) = (&self.task, &self.selections[self.role as usize])
+        let (Task::Echoes(EchoSearch { own, restored, .. }), Some(selection)) =
+            (self.task, &self.selections[self.role as usize])
         else {
             return;
         };
@@ -291,6 +289,7 @@ impl<'w, 'e> Walker<'w, 'e> {
         if !is_free_text || found.peek().is_none() || self.treatment(leaf) != Treatment::Plain {
             return;
         }
+        self.is_flagged = true;
         let scope = self.scanner.scope;
         for (guard, value) in self.scanner.replace_echoes(selection, found, leaf, by_model, edits) {
             match self.scanner.made.replaced.insert(value) && !scope.has_had(value) {
@@ -340,7 +339,7 @@ impl<'w, 'e> Walker<'w, 'e> {
 
 impl Visitor for Walker<'_, '_> {
     #[inline]
-    fn enter(&mut self, node: usize, raw: &[u8]) -> bool {
+    fn enter(&mut self, node: usize) -> bool {
         let parts = &self.shape.parts;
         while parts.get(self.next_part).is_some_and(|part| part.nodes.end <= node) {
             self.next_part += 1;
@@ -357,29 +356,8 @@ impl Visitor for Walker<'_, '_> {
         if selection.is_empty() {
             return self.restores;
         }
-        (self.clean, self.is_unread) = (None, false);
-        if let Body::Json(document) = self.body
-            && direction == Direction::Outbound
-            && self.shape.is_prompt
-            && selection.custom.is_empty()
-            && !matches!(self.task, Task::Echoes { .. })
-        {
-            self.clean = scope.engine.clean.tag(raw, || {
-                let (key, is_opaque) = (document.key_of(&document.nodes[node]), self.shape.opaque.binary_search(&node));
-                scope.engine.memory.key((
-                    &scope.target,
-                    self.role as u8,
-                    key,
-                    is_opaque.is_ok(),
-                    self.shape.is_file(node),
-                ))
-            });
-        }
-        let known = self.clean.and_then(|tag| scope.engine.clean.get(tag));
-        if known == Some(true) {
-            self.unread();
-        }
-        known.is_none()
+        self.is_unread = false;
+        true
     }
 
     #[inline]
@@ -391,7 +369,7 @@ impl Visitor for Walker<'_, '_> {
 
     #[inline]
     fn pauses(&self) -> bool {
-        self.scanned > WINDOW && matches!(self.task, Task::Scan)
+        self.scanned > WINDOW
     }
 
     fn decodes(&mut self, string: Leaf<'_>) -> bool {
@@ -406,7 +384,7 @@ impl Visitor for Walker<'_, '_> {
     }
 
     fn opens_files(&self) -> bool {
-        !matches!(self.task, Task::Echoes { .. })
+        !matches!(self.task, Task::Echoes(_))
     }
 
     fn unpacks(&self) -> bool {
@@ -423,6 +401,9 @@ impl Visitor for Walker<'_, '_> {
 
     fn unread(&mut self) {
         let selection = self.selections[self.role as usize].as_ref().filter(|_| matches!(self.task, Task::Scan));
+        // A guard that refuses what it can't read has a finding, on each turn.
+        self.is_flagged |= selection.is_some_and(Selection::is_strict);
+        self.has_unread |= selection.is_some();
         if !std::mem::replace(&mut self.is_unread, true)
             && let Some(Err(finding)) = selection
                 .map(|selection| selection.mark_member(self.scanner.scope, Unscanned::OpaqueFormat, &self.member))
@@ -439,20 +420,14 @@ impl Visitor for Walker<'_, '_> {
         }
         let finding =
             self.scanner.scope.log.stop(Finding::unreadable(limit.rule(), &format!("{limit}, so it can't be scanned")));
-        self.clean = None;
+        self.is_flagged = true;
         self.found.block(self.shape, self.inside.then_some(self.next_part), *finding);
     }
 
     #[inline]
-    fn leave(&mut self) {
-        if let Some(tag) = self.clean.take().filter(|_| self.found.denied.is_none()) {
-            self.scanner.scope.engine.clean.insert(tag, self.is_unread);
-        }
-    }
-
-    #[inline]
     fn leaf(&mut self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
-        if matches!(self.task, Task::Echoes { .. }) {
+        self.scanned += leaf.text.len() * usize::from(!leaf.kind.is_whole());
+        if matches!(self.task, Task::Echoes(_)) {
             return self.replace_echoes(leaf, edits);
         }
         let mut treatment = self.treatment(leaf);
@@ -475,9 +450,8 @@ impl Visitor for Walker<'_, '_> {
             treatment = login;
             self.scanner.find(selection, leaf, treatment);
         }
-        self.scanned += leaf.text.len() * usize::from(!leaf.kind.is_whole());
         if self.scanner.found_any() && self.found.denied.is_none() {
-            (self.clean, self.findings) = (None, self.findings + 1);
+            (self.is_flagged, self.findings) = (true, self.findings + 1);
             self.act(leaf, treatment, edits);
         }
         if shown_to_custom && Subjects::is_worth_showing(leaf) {
@@ -486,15 +460,13 @@ impl Visitor for Walker<'_, '_> {
             if outcome.is_err() {
                 return self.deny_if(outcome);
             }
-            let key = self.role.phase().map(|_| self.next_part);
-            let found = match key {
-                None => self.found.subjects.iter_mut().find(|(other, _)| other.is_none()),
-                Some(_) => self.found.subjects.last_mut().filter(|(other, _)| *other == key),
-            };
-            match found {
-                Some((_, subjects)) => subjects.push(leaf, treatment, edits),
-                None => self.found.subjects.push((key, Subjects::of(leaf, treatment, edits))),
-            }
+            let key = GroupKey { part: self.role.phase().map(|_| self.next_part), message: self.message };
+            let Found { subjects, groups, .. } = &mut self.found;
+            let at = *groups.entry(key).or_insert_with(|| {
+                subjects.push((key, Subjects::default()));
+                subjects.len() - 1
+            });
+            subjects[at].1.push(leaf, treatment, edits);
         }
         if self.restores {
             self.restore(leaf, treatment, edits);
@@ -512,13 +484,6 @@ pub(super) fn party(direction: Direction, body: &Body<'_>, shape: &Shape) -> Par
         Direction::Inbound if shape.is_model() => Party::FromModel,
         _ => Party::Other,
     }
-}
-
-/// Scans what is about to leave after a rewrite, and refuses it if a known secret or a replaced value is in it.
-pub fn gate(scope: &Scope, body: &Body<'_>, shape: &Shape, replaced: &HashSet<u64>) -> Result<(), Stop> {
-    let mut walker = Walker::new(Task::Gate(replaced), Scanner::new(scope, Direction::Outbound), body, shape);
-    body.walk(&mut walker);
-    walker.found.denied.map_or(Ok(()), |finding| Err(scope.log.stop(finding)))
 }
 
 pub(super) fn locate(scope: &Scope, body: &Body<'_>, node: usize, place: &str) -> String {

@@ -148,3 +148,18 @@ fn a_result_that_was_allowed_is_not_shown_again_with_the_history_and_an_edited_o
     let count = |text| shown.iter().filter(|shown| *shown == text).count();
     assert_eq!(["fine", "apollo", "new"].map(count), [1, 2, 1]);
 }
+
+#[test]
+fn a_guard_on_requests_is_shown_each_message_of_the_history_until_it_allows_it() {
+    let (rig, guard) = chain("X", json!({"action": "Mask"}), vec![]);
+    let said = |text| json!({"role": "user", "content": text});
+    let texts = ["fine", "apollo", "drop table", "new"];
+    for turn in [3, 4, 4] {
+        let prompt = json!({"model": "m", "messages": texts[..turn].iter().map(said).collect::<Value>()});
+        let trip = rig.post("https://model.example/v1/chat/completions", &prompt);
+        assert_eq!(parse(trip.sent())["messages"][1]["content"], "X");
+        assert!(trip.report().findings.iter().any(|finding| finding.rule == "deny"));
+    }
+    let shown: Vec<_> = guard.shown.lock().iter().flat_map(|shown| shown.3.clone()).collect();
+    assert_eq!(texts.map(|text| shown.iter().filter(|shown| *shown == text).count()), [1, 3, 3, 1]);
+}

@@ -67,3 +67,19 @@ proptest! {
         prop_assert!(ours.is_ok() || serde_json::from_str::<Value>(&source).is_err());
     }
 }
+
+#[test]
+fn a_document_follows_edits_inside_its_strings_and_no_others() {
+    let source = br#"{"a": ["one", "", 12], "b": {"c": "two"}}"#;
+    let follows = |edits: &[(usize, usize, &str)]| {
+        let mut edits = edits.iter().map(|&(start, end, text)| Edit::structural(start..end, text.as_bytes())).collect();
+        let edited = splice(source, &mut edits);
+        let document = Document::parse(source, 8).unwrap().with_strings_edited(&edits, edited.clone().into());
+        let nodes = |document: Document<'_>| format!("{:?}", document.nodes);
+        document.map(|document| assert_eq!(nodes(document), nodes(Document::parse(&edited, 8).unwrap()))).is_some()
+    };
+    assert!(follows(&[(8, 11, "1"), (15, 15, "a\\nb"), (35, 36, ""), (38, 38, "\\\"")]));
+    for edit in [(2, 3, "key"), (18, 20, "3"), (7, 12, "null"), (8, 11, "x\", \"y"), (8, 11, "x\\")] {
+        assert!(!follows(&[edit]), "{edit:?}");
+    }
+}

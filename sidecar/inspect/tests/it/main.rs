@@ -3,6 +3,7 @@
 mod actions;
 mod approvals;
 mod bodies;
+mod caches;
 mod conversations;
 mod custom;
 mod defaults;

@@ -4,6 +4,7 @@
 //! model has used the placeholder. So a prompt is also searched for what was found elsewhere in it, and for what we have
 //! lately restored, since an agent may drop the tool's result and keep the answer.
 
+use std::hash::{Hash, Hasher};
 use std::{ops::Range, sync::Arc};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
@@ -58,6 +59,14 @@ impl Echo {
 pub struct Echoes {
     echoes: Vec<Echo>,
     matcher: AhoCorasick,
+}
+
+/// Equal searches find the same.
+impl Hash for Echoes {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.echoes.len());
+        self.echoes.iter().for_each(|echo| (&echo.value, echo.claim.is_secret).hash(hasher));
+    }
 }
 
 impl Echoes {
