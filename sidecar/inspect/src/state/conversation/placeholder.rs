@@ -1,8 +1,7 @@
 //! Placeholders such as `OTR_EMAIL_kfbocmdahplieg`: plain words, which need no escaping in JSON, a URL or a shell.
 
-use std::{ops::Range, sync::LazyLock};
+use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, Input, MatchKind};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
@@ -18,10 +17,13 @@ const MAX_KIND: usize = 16;
 const MAX_LENGTH: usize = PREFIX.len() + MAX_KIND + LETTERS + 4;
 
 /// A model may change a placeholder's case, as in a heading or in SQL.
-static OPENINGS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    let openings = ["OTR_", "otr_", "Otr_", "OTR\\"];
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(openings).ok()
-});
+const OPENINGS: [&[u8]; 4] = [b"OTR_", b"otr_", b"Otr_", b"OTR\\"];
+
+/// Where the first opening is. They are sought by their last byte, since text is full of their first.
+fn opening(text: &[u8]) -> Option<usize> {
+    let mut starts = memchr::memchr2_iter(b'_', b'\\', text).filter_map(|end| end.checked_sub(PREFIX.len()));
+    starts.find(|&start| OPENINGS.contains(&&text[start..=start + PREFIX.len()]))
+}
 
 /// Makes placeholders, and other names that only the holders of its key can compute.
 #[derive(Clone)]
@@ -111,7 +113,7 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = Found> {
     let mut from = if text.len() > PREFIX.len() + FEWEST_LETTERS { 0 } else { text.len() };
     std::iter::from_fn(move || {
         while from < text.len() {
-            let start = OPENINGS.as_ref()?.find(Input::new(text).span(from..text.len()))?.start();
+            let start = from + opening(&text[from..])?;
             let (id, length) = match read(&text[start..]) {
                 Reading::Whole { id, length } => (Some(id), length),
                 Reading::CutShort { length } => (None, length),
