@@ -41,6 +41,35 @@ def test_placement_retention_and_module_values_reach_the_operators_pod(cluster):
     assert json.loads(env["OUTRIDER_SETTINGS"])["checkpointRetentionHours"] == 48
 
 
+def container(cluster, kind, *values):
+    """The first container of the chart's one object of this kind."""
+    rendered = yaml.safe_load_all(template(cluster, *(f"--set={value}" for value in values)).stdout)
+    [pod] = [each["spec"]["template"]["spec"] for each in rendered if each and each["kind"] == kind]
+    return pod["containers"][0]
+
+
+def operator_settings(cluster, *values):
+    env = container(cluster, "Deployment", *values)["env"]
+    return json.loads(next(variable["value"] for variable in env if variable["name"] == "OUTRIDER_SETTINGS"))
+
+
+def test_the_autopilot_value_reaches_the_operator(cluster):
+    assert operator_settings(cluster)["cluster"]["autopilot"] is False
+    assert operator_settings(cluster, "cluster.autopilot=true")["cluster"]["autopilot"] is True
+
+
+def test_the_quota_for_a_namespaces_policies_reaches_the_operator(cluster):
+    assert operator_settings(cluster, "policies.maxMebibytesPerNamespace=7")["maxPolicyMebibytes"] == 7
+
+
+def test_the_node_agent_may_run_without_landlock_only_if_the_value_says_so(cluster):
+    enabled = "nodeCapture.enabled=true"
+    assert "--allow-no-landlock" not in container(cluster, "DaemonSet", enabled)["args"]
+    assert (
+        "--allow-no-landlock" in container(cluster, "DaemonSet", enabled, "nodeCapture.requireLandlock=false")["args"]
+    )
+
+
 @pytest.mark.parametrize(
     ("value", "named"),
     [
