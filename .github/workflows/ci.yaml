@@ -1,4 +1,4 @@
-# Tests each change. On a tag such as v0.1.0, also publishes the images, the chart and the guards.
+# Tests each change. On a tag such as v0.1.0, tests the release build on each architecture, and publishes that build.
 name: ci
 
 on:
@@ -20,8 +20,11 @@ env:
 
 jobs:
   test:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    strategy:
+      matrix:
+        arch: ${{ fromJSON(github.ref_type == 'tag' && '["amd64", "arm64"]' || '["amd64"]') }}
+    runs-on: ${{ matrix.arch == 'arm64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
       - name: Check that the tag is the version
@@ -35,31 +38,32 @@ jobs:
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
       # As root, which installs the system packages and makes the network namespaces of the capture tests.
-      - run: sudo --preserve-env env HOME="$HOME" PATH="$PATH" .ci/run
-
-  package:
-    if: github.ref_type == 'tag'
-    needs: test
-    strategy:
-      matrix:
-        include:
-          - {arch: amd64, runner: ubuntu-24.04}
-          - {arch: arm64, runner: ubuntu-24.04-arm}
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal -t wasm32-unknown-unknown
-      - uses: azure/setup-helm@v4
-      - run: make dist REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+      - name: Test an unoptimised build
+        if: github.ref_type != 'tag'
+        run: sudo --preserve-env env HOME="$HOME" PATH="$PATH" .ci/run
+      - name: Test the release build
+        if: github.ref_type == 'tag'
+        run: |
+          sudo --preserve-env env HOME="$HOME" PATH="$PATH" CARGO_INCREMENTAL=0 make test PROFILE=release
+          sha256sum target/*/release/{outrider,outrider-{launcher,operator,push},kubectl-outrider} target/guards/*.wasm \
+            >"$RUNNER_TEMP/tested"
+      - name: Package it, and check that nothing was built anew
+        if: github.ref_type == 'tag'
+        run: |
+          sudo --preserve-env env HOME="$HOME" PATH="$PATH" CARGO_INCREMENTAL=0 \
+            make dist PROFILE=release REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+          sha256sum --check "$RUNNER_TEMP/tested"
+          sudo chown --recursive "$USER" dist
       - uses: actions/upload-artifact@v4
+        if: github.ref_type == 'tag'
         with:
           name: ${{ matrix.arch }}
           path: dist
           if-no-files-found: error
 
   publish:
-    needs: package
+    if: github.ref_type == 'tag'
+    needs: test
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
