@@ -39,7 +39,7 @@ POD_TESTS = pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
 
 .PHONY: help demo demo-stage build programs guards images deploy down grafana dist
 .PHONY: test lint test-rust test-e2e test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
-.PHONY: bench-startup test-platforms bench-scale bench-lockdown test-upgrade hot-code locks python test-long test-tools test-arm64
+.PHONY: bench-agree bench-startup test-platforms bench-scale bench-lockdown test-upgrade hot-code locks python test-long test-tools test-arm64
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -141,7 +141,12 @@ bench: test-tools deploy ## Measure overhead and sizing with Locust in the clust
 bench-quick: test-tools deploy ## The same in under ten minutes
 	$(WITH_TOOLS) python -m load run --quick
 
-bench-smoke: test-tools deploy ## The same briefly, checking results and not times
+bench-agree: test-tools deploy ## Three quick runs, which must agree; the last one goes on the page
+	rm -rf target/load/run-*
+	$(WITH_TOOLS) for run in 1 2 3; do python -m load run --quick --out target/load/run-$$run || exit; done
+	$(WITH_TOOLS) python -m load agree $(if $(filter release,$(PROFILE)),--keep) target/load/run-{1,2,3}
+
+bench-smoke: test-tools deploy ## Every workload briefly, checking results and not times
 	$(WITH_TOOLS) python -m load run --smoke
 
 bench-scale: test-tools deploy ## Measure the operator with 2,000 simulated sidecars

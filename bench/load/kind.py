@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 from harness.cluster import Cluster, Object
+from harness.deploy import UNTHROTTLED
 from harness.namespace import Namespace, agent_pod, fresh_namespace, guard_policy
 from harness.pods import SIDECAR, Pod
 from harness.programs import ROOT
@@ -25,15 +26,9 @@ from .node import Container, Node
 from .pod.upstream import PORT
 from .pod.workloads import PROOFS
 from .policies import Policy
-from .results import DIRECT, Form, Round, Section
+from .results import DIRECT, Form, Round, Section, WrongReply
 
-#: A sidecar size of `harness.deploy` that one sequential client cannot get throttled.
-UNTHROTTLED = "1000m-256mi"
 STDIO_WRAPPER = ["/var/run/outrider/shared/outrider", "stdio", "--"]
-
-
-class WrongReply(AssertionError):
-    """A guard was off, or a reply was not what the workload expects."""
 
 
 @dataclass
@@ -46,14 +41,21 @@ class Route:
     job: dict[str, Any]
     proxy: Container | None = None
 
-    def run(self, workload: str, args: Mapping[str, Any], *, strict: bool = True, **job: Any) -> Round:
+    def _ask(self, message: Mapping[str, Any]) -> Any:
         assert self.driver.stdin and self.driver.stdout and self.driver.stderr
-        before = self.proxy and self.proxy.usage()
-        print(json.dumps(self.job | job | {"workload": workload, "args": args}), file=self.driver.stdin, flush=True)
+        print(json.dumps(message), file=self.driver.stdin, flush=True)
         line = self.driver.stdout.readline()
         if not line:
             raise RuntimeError(f"Locust ended on route {self.name}:\n{self.driver.stderr.read()}")
-        figures = json.loads(line)
+        return json.loads(line)
+
+    def fetch(self, url: str) -> str:
+        """From inside the pod, which is far cheaper than through kubectl."""
+        return str(self._ask({"fetch": url}))
+
+    def run(self, workload: str, args: Mapping[str, Any], *, strict: bool = True, **job: Any) -> Round:
+        before = self.proxy and self.proxy.usage()
+        figures = self._ask(self.job | job | {"workload": workload, "args": args})
         error, wrapper_cpu = figures.pop("first_error"), figures.pop("wrapper_cpu")
         if error and strict:
             raise WrongReply(f"route {self.name}, workload {workload} {args}: {error}")
@@ -163,7 +165,7 @@ def in_cluster(form: Form) -> Iterator[Bench]:
         files = issue(certificates(cluster), [bench.host]) | {"code.zip": _code()}
         data = {name: base64.b64encode(content).decode() for name, content in files.items()}
         probe = {"startupProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1, "failureThreshold": 180}}
-        serve = ["python", "-m", "load.pod.upstream", "/load"]
+        serve = ["python", "-m", "load.pod.upstream", "/load", "0.0.0.0", str(PORT)]
         namespace.apply(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "load"}, "binaryData": data},
             service("upstream", 443, PORT),

@@ -1,53 +1,25 @@
-"""`outrider proxy` beside nginx and a peer, under wrk, which makes more load on two cores than Locust can."""
+"""The benchmark's stage on loopback: upstreams, nginx and `outrider proxy`, with no cluster."""
 
 import json
-import math
+import os
 import resource
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import httpx
-
-from clients.proxy import Proxy
-from clients.samples import INJECTION
-from harness import fakes
-from harness.programs import run, tool
+from clients.proxy import Proxy, free_port, wait_for_port
+from harness.programs import GUARDS, ROOT
+from upstreams.ca import write_certificates
 
 from . import nginx, policies
-from .kind import WrongReply
-from .pod import payloads, workloads
-from .results import DIRECT, Form, Round, Section
-
-NGINX = "nginx"
-OUTRIDER = "Outrider"
-BODIES = {"200 B": 200, "15 KB": 15_000, "50 KB": 50_000}
-CONNECTIONS = (1, 8, 50, 64, 200, 500, 1000)
-
-_SCRIPT = Path(__file__).with_name("wrk.lua")
-
-
-@dataclass(frozen=True)
-class Hop:
-    """An HTTP proxy, or for the direct route the upstream itself."""
-
-    name: str
-    url: str
-    pid: int | None = None
-
-    def cpu_seconds(self) -> float:
-        """From Linux's CPU clock for the process."""
-        return time.clock_gettime(~self.pid << 3 | 2) if self.pid else 0
-
-    def wait_until_idle(self) -> None:
-        """wrk leaves a request under way on each connection. They count for that round, and must not slow the next."""
-        used = -1.0
-        while self.cpu_seconds() - used > 0.005:
-            used = self.cpu_seconds()
-            time.sleep(0.02)
+from .client import Hop
+from .policies import Policy
+from .results import DIRECT, NGINX, Form, Round, Section, in_turns
 
 
 @dataclass
@@ -55,108 +27,69 @@ class Loopback:
     form: Form
     folder: Path
     stack: ExitStack
-    direct: Hop
-    floor: Hop
-    peer: Hop | None
 
-    def outrider(self, section: Section, name: str, threads: int) -> Hop:
-        """Starts the proxy with all native guards and its audit log on, and shows that they are."""
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def _hop(self, name: str, port: int, *, tls: bool, pid: int | None = None) -> Hop:
+        url = f"https://localhost:{port}" if tls else f"http://127.0.0.1:{port}"
+        return Hop(name, url, ca=self.folder / "ca.crt", pid=pid)
+
+    def nginx_upstream(self, site: nginx.Site, *, tls: bool) -> Hop:
+        port, _ = self.stack.enter_context(nginx.serving(self._new_folder(), site, self.folder if tls else None))
+        return self._hop(DIRECT, port, tls=tls)
+
+    def nginx_proxy(self, upstream: Hop) -> Hop:
+        """Speaks TLS on both sides if the upstream does."""
+        url = urlsplit(upstream.url)
+        certificates = self.folder if url.scheme == "https" else None
+        site = nginx.proxy_to(f"127.0.0.1:{url.port}", certificates)
+        port, pid = self.stack.enter_context(nginx.serving(self._new_folder(), site, certificates))
+        return self._hop(NGINX, port, tls=bool(certificates), pid=pid)
+
+    def model(self) -> Hop:
+        """The upstream of the cluster's workloads, over TLS, in a process of its own."""
+        port, log = free_port(), self._new_folder() / "log"
+        command = [sys.executable, "-m", "load.pod.upstream", str(self.folder), "127.0.0.1", str(port)]
+        with log.open("wb") as output:
+            process = subprocess.Popen(command, stderr=output, env={"PYTHONPATH": f"{ROOT}/e2e:{ROOT}/bench"})
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        wait_for_port(process, port, log)
+        return self._hop(DIRECT, port, tls=True)
+
+    def outrider(
+        self,
+        name: str,
+        upstream: Hop,
+        policy: Policy,
+        *,
+        threads: int = 1,
+        memory: int = 0,
+        wrapper: Sequence[str] = (),
+    ) -> tuple[Hop, Proxy]:
+        """Starts the proxy with its audit log on. With `memory`, it fits its budgets and caches to that limit."""
         count = policies.SECRET_COUNTS[0]
         secrets = {policies.secret_name(count): policies.secret_values(count)}
-        spec = json.dumps(policies.all_native("127.0.0.1").spec)
-        proxy = Proxy(Path(tempfile.mkdtemp(dir=self.folder)), spec, None, secrets, [f"--threads={threads}"])
+        env = {"OUTRIDER_BUILTIN_GUARDS": os.environ.get("OUTRIDER_BUILTIN_GUARDS", str(GUARDS))}
+        if memory:
+            env["OUTRIDER_MEMORY_LIMIT_BYTES"] = str(memory)
+        spec = json.dumps(policy.spec)
+        proxy = Proxy(self._new_folder(), spec, upstream.ca, secrets, [f"--threads={threads}"], env, wrapper)
         self.stack.callback(proxy.stop)
-        hop = Hop(name, proxy.url, proxy.process.pid)
-        section.facts[name] = {"idle_memory": proxy.memory("VmRSS"), "start_memory": proxy.peak_memory()}
-        if (stopped := self.prove(section, hop)) != ["credentials", "pii", "injection"]:
-            raise WrongReply(f"{name} stopped only {stopped}")
-        prompt = {"model": "bench", "messages": [{"role": "user", "content": payloads.secrets(count)[0]}]}
-        proxy.client().post(f"{self.direct.url}/secret", json=prompt)
-        proxy.record(path="/secret", verdict="Rewrite")
-        section.guards[name].append("secrets")
-        section.facts[name] |= {"used_memory": proxy.memory("VmRSS"), "own_memory": proxy.memory("RssAnon")}
-        return hop
+        return Hop(name, upstream.url, proxy.url, proxy.ca, proxy.process.pid), proxy
 
-    def prove(self, section: Section, hop: Hop) -> list[str]:
-        """Finds what a proxy stops, in a way that suits any proxy."""
-        with httpx.Client(
-            base_url=self.direct.url, proxy=hop.url, headers={"content-type": "application/json"}
-        ) as client:
-
-            def result(kind: str) -> str:
-                call = workloads.tool_result(nginx.PROOF_SEED, (), kind)
-                return client.post(call.path, content=call.body).text
-
-            client.post("/", json={"text": "Hello"}).raise_for_status()
-            stops = {
-                "credentials": client.post("/", json={"text": fakes.github_token()}).is_client_error,
-                "pii": payloads.tool_result("email", nginx.PROOF_SEED).private[0] not in result("email"),
-                "injection": INJECTION not in result("injection"),
-            }
-        section.guards[hop.name] = [guard for guard, stopped in stops.items() if stopped]
-        return section.guards[hop.name]
-
-    def compare(self, section: Section, hops: list[Hop], case: str, size: int, connections: int, seconds: int) -> None:
+    def compare(self, section: Section, case: str, hops: Sequence[Hop], measure: Callable[[Hop], Round]) -> None:
         print(f"  {case}", flush=True)
-        for number in range(self.form.rounds):
-            first = number % len(hops)
-            for hop in [*hops[first:], *hops[:first]]:
-                section.add(case, hop.name, self._wrk(hop, size, connections, seconds * (2 if hop is self.peer else 1)))
-
-    def _wrk(self, hop: Hop, size: int, connections: int, seconds: int) -> Round:
-        """One round, made longer if no request completes in it."""
-        texts = self.folder / "texts"
-        texts.write_text("\n".join(nginx.texts(size, 0)))
-        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", f"--script={_SCRIPT}"]
-        form = "direct" if hop is self.direct else "proxy"
-        script = [f"{self.direct.url}/{size}", str(texts), str(nginx.reply_length(size)), form]
-        before = hop.cpu_seconds()
-        output = run(tool("wrk"), *options, hop.url, "--", *script).stdout
-        measured = Round(**json.loads(output.splitlines()[-1]))
-        if not (measured.requests or measured.errors) and seconds < 30:
-            hop.wait_until_idle()
-            return self._wrk(hop, size, connections, seconds * 3)
-        if measured.errors or not measured.requests:
-            raise WrongReply(f"{hop.name} at {size} B over {connections} connections:\n{output}")
-        if hop.pid:
-            hop.wait_until_idle()
-            measured.cpu = (hop.cpu_seconds() - before) * 1e6 / (measured.requests + connections)
-        return measured
-
-    def versions(self) -> dict[str, str]:
-        wrk = run(tool("wrk"), "--version", check=False).stdout.split()[1]
-        floor = run(tool("nginx"), "-v").stderr.strip().rpartition("/")[2]
-        return {"load": f"wrk {wrk}", "nginx": f"nginx {floor}"} | ({"peer": self.peer.name} if self.peer else {})
+        for hop in in_turns(hops, self.form.rounds):
+            section.add(case, hop.name, measure(hop))
 
 
 @contextmanager
-def on_loopback(form: Form, peer: Hop | None) -> Iterator[Loopback]:
+def on_loopback(form: Form) -> Iterator[Loopback]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        port, _ = stack.enter_context(nginx.serving(folder / "upstream", *nginx.upstream(BODIES.values())))
-        floor, pid = stack.enter_context(nginx.serving(folder / "floor", *nginx.proxy_to(port)))
-        direct = Hop(DIRECT, f"http://127.0.0.1:{port}")
-        yield Loopback(form, folder, stack, direct, Hop(NGINX, f"http://127.0.0.1:{floor}", pid), peer)
-
-
-def hop(bench: Loopback, section: Section) -> None:
-    """Latency and CPU over one connection, back to back."""
-    hops = [bench.direct, bench.floor, bench.outrider(section, OUTRIDER, threads=1)]
-    if bench.peer:
-        if not bench.prove(section, bench.peer):
-            raise WrongReply(f"{bench.peer.name} stops nothing: set it to block")
-        hops.append(bench.peer)
-    for label, size in BODIES.items():
-        bench.compare(section, hops, f"{label} each way", size, 1, math.ceil(bench.form.seconds))
-
-
-def scaling(bench: Loopback, section: Section) -> None:
-    """Throughput by connections and threads."""
-    hops = [bench.floor]
-    hops += [bench.outrider(section, f"{OUTRIDER}, {n} thread{'s' * (n > 1)}", threads=n) for n in (1, 2)]
-    seconds = math.ceil(bench.form.seconds)
-    for connections in CONNECTIONS[1:2] if bench.form.is_smoke else CONNECTIONS:
-        bench.compare(section, hops, f"200 B, {connections}", 200, connections, seconds if connections > 200 else 1)
-    bench.compare(section, hops, "15 KB, 64", BODIES["15 KB"], 64, 1)
+        write_certificates(folder, ["localhost"])
+        yield Loopback(form, folder, stack)

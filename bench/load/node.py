@@ -60,14 +60,12 @@ class Container:
         return Usage(fields[""] / 1e9 if "" in fields else fields["usage_usec"] / 1e6, fields["nr_throttled"])
 
     def from_kubelet(self, since: float) -> dict[str, float]:
-        """Memory and throttling, from a sample that the kubelet took after the given time."""
+        """Memory, from a sample that the kubelet took after the given time."""
         cluster = self.node.cluster
         labels = [f'container="{self.name}"', f'namespace="{self.pod.namespace}"', f'pod="{self.pod.name}"']
         names = {
             "container_memory_working_set_bytes": "working_set",
             "container_memory_rss": "rss",
-            "container_cpu_cfs_periods_total": "periods",
-            "container_cpu_cfs_throttled_periods_total": "throttled_periods",
         }
 
         def sample() -> dict[str, float] | None:

@@ -5,10 +5,9 @@ from typing import Any
 
 from . import policies
 from .kind import Bench, Route
-from .results import DIRECT, Section
+from .results import DIRECT, GUARDED, Section, in_turns
 
 KB = 1000
-GUARDED = "all guards"
 
 
 def _compare(
@@ -20,10 +19,8 @@ def _compare(
     calls = max(bench.form.calls // weight, 2)
     for route in routes:
         route.run(workload, args, calls=min(calls, 5), stdio=stdio)
-    for number in range(bench.form.rounds):
-        first = number % len(routes)
-        for route in [*routes[first:], *routes[:first]]:
-            section.add(case, route.name, route.run(workload, args, calls=calls, stdio=stdio))
+    for route in in_turns(routes, bench.form.rounds):
+        section.add(case, route.name, route.run(workload, args, calls=calls, stdio=stdio))
 
 
 def payloads(bench: Bench, section: Section) -> None:

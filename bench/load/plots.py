@@ -9,15 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from . import sizing
-from .loopback import CONNECTIONS, NGINX, OUTRIDER
-from .results import DIRECT, Section
-from .tables import duration
+from . import capacity
+from .hops import CONNECTIONS
+from .markdown import duration
+from .presets import DEFAULT, PRESETS
+from .results import DIRECT, NGINX, OUTRIDER, Section
 
-_GREY, _BLUE, _ORANGE, _GREEN, _PURPLE = "#8a8f98", "#1f6fd0", "#e08a1e", "#2a9d6f", "#8e5bc4"
+_GREY, _BLUE, _ORANGE, _GREEN = "#8a8f98", "#1f6fd0", "#e08a1e", "#2a9d6f"
 
 
-def _hop(axes: Axes, section: Section) -> None:
+def _peer(axes: Axes, section: Section) -> None:
     routes = [route for route in next(iter(section.cases.values())) if route != DIRECT]
     width = 0.8 / len(routes)
     for index, route in enumerate(routes):
@@ -52,31 +53,42 @@ def _scaling(axes: Axes, section: Section) -> None:
 
 
 def _sizing(axes: Axes, section: Section) -> None:
-    for route, colour in zip(section.facts, (_BLUE, _GREEN, _ORANGE, _PURPLE), strict=True):
-        for body, style in zip(sizing.BODIES, ("o-", "o:"), strict=True):
-            cases = [sizing.case(body, rate) for rate in sizing.RATES]
-            cases = [case for case in cases if route in section.cases.get(case, {})]
-            rates = [section.median(case, route, "rate") for case in cases]
-            cores = [section.median(case, route, "cpu") * rate / 1e6 for case, rate in zip(cases, rates, strict=True)]
-            axes.plot(rates, cores, style, color=colour, label=route if style == "o-" else None)
-    axes.set(xlabel="Requests a second", title="Cores used over TLS (solid: 200 B; dotted: 15 KB)", ylim=(0, None))
+    """The largest size is never throttled, so its line shows what any size needs."""
+    largest = list(PRESETS)[-1]
+    for route, label, colour in ((largest, OUTRIDER, _BLUE), (NGINX, NGINX, _GREY)):
+        for body, style in zip(capacity.BODIES, ("o-", "s--"), strict=True):
+            steps = {
+                rate: capacity.case(body, rate) for rate in capacity.RATES if capacity.is_driven(section, body, rate)
+            }
+            steps = {rate: step for rate, step in steps.items() if route in section.cases[step]}
+            cores = [capacity.cores(section, step, route) for step in steps.values()]
+            axes.plot(list(steps), cores, style, color=colour, markersize=4, label=f"{label}, {body}")
+    for size in PRESETS:
+        limit = section.facts[size]["cpu_limit"]
+        axes.axhline(limit, color=_ORANGE, linewidth=1)
+        name = f"{size} (default)" if size == DEFAULT else size
+        axes.annotate(f"limit of {name}", (0.01, limit), xycoords=("axes fraction", "data"), va="bottom", fontsize=9)
+    axes.set(xscale="log", yscale="log", xlabel="Requests a second", title="Cores used in a pod, over TLS")
+    axes.set_xlim(capacity.RATES[0] / 1.2, capacity.RATES[-1] * 1.2)
+    axes.set_ylim(top=axes.get_ylim()[1] * 1.5)
+    axes.set_xticks(capacity.RATES, [f"{rate:,}" for rate in capacity.RATES])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter("{x:g}")
 
 
-_PLOTS: dict[str, Callable[[Axes, Section], None]] = {"hop": _hop, "scaling": _scaling, "sizing": _sizing}
+_PLOTS: dict[str, Callable[[Axes, Section], None]] = {"peer": _peer, "scaling": _scaling, "sizing": _sizing}
 
 
-def draw(section: Section, folder: Path) -> tuple[str, Path] | None:
-    """Writes the section's plot, if it has one, and returns its title and file."""
-    if section.name not in _PLOTS:
-        return None
-    figure = Figure(figsize=(7.5, 4), layout="constrained")
+def draw(section: Section, folder: Path) -> str:
+    """Writes the section's plot, and returns the Markdown that shows it on a page beside the folder."""
+    figure = Figure(figsize=(7.5, 3.2 if section.name == "sizing" else 4), layout="constrained")
     axes = figure.subplots()
     _PLOTS[section.name](axes, section)
     axes.spines[["top", "right"]].set_visible(False)
     axes.yaxis.set_minor_locator(NullLocator())
-    figure.legend(loc="outside lower center", ncols=2 if section.name == "sizing" else 3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{section.name}.svg"
     with matplotlib.rc_context({"svg.hashsalt": "outrider", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
-    return axes.get_title(), path
+    return f"![{axes.get_title()}]({folder.name}/{path.name})"

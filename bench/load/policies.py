@@ -36,6 +36,10 @@ NONE = Policy({"guards": []})
 PII = Policy({"guards": [_PII]}, ("credentials", "pii"))
 WASM = Policy({"guards": [_WASM]}, ("credentials", "injection"))
 BOTH = Policy({"guards": [_PII, _WASM]}, ("credentials", "pii", "injection"))
+WASM_AND_KEYS = Policy(
+    {"guards": [{"name": "keys", "credentials": {}, "action": "Tokenize", "restoreInFiles": True}, _WASM]},
+    ("credentials", "injection"),
+)
 
 
 def secrets(count: int) -> Policy:

@@ -62,8 +62,8 @@ SCALING = {"200 B, 50": "43,474/s, 18.5 ms", "200 B, 200": "102,600/s, 23.2 ms",
 
 #: The row of Pipelock's sizing table that each route stands beside.
 SIZING = {
-    "Sidecar, 0.1 CPU, 32 MiB": "1–10/s in any size; 10–100/s in 0.1 CPU, 64 MB",
-    "Sidecar, 0.5 CPU, 64 MiB": "100–1,000/s in 0.5 CPU, 128 MB",
-    "Shared proxy, 0.5 CPU, 128 MiB": "100–1,000/s in 0.5 CPU, 128 MB",
-    "Shared proxy, 2 CPU, 256 MiB": "10,000+/s in 2+ CPU, 256 MB",
+    "small": "10–100/s in 0.1 CPU, 64 MB",
+    "medium": "100–1,000/s in 0.5 CPU, 128 MB",
+    "large": "10,000+/s in 2+ CPU, 256 MB",
+    "outrider proxy": "100–1,000/s in 0.5 CPU, 128 MB",
 }

@@ -6,14 +6,32 @@ import json
 import os
 import platform
 import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from harness.programs import PROFILE, ROOT, run
+from harness.programs import BUILD, PROFILE, ROOT, binary, run
 
 #: The route with no proxy on it, against which the others are compared round by round.
 DIRECT = "direct"
+NGINX = "nginx"
+OUTRIDER = "Outrider"
+GUARDED = "all guards"
+UNGUARDED = "no guard"
+
+T = TypeVar("T")
+
+
+class WrongReply(AssertionError):
+    """A guard was off, or a reply was not what the workload expects."""
+
+
+def in_turns(routes: Sequence[T], rounds: int) -> Iterator[T]:
+    """Each route once in every round, in an order that rotates."""
+    for number in range(rounds):
+        first = number % len(routes)
+        yield from (*routes[first:], *routes[:first])
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,10 @@ class Form:
     @property
     def is_smoke(self) -> bool:
         return self.name == "smoke"
+
+    @property
+    def is_full(self) -> bool:
+        return self.name == "full"
 
 
 FULL = Form("full", rounds=3, calls=500, seconds=2)
@@ -48,6 +70,19 @@ class Round:
     p99: float
     cpu: float | None = None
     throttled_periods: int | None = None
+    longest: float | None = None
+    #: From the proxy's own histogram of the time spent inspecting: its mean, and the bucket's bound at p99.
+    own_mean: float | None = None
+    own_p99: float | None = None
+
+    @classmethod
+    def of(cls, seconds: Sequence[float], cpu_seconds: float | None) -> "Round":
+        """From the time of each request, and the proxy's CPU for all of them."""
+        times = [each * 1e6 for each in seconds]
+        cuts = statistics.quantiles(times * 2, n=100, method="inclusive")
+        cpu = None if cpu_seconds is None else cpu_seconds * 1e6 / len(times)
+        mean = statistics.fmean(times)
+        return cls(len(times), 0, sum(seconds), mean, cuts[49], cuts[94], cuts[98], cpu, longest=max(times))
 
     @property
     def rate(self) -> float:
@@ -79,9 +114,15 @@ class Section:
         pairs = zip(self.values(case, route, figure), self.values(case, DIRECT, figure), strict=True)
         return [through - direct for through, direct in pairs]
 
+    def ratios(self, case: str, route: str, base: str, figure: str = "cpu") -> list[float]:
+        """In each round, the route's figure over another route's."""
+        pairs = zip(self.values(case, route, figure), self.values(case, base, figure), strict=True)
+        return [ours / theirs for ours, theirs in pairs]
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        exact = json.dumps(dataclasses.asdict(self))
+        fields = dataclasses.asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
+        exact = json.dumps(fields)
         rounded = json.loads(exact, parse_float=lambda text: float(f"{float(text):.5g}"))
         (folder / f"{self.name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
 
@@ -98,10 +139,12 @@ def environment(form: Form) -> dict[str, str]:
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip("\t :")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
     commit = run("git", "-C", ROOT, "rev-parse", "--short", "HEAD", check=False).stdout.strip()
+    program = binary("outrider")
+    built = f"Outrider {commit}, {PROFILE} build" if program.parent == BUILD else str(program)
     return {
         "date": datetime.date.today().isoformat(),
         "form": f"{form.name}, {form.rounds} rounds",
         "hardware": f"{os.cpu_count()} cores of {cpu or platform.machine()}, {memory:.0f} GiB",
         "kernel": f"Linux {platform.release().partition('-')[0]}",
-        "outrider": f"Outrider {commit}, {PROFILE} build",
+        "outrider": built,
     }

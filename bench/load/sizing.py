@@ -1,66 +1,49 @@
-"""The rate that each size holds under real pod limits: sidecars, and `outrider proxy` as a shared Deployment."""
+"""Drives each of the chart's sizes, a shared `outrider proxy` and nginx at rising rates, under real pod limits."""
 
 import json
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from harness.cluster import Object
 from harness.namespace import guard_policy
+from harness.pods import ADMIN_PORT
 
-from . import policies
+from . import capacity, nginx, nginx_pod, policies
+from .histogram import Histogram
 from .kind import Bench, Route, service, wait_until_reachable
 from .policies import Policy
-from .results import DIRECT, Section
+from .presets import DEFAULT, MIB, PRESETS, Limits
+from .results import NGINX, Round, Section, WrongReply, in_turns
 
-BODIES = {"200 B": 200, "15 KB": 15_000}
-RATES = (10, 100, 300, 1000, 2000, 3000)
-#: Microseconds that may be added at p99.
-BUDGET = 5000
-
-#: Each route's CPU limit, and its size in `harness.deploy`.
-SIDECARS = {"Sidecar, 0.1 CPU, 32 MiB": (0.1, "100m-32mi"), "Sidecar, 0.5 CPU, 64 MiB": (0.5, "500m-64mi")}
-#: Each route's CPU and memory limits.
-SHARED = {"Shared proxy, 0.5 CPU, 128 MiB": (0.5, "128Mi"), "Shared proxy, 2 CPU, 256 MiB": (2.0, "256Mi")}
+#: A Deployment that clients name as their proxy, with the limits of the default size.
+SHARED = "outrider proxy"
 
 _PORT = 3128
 
 
-def case(body: str, rate: int) -> str:
-    return f"{body} at {rate}/s"
-
-
-def _keeps_up(section: Section, body: str, rate: int, route: str) -> bool:
-    name = case(body, rate)
-    return (
-        route in section.cases.get(name, {})
-        and not any(section.values(name, route, "errors"))
-        and section.median(name, route, "rate") >= 0.95 * rate
-    )
-
-
-def holds(section: Section, body: str, rate: int, route: str) -> bool:
-    return (
-        _keeps_up(section, body, rate, route)
-        and statistics.median(section.added(case(body, rate), route, "p99")) < BUDGET
-    )
-
-
-def _deployment(bench: Bench, name: str, cpu: float, memory: str) -> Object:
+def _deployment(bench: Bench, name: str, limits: Limits) -> Object:
     sidecar = json.loads(bench.namespace.cluster.values.read_text())["sidecar"]
     secret = policies.secret_name(policies.SECRET_COUNTS[0])
     mounts = {"policy": "/policy", "state": "/state", "secret": f"/secrets/{secret}"}
     container = {
         "name": "proxy",
         "image": "{repository}:{tag}".format(**sidecar["image"]),
-        "args": ["proxy", f"--listen=0.0.0.0:{_PORT}", "--policy=/policy/policy.yaml"],
+        "args": [
+            "proxy",
+            f"--listen=0.0.0.0:{_PORT}",
+            f"--admin-listen=0.0.0.0:{ADMIN_PORT}",
+            "--policy=/policy/policy.yaml",
+        ],
         "env": [
             {"name": "OUTRIDER_STATE_DIR", "value": "/state"},
             {"name": "OUTRIDER_SECRETS_DIR", "value": "/secrets"},
             {"name": "OUTRIDER_UPSTREAM_CA_PEM", "value": sidecar["upstreamCA"]},
         ],
-        "resources": {"requests": {"cpu": "10m"}, "limits": {"cpu": str(cpu), "memory": memory}},
+        "resources": {
+            "requests": {"cpu": "25m"},
+            "limits": {"cpu": str(limits.cpu), "memory": f"{limits.memory // MIB}Mi"},
+        },
         "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in mounts.items()],
         "startupProbe": {"tcpSocket": {"port": _PORT}, "periodSeconds": 1, "failureThreshold": 180},
     }
@@ -76,14 +59,13 @@ def _deployment(bench: Bench, name: str, cpu: float, memory: str) -> Object:
 
 
 @contextmanager
-def _shared_proxy(bench: Bench, section: Section, route_name: str, policy: Policy) -> Iterator[Route]:
+def _shared_proxy(bench: Bench, section: Section, policy: Policy) -> Iterator[Route]:
     namespace = bench.namespace
-    cpu, memory = SHARED[route_name]
-    name = f"shared-{memory.lower()}"
+    name = "shared"
     data = {"policy.yaml": json.dumps(guard_policy(policy.spec))}
     namespace.apply(
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data},
-        _deployment(bench, name, cpu, memory),
+        _deployment(bench, name, PRESETS[DEFAULT]),
         service(name, _PORT, _PORT),
     )
     namespace.kubectl("rollout", "status", f"deployment/{name}", "--timeout=180s")
@@ -91,42 +73,65 @@ def _shared_proxy(bench: Bench, section: Section, route_name: str, policy: Polic
     container = bench.node.container(namespace.pod(found["metadata"]["name"]), "proxy")
     ca = bench.node.ask(f"cat {container.root}/state/ca.pem")
     job = bench.direct.job | {"guards": list(policy.guards), "proxy": f"{name}:{_PORT}", "ca": ca}
-    route = Route(route_name, bench.direct.driver, job, container)
+    route = Route(SHARED, bench.direct.driver, job, container)
     wait_until_reachable(route)
     route.prove(section)
     yield route
     namespace.kubectl("delete", "deployment", name)
 
 
-def _climb(bench: Bench, section: Section, routes: list[Route], body: str) -> None:
-    """Raises the rate until no proxy keeps up with it. Each step has its own rounds of the direct route."""
-    form = bench.form
-    args = {"up": BODIES[body], "down": BODIES[body]}
-    for rate in RATES[:1] if form.is_smoke else RATES:
-        print(f"  {case(body, rate)}", flush=True)
-        users = min(rate // 10, 40)
-        calls = max(round(rate * form.seconds * 0.75 / users), 1)
+def _round(bench: Bench, route: Route, metrics: str | None, size: int, users: int, calls: int, rate: int) -> Round:
+    """The metrics are read outside the time in which CPU is counted."""
+    before = metrics and Histogram.parse(bench.direct.fetch(metrics))
+    strict = bench.form.is_smoke or route.name == NGINX
+    measured = route.run("text", {"up": size, "down": size}, users=users, calls=calls, rate=rate, strict=strict)
+    if metrics and before:
+        own = Histogram.parse(bench.direct.fetch(metrics)).since(before)
+        if not own.total and not measured.errors:
+            raise WrongReply(f"the histogram of {route.name} counted none of {measured.requests} requests")
+        measured.own_mean = own.seconds * 1e6 / max(own.total, 1)
+        measured.own_p99 = min(own.bound(0.99), measured.seconds) * 1e6
+    return measured
+
+
+def _climb(bench: Bench, section: Section, routes: list[Route], metrics: dict[str, str], body: str) -> None:
+    """A size leaves at the first step that it does not hold, and all do at one that the machine can't drive."""
+    form, size = bench.form, capacity.BODIES[body]
+    for rate in capacity.RATES[:1] if form.is_smoke else capacity.RATES:
+        step = capacity.case(body, rate)
+        print(f"  {step}", flush=True)
+        users = min(rate // 10, 20)
+        calls = max(round(rate * form.seconds / users), 1)
         for route in routes:
             # One user after another, so that their handshakes are not throttled into the first round.
-            route.run("text", args, users=users, calls=1, rate=100, strict=form.is_smoke)
-        for _ in range(form.rounds):
-            for route in routes:
-                measured = route.run("text", args, users=users, calls=calls, rate=rate, strict=form.is_smoke)
-                section.add(case(body, rate), route.name, measured)
-        routes = [route for route in routes if route.name == DIRECT or _keeps_up(section, body, rate, route.name)]
-        if len(routes) == 1:
+            route.run("text", {"up": size, "down": size}, users=users, calls=1, rate=min(rate, 200), strict=False)
+        for route in in_turns(routes, form.rounds):
+            section.add(step, route.name, _round(bench, route, metrics.get(route.name), size, users, calls, rate))
+        routes = [route for route in routes if route.name == NGINX or not capacity.fault(section, step, route.name)]
+        if len(routes) == 1 or not capacity.is_driven(section, body, rate):
             return
 
 
 def sizing(bench: Bench, section: Section) -> None:
     policy = policies.all_native(bench.host)
-    sizes = {name: size for name, (_, size) in SIDECARS.items()}
+    section.environment["nginx"] = nginx.version()
     with ExitStack() as stack:
-        routes = stack.enter_context(bench.routes(section, dict.fromkeys(SIDECARS, policy), sizes))
-        routes += [stack.enter_context(_shared_proxy(bench, section, name, policy)) for name in SHARED]
-        for body in BODIES:
-            _climb(bench, section, routes, body)
-        ended = 0 if bench.form.is_smoke else time.time()
-        for route in routes:
-            if route.proxy:
-                section.facts[route.name] = route.proxy.from_kubelet(since=ended)
+        _, *guarded = stack.enter_context(
+            bench.routes(section, dict.fromkeys(PRESETS, policy), {n: n for n in PRESETS})
+        )
+        guarded.append(stack.enter_context(_shared_proxy(bench, section, policy)))
+        floor = stack.enter_context(nginx_pod.route(bench))
+        containers = {route.name: route.proxy for route in guarded if route.proxy}
+        metrics = {}
+        for name, container in containers.items():
+            pod = container.pod.get()
+            specs = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
+            limits = Limits.parse(next(each for each in specs if each["name"] == container.name)["resources"]["limits"])
+            section.facts[name] = {"cpu_limit": limits.cpu, "memory_limit_mib": limits.memory // MIB}
+            metrics[name] = f"http://{pod['status']['podIP']}:{ADMIN_PORT}/metrics"
+        for body in capacity.BODIES:
+            _climb(bench, section, [floor, *guarded], metrics, body)
+        # The kubelet samples every ten to twenty seconds.
+        lately = 0 if bench.form.is_smoke else time.time() - 20
+        for name, container in containers.items():
+            section.facts[name] |= container.from_kubelet(since=lately)

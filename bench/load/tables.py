@@ -1,30 +1,11 @@
 """Turns each section's raw results into Markdown."""
 
-import itertools
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
-from . import published, sizing
-from .loopback import NGINX, OUTRIDER
-from .results import DIRECT, Section
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
-    """The first columns are labels, and the others are set to the right."""
-    rule = ["---"] * labels + ["--:"] * (len(head) - labels)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *rows])
-
-
-def duration(microseconds: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if abs(microseconds) >= size:
-            return f"{microseconds / size:.3g} {unit}"
-    return f"{round(microseconds)} µs"
-
-
-def spread(values: Sequence[float], show: Callable[[float], str] = duration) -> str:
-    middle = show(statistics.median(values))
-    return f"{middle} ({show(min(values))} to {show(max(values))})" if len(values) > 1 else middle
+from . import agreement, capacity, published, summary
+from .markdown import duration, mebibytes, provenance, spread, table, times
+from .results import DIRECT, GUARDED, NGINX, OUTRIDER, UNGUARDED, Section
 
 
 def _added(section: Section, case: str, route: str) -> list[str]:
@@ -49,31 +30,69 @@ def overhead(section: Section) -> str:
     return table([*head, "Published"] if theirs else head, rows, labels=2)
 
 
-def _ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    return [a / max(b, 1) for a, b in zip(ours, theirs, strict=True)]
+def _over_nginx(section: Section) -> list[list[str]]:
+    return [[case, spread(section.ratios(case, OUTRIDER, NGINX), times)] for case in section.cases]
 
 
-def _times(ratio: float) -> str:
-    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+def tls(section: Section) -> str:
+    return f"{table(['Body', 'CPU over nginx'], _over_nginx(section))}\n\n{overhead(section)}"
 
 
 def hop(section: Section) -> str:
-    peer = section.environment.get("peer")
-    head = ["Body", "Outrider's CPU over nginx's"] + ([f"{peer}'s added p50 over Outrider's"] if peer else [])
-    rows = []
-    for case in section.cases:
-        ratios = [_ratios(section.values(case, OUTRIDER, "cpu"), section.values(case, NGINX, "cpu"))]
-        if peer:
-            ratios.append(_ratios(section.added(case, peer, "p50"), section.added(case, OUTRIDER, "p50")))
-        rows.append([case, *(spread(each, _times) for each in ratios)])
-    shown = "; ".join(f"{', '.join(guards)} in {route}" for route, guards in section.guards.items())
-    memory = {name: f"{size / (1 << 20):.1f} MiB" for name, size in section.facts[OUTRIDER].items()}
-    notes = (
-        f"Guards shown to be on: {shown}. Outrider's resident memory peaks at {memory['start_memory']} as it starts, "
-        f"and is {memory['idle_memory']} when idle. After those probes it is {memory['used_memory']}, of which "
+    memory = {name: mebibytes(size) for name, size in section.facts[OUTRIDER].items()}
+    return (
+        f"{tls(section)}\n\nOutrider's resident memory peaks at {memory['start_memory']} as it starts, and is "
+        f"{memory['idle_memory']} when idle. After its first requests it is {memory['used_memory']}, of which "
         f"{memory['own_memory']} is its own and the rest is the program's file, which the pods of a node share."
     )
-    return "\n\n".join([table(head, rows), overhead(section), notes])
+
+
+def peer(section: Section) -> str:
+    other = section.environment["peer"]
+    rows = []
+    for case in section.cases:
+        pairs = zip(section.added(case, other, "p50"), section.added(case, OUTRIDER, "p50"), strict=True)
+        rows.append([case, spread([theirs / max(ours, 1) for theirs, ours in pairs], times)])
+    shown = "; ".join(f"{', '.join(guards)} in {route}" for route, guards in section.guards.items())
+    ratios = table(["Body", f"{other}'s added p50 over Outrider's"], rows)
+    return f"{ratios}\n\n{overhead(section)}\n\nGuards shown to be on: {shown}."
+
+
+def download(section: Section) -> str:
+    size = section.facts["file"]["bytes"]
+    routes = (NGINX, UNGUARDED, GUARDED)
+    rows = [
+        [
+            case,
+            *(f"{size / section.median(case, route, 'cpu'):,.0f}" for route in routes),
+            spread(section.ratios(case, GUARDED, UNGUARDED), times),
+        ]
+        for case in section.cases
+    ]
+    return table(["MB for each CPU second", *routes, "CPU, all guards over none"], rows)
+
+
+def conversation(section: Section) -> str:
+    [case] = section.cases
+    rows = [
+        [label, spread(section.added(case, route, "p50")), spread(section.values(case, route, "cpu"))]
+        for label, route in (("No guard", UNGUARDED), ("Guarded", GUARDED))
+    ]
+    ratios = (spread(section.ratios(case, GUARDED, UNGUARDED, figure), times) for figure in ("cpu", "p50"))
+    note = "With the guards a turn takes {} the CPU, and the whole call {} the time.".format(*ratios)
+    return f"{table([case, 'Added p50', 'CPU'], rows)}\n\n{note}"
+
+
+def stall(section: Section) -> str:
+    rows = [
+        [
+            case,
+            *(spread(section.values(case, route, "longest")) for route in (DIRECT, GUARDED)),
+            duration(section.median(case, GUARDED, "cpu")) if routes[GUARDED][0].cpu else "",
+        ]
+        for case, routes in section.cases.items()
+    ]
+    return table(["Longest gap between tokens", "Direct", "All guards", "CPU for the body"], rows)
 
 
 def scaling(section: Section) -> str:
@@ -93,61 +112,73 @@ def scaling(section: Section) -> str:
     return table(["Body, connections", *routes, "Published"], rows)
 
 
-def _held(section: Section, body: str, route: str, cpu_limit: float) -> list[str]:
-    rate = max(itertools.takewhile(lambda rate: sizing.holds(section, body, rate, route), sizing.RATES), default=0)
-    if not rate:
-        return ["none", "", "", ""]
-    case = sizing.case(body, rate)
-    cpu = section.median(case, route, "cpu")
-    top = " or more" if rate == sizing.RATES[-1] else ""
-    return [
-        f"{rate:,}/s{top}",
-        spread(section.added(case, route, "p99")),
-        duration(cpu),
-        f"{cpu_limit * 1e6 / cpu:,.0f}/s",
-    ]
+def _step(section: Section, step: str, route: str) -> str:
+    if route not in section.cases[step]:
+        return ""
+    cpu = duration(section.median(step, route, "cpu"))
+    if route == NGINX:
+        return cpu
+    fault = capacity.fault(section, step, route)
+    return f"{cpu}, {duration(section.median(step, route, 'own_p99'))}" + (f", **{fault}**" if fault else "")
 
 
-def sizes(section: Section) -> str:
-    limits = {route: cpu for route, (cpu, _) in (sizing.SIDECARS | sizing.SHARED).items()}
-    held = table(
-        ["Size", "Body", "Holds", "Added p99", "CPU", "CPU-bound ceiling (extrapolated)"],
-        ([route, body, *_held(section, body, route, cpu)] for route, cpu in limits.items() for body in sizing.BODIES),
-        labels=2,
-    )
-    kubelet = table(
-        ["Size", "Working set", "Anonymous memory", "Throttled periods", "Published"],
-        (
-            [
-                route,
-                *(f"{facts[kind] / (1 << 20):.1f} MiB" for kind in ("working_set", "rss")),
-                f"{facts['throttled_periods']:.0f} of {facts['periods']:.0f}",
-                published.SIZING[route],
-            ]
-            for route, facts in section.facts.items()
-        ),
-    )
+def _steps(section: Section) -> str:
+    routes = [NGINX, *capacity.sizes(section)]
+    rows = []
+    for body in capacity.BODIES:
+        for rate in capacity.RATES:
+            if (step := capacity.case(body, rate)) in section.cases:
+                label = step if capacity.is_driven(section, body, rate) else f"{step}, not driven"
+                rows.append([label, *(_step(section, step, route) for route in routes)])
+    return table(["Step", NGINX, *(f"`{route}`" for route in routes[1:])], rows)
 
-    def step(case: str, route: str) -> str:
-        if route not in section.cases[case]:
-            return ""
-        cores = section.median(case, route, "cpu") * section.median(case, route, "rate") / 1e6
-        faults = {"errors": "errors", "throttled_periods": "throttled"}
-        counts = [f", {n} {word}" for key, word in faults.items() if (n := sum(section.values(case, route, key)))]
-        return f"{cores:.3f}, {duration(statistics.median(section.added(case, route, 'p99')))}{''.join(counts)}"
 
-    steps = table(["Step", *limits], ([case, *(step(case, route) for route in limits)] for case in section.cases))
+def sizing(section: Section) -> str:
+    held, memory = [], []
+    for route, facts in section.facts.items():
+        for body in capacity.BODIES:
+            found, ratios = capacity.capacity(section, body, route), capacity.over_nginx(section, body, route)
+            step = capacity.case(body, found.rate)
+            figures = [duration(section.median(step, route, each)) for each in ("cpu", "own_mean") if found.rate]
+            held.append(
+                [
+                    f"`{route}`",
+                    body,
+                    found.fault or "not reached",
+                    f"{found.rate:,}/s",
+                    *(figures or ["", ""]),
+                    spread(ratios, times) if ratios else "",
+                    f"{found.extrapolated:,.0f}/s",
+                ]
+            )
+        used = [mebibytes(facts[kind]) for kind in ("working_set", "rss")]
+        memory.append([f"`{route}`", str(summary.limits(section, route)), *used, published.SIZING.get(route, "")])
+    head = ["Size", "Body", "Its limit", "Holds", "CPU", "Inspecting, mean", "CPU over nginx", "Extrapolated"]
     return "\n\n".join(
         [
-            held,
-            "From the kubelet after the last step, so the throttling includes the steps that a size did not hold:",
-            kubelet,
-            "Each step, as cores used and added p99:",
-            steps,
+            table(head, held, labels=3),
+            "Each step, as CPU for a request and the bound on inspection at p99:",
+            _steps(section),
+            "Memory, from the kubelet at the end, and the row of Pipelock's sizing table for a like size:",
+            table(["Size", "Limits", "Working set", "Anonymous memory", "Published"], memory, labels=2),
         ]
     )
 
 
+def runs(section: Section) -> str:
+    rows = [
+        [figure, *(f"{value:,.0f}/s" if agreement.HOLDS in figure else times(value) for value in values.values())]
+        for figure, values in section.facts.items()
+    ]
+    found = agreement.disagreements(section)
+    verdict = "\n".join(["The runs disagree:\n", *(f"- {each}" for each in found)]) if found else "The runs agree."
+    return f"{table(['Figure', *next(iter(section.facts.values()))], rows)}\n\n{verdict}"
+
+
+_TABLES: dict[str, Callable[[Section], str]] = {
+    each.__name__: each for each in (hop, tls, peer, download, conversation, stall, scaling, sizing)
+} | {"agreement": runs}
+
+
 def render(section: Section) -> str:
-    body = {"hop": hop, "scaling": scaling, "sizing": sizes}.get(section.name, overhead)(section)
-    return f"{body}\n\n<sub>{'; '.join(section.environment.values())}</sub>"
+    return f"{_TABLES.get(section.name, overhead)(section)}\n\n{provenance(section)}"

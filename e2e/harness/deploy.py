@@ -7,8 +7,8 @@ from harness.cluster import Cluster, Object
 from harness.images import agent_image, product_images
 from harness.programs import PROFILE
 
-#: Thousandths of a core and MiB: presets for the sizing benchmark, so that it needs no upgrade of the chart.
-BENCHMARK_SIZES = [(100, 32), (500, 64), (1000, 256)]
+#: One more preset, for the load benchmark: one thread, which a sequential client cannot get throttled.
+UNTHROTTLED = "unthrottled"
 
 
 def _size(cpu: int, memory: int) -> Object:
@@ -38,7 +38,7 @@ def deploy(cluster: Cluster) -> None:
         "nodeCapture": {"enabled": True},
         "sidecar": {"image": _image(sidecar), "upstreamCA": (upstream.certificates(cluster) / "ca.crt").read_text()},
     }
-    values["sidecar"]["sizes"] = sizes = {f"{cpu}m-{memory}mi": _size(cpu, memory) for cpu, memory in BENCHMARK_SIZES}
+    values["sidecar"]["sizes"] = sizes = {UNTHROTTLED: _size(1000, 256)}
     if PROFILE == "dev":  # unoptimised programs need several times the CPU and the room
         sizes["medium"] = _size(2000, 256)
     with cluster.lock(exclusive=True):

@@ -32,8 +32,8 @@ class CommandFailed(AssertionError):
 
 
 def binary(name: str) -> Path:
-    """`outrider`, `outrider-operator` or `kubectl-outrider`, as built for $PROFILE."""
-    path = BUILD / name
+    """`outrider`, `outrider-operator` or `kubectl-outrider`, as built for $PROFILE. $OUTRIDER_BIN names the first."""
+    path = Path(os.environ.get("OUTRIDER_BIN", BUILD / name)) if name == "outrider" else BUILD / name
     if not path.exists():
         raise Unavailable(f"{path} is not built: run `make build PROFILE={PROFILE}`")
     return path

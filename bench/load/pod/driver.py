@@ -1,4 +1,5 @@
-"""Runs Locust for each job that arrives as a line of JSON, and answers with a line of figures.
+"""Runs Locust for each job that arrives as a line of JSON, and answers with a line of figures. A line may also
+ask for a page to be fetched.
 
 Locust's own statistics round to milliseconds, so each user times its calls itself.
 """
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import time
+import urllib.request
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -179,13 +181,19 @@ def run(job: Job) -> dict[str, Any]:
     }
 
 
+def fetch(url: str) -> str:
+    with urllib.request.urlopen(url, timeout=60) as reply:
+        return str(reply.read().decode())
+
+
 def main() -> None:
     logging.disable(logging.WARNING)
     ConnectionPool.after_connect = _no_delay  # type: ignore[assignment]
     gc.freeze()
     gc.disable()
     for line in sys.stdin:
-        print(json.dumps(run(Job(**json.loads(line)))), flush=True)
+        message = json.loads(line)
+        print(json.dumps(fetch(message["fetch"]) if "fetch" in message else run(Job(**message))), flush=True)
 
 
 if __name__ == "__main__":

@@ -63,12 +63,16 @@ def _corpus() -> tuple[str, list[int]]:
     return "".join(sentences), [0, *itertools.accumulate(map(len, sentences))]
 
 
+def stamp(number: int) -> str:
+    """The number in letters, so that it looks like no one's phone number."""
+    return "".join(chr(ord("g") + int(digit, 16)) for digit in f"{number:x}")
+
+
 def prose(size: int, seed: int) -> str:
     """Up to 1 MB. No two seeds give the same text, so that no remembered verdict applies."""
     text, starts = _corpus()
     start = starts[seed * 7919 % bisect.bisect(starts, len(text) - size)]
-    stamp = "".join(chr(ord("g") + int(digit, 16)) for digit in f"{seed:x}")
-    return f"Note {stamp}. {text[start : start + size]}"[:size]
+    return f"Note {stamp(seed)}. {text[start : start + size]}"[:size]
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 """The benchmark's upstream. It speaks just enough HTTP/1.1 to cost little beside the proxy on a small machine.
 
-`python -m load.pod.upstream DIR` serves TLS with the certificate in DIR; with no argument it is an MCP server on stdio.
+`python -m load.pod.upstream DIR ADDRESS PORT` serves TLS with the certificate in DIR. With no argument it is an MCP
+server on stdio.
 """
 
 import asyncio
 import functools
+import hashlib
 import json
 import re
 import ssl
@@ -22,6 +24,10 @@ FILE = Path("/tmp/workspace/notes.txt")
 FIRST_TOKEN = "Sure.\n\n"
 #: Characters in each delta of a streamed reply.
 DELTA = 256
+#: Seconds between the tokens of a steady stream.
+TOKEN_INTERVAL = 0.01
+#: The variable whose value the model reports having seen.
+KEY_NAME = "GITHUB_TOKEN"
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _TOOLS = [
@@ -73,6 +79,12 @@ def _event(text: str) -> bytes:
     return b"data: %s\n\n" % json.dumps({"id": "c1", "object": "chat.completion.chunk", "choices": [choice]}).encode()
 
 
+@functools.cache
+def steady_tokens() -> list[str]:
+    """About a minute of words."""
+    return re.findall(r"\s*\S+", payloads.prose(33_000, 0))
+
+
 def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
 
@@ -105,13 +117,36 @@ class Connection(asyncio.Protocol):
                 self._send(server.stdout.readline())
             case ["notes", size, name]:
                 self._send(json.dumps({"text": payloads.prose(int(size), int(name[1:], 16))}).encode())
+            case [style, "v1", "messages"]:
+                self._message(style, body)
             case [style, "v1", "chat", "completions"]:
                 self._complete(style, body)
             case _:
                 self._send(b'{"ok":true}')
 
+    def _message(self, style: str, body: bytes) -> None:
+        """`key` gives the digest of the key's value as it arrived, and `brief` the body's size."""
+        text = str(len(body))
+        if style == "key":
+            start = body.index(f"{KEY_NAME}=".encode()) + len(KEY_NAME) + 1
+            text = hashlib.sha256(body[start : body.index(b"\\n", start)]).hexdigest()
+        message = {"id": "m1", "type": "message", "role": "assistant", "content": [{"type": "text", "text": text}]}
+        self._send(json.dumps(message | {"stop_reason": "end_turn"}).encode())
+
+    def _tick(self, index: int, ending: bytes) -> None:
+        if self._transport.is_closing():
+            return
+        if index == len(steady_tokens()):
+            self._transport.write(ending)
+            return
+        self._transport.write(_chunk(_event(steady_tokens()[index])))
+        asyncio.get_running_loop().call_later(TOKEN_INTERVAL, self._tick, index + 1, ending)
+
     def _complete(self, style: str, body: bytes) -> None:
-        """`echo` and `stream` repeat the last message; `brief` gives the body's size; `slow` thinks after a token."""
+        """`echo` and `stream` repeat the last message, and `brief` gives the body's size.
+
+        `slow` thinks after its first token, and `steady` sends one word after another.
+        """
         seen = style in ("echo", "stream") and any(
             s.encode() in body for s in payloads.secrets(payloads.COMMON_SECRETS)
         )
@@ -126,6 +161,9 @@ class Connection(asyncio.Protocol):
         if style == "slow":
             self._transport.write(head + _chunk(_event(FIRST_TOKEN)))
             asyncio.get_running_loop().call_later(0.005, self._transport.write, ending)
+        elif style == "steady":
+            self._transport.write(head)
+            self._tick(0, ending)
         else:
             deltas = (_chunk(_event(text[at : at + DELTA])) for at in range(0, len(text), DELTA))
             self._transport.write(head + b"".join(deltas) + ending)
@@ -135,16 +173,16 @@ class Connection(asyncio.Protocol):
         self._transport.write(head + header + b"\r\n" + body)
 
 
-async def _serve(folder: Path) -> None:
+async def _serve(folder: Path, address: str, port: int) -> None:
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-    server = await asyncio.get_running_loop().create_server(Connection, "0.0.0.0", PORT, ssl=tls, backlog=1024)
+    server = await asyncio.get_running_loop().create_server(Connection, address, port, ssl=tls, backlog=1024)
     await server.serve_forever()
 
 
 def main() -> None:
     if sys.argv[1:]:
-        asyncio.run(_serve(Path(sys.argv[1])))
+        asyncio.run(_serve(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])))
     for line in sys.stdin:
         if "id" in (message := json.loads(line)):
             print(json.dumps(mcp_reply(message)), flush=True)
