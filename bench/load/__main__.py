@@ -53,7 +53,7 @@ def measure(names: list[str], form: Form, peer: Hop | None, results: Path) -> No
                     with on_loopback(form) as local:
                         local_sections[name](local, section)
                 except NoCgroup as error:
-                    if os.environ.get("CI"):
+                    if os.environ.get("CI") == "true":
                         raise
                     print(f"  skipped: {error}")
                     continue

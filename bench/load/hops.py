@@ -20,8 +20,8 @@ from .results import OUTRIDER, Round, Section, WrongReply
 
 BODIES = {"200 B each way": 200, "15 KB each way": 15_000, "50 KB each way": 50_000}
 CONNECTIONS = (1, 8, 50, 64, 200, 500, 1000)
-#: Those for which Pipelock publishes a figure, and one.
-FEWER_CONNECTIONS = (1, 50, 200, 500)
+#: Those for which Pipelock publishes a figure.
+FEWER_CONNECTIONS = (50, 200, 500)
 
 _SCRIPT = Path(__file__).with_name("wrk.lua")
 #: Routes take turns this many times within a round over TLS, so that they meet the same speed of the machine.

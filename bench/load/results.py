@@ -53,7 +53,7 @@ class Form:
 
 
 FULL = Form("full", rounds=3, calls=500, seconds=2)
-QUICK = Form("quick", rounds=3, calls=200, seconds=1)
+QUICK = Form("quick", rounds=3, calls=150, seconds=1)
 SMOKE = Form("smoke", rounds=1, calls=3, seconds=0.3)
 
 

@@ -101,7 +101,9 @@ def _climb(bench: Bench, section: Section, routes: list[Route], metrics: dict[st
         step = capacity.case(body, rate)
         print(f"  {step}", flush=True)
         users = min(rate // 10, 20)
-        calls = max(round(rate * form.seconds / users), 1)
+        # The ratio to nginx needs longer rounds than a verdict does.
+        seconds = form.seconds * (1 if rate in capacity.REFERENCE_RATES else 0.7)
+        calls = max(round(rate * seconds / users), 1)
         for route in routes:
             # One user after another, so that their handshakes are not throttled into the first round.
             route.run("text", {"up": size, "down": size}, users=users, calls=1, rate=min(rate, 200), strict=False)
