@@ -71,10 +71,11 @@ pub struct Operator {
 pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunError> {
     let client = observe::contact::client().await?;
     let resource = [("k8s.pod.name", args.name.as_str()), ("k8s.namespace.name", args.namespace.as_str())];
+    let chat = |url| Chat::new(url, args.upstream_ca.as_deref().unwrap_or_default());
     let operator = Arc::new(Operator {
         authority: Authority::load(&client, &args.namespace).await?,
         tracer: Tracer::from_env(OPERATOR, &resource).map_err(|error| RunError::Setting(error.to_string()))?,
-        chat: args.approval_webhook.as_deref().map(Chat::new).transpose().map_err(RunError::Setting)?,
+        chat: args.approval_webhook.as_deref().map(chat).transpose().map_err(RunError::Setting)?,
         args,
         client,
         stores: Stores::default(),

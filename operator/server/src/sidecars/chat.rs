@@ -2,45 +2,86 @@
 
 use std::time::Duration;
 
-use http::{Request, Uri, header};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use jiff::Timestamp;
 use kube::ResourceExt;
 use outrider_api::ToolApproval;
 use outrider_control::display::abridge;
-use outrider_telemetry::{Client, ClientOptions};
+use outrider_telemetry::{Backoff, causes, tls_client};
+use reqwest::{Client, StatusCode, Url};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 /// With the rest of the message, this stays under the 4,000 characters at which chat services cut or split one.
 const MAX_ARGUMENTS_BYTES: usize = 2500;
 const MAX_ACTIONS_BYTES: usize = 700;
+const MAX_TRIES: usize = 8;
 
+#[derive(Clone)]
 pub struct Chat {
     client: Client,
-    url: Uri,
+    url: Url,
 }
 
 impl Chat {
-    pub fn new(url: &str) -> Result<Self, String> {
+    /// `roots` is PEM text, trusted beside the public web's. `HTTPS_PROXY` and its kin apply.
+    pub fn new(url: &str, roots: &[u8]) -> Result<Self, String> {
         // The URL is a credential, so no message repeats it.
-        let url = url.trim().parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        let url = url.trim().parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("OUTRIDER_APPROVAL_WEBHOOK is not an http or https URL")?;
-        let client = Client::new(ClientOptions { public_roots: true, ..Default::default() });
-        Ok(Self { client: client.map_err(|error| error.to_string())?, url })
+        let roots: Vec<_> = CertificateDer::pem_slice_iter(roots).flatten().collect();
+        let tls = tls_client(webpki_root_certs::TLS_SERVER_ROOT_CERTS, &roots).map_err(|error| error.to_string())?;
+        let client = Client::builder().tls_backend_preconfigured(tls).timeout(Duration::from_secs(15));
+        let client = client.redirect(reqwest::redirect::Policy::none()).build();
+        Ok(Self { client: client.map_err(|error| causes(&error))?, url })
     }
 
-    pub fn announce(&self, approval: &ToolApproval) {
-        let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/json");
-        let Ok(request) = request.body(message(approval).to_string().into()) else { return };
-        let (client, name) = (self.client.clone(), approval.name_any());
+    pub fn announce(&self, approval: ToolApproval) {
+        let chat = self.clone();
         tokio::spawn(async move {
-            let problem = match tokio::time::timeout(Duration::from_secs(15), client.send(request)).await {
-                Ok(Ok(response)) if response.status().is_success() => return,
-                Ok(Ok(response)) => response.status().to_string(),
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "no answer in 15 s".to_owned(),
-            };
-            tracing::warn!(approval = name, problem, "the chat webhook failed");
+            if let Err(problem) = chat.deliver(&approval).await {
+                tracing::warn!(approval = approval.name_any(), problem, "the chat webhook failed");
+            }
         });
     }
+
+    /// Tries again while the service is busy or away, unless the approval would have lapsed by then.
+    async fn deliver(&self, approval: &ToolApproval) -> Result<(), String> {
+        let body = self.body(approval).to_string();
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let mut tries = 0;
+        loop {
+            let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+            let (problem, asked) = match request.body(body.clone()).send().await {
+                Ok(reply) if reply.status().is_success() => return Ok(()),
+                Ok(reply) if reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error() => {
+                    let asked = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+                    (reply.status().to_string(), asked.and_then(|value| retry_after(value, Timestamp::now())))
+                }
+                Ok(reply) => return Err(reply.status().to_string()),
+                Err(error) => (causes(&error.without_url()), None),
+            };
+            tries += 1;
+            let pause = backoff.pause().max(asked.unwrap_or_default());
+            if tries == MAX_TRIES || Timestamp::now().checked_add(pause).ok().is_none_or(|at| at > approval.ends_at()) {
+                return Err(problem);
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Google Chat refuses a field that it does not know.
+    fn body(&self, approval: &ToolApproval) -> Value {
+        let message = message(approval);
+        if self.url.host_str() == Some("chat.googleapis.com") { json!({"text": message["text"]}) } else { message }
+    }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    let until_date = || jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(now).try_into().ok();
+    value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 /// `text` suits Slack, Mattermost and Google Chat. What the agent wrote stays inside a code block, and cannot
@@ -83,15 +124,58 @@ fn actions(all: &[String]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
     use super::*;
 
-    fn text(arguments: &str) -> String {
+    fn approval(arguments: &str) -> ToolApproval {
         let spec = json!({
             "pod": {"name": "p", "uid": "u", "serviceAccount": "s"}, "server": "files", "tool": "write",
             "arguments": arguments, "policy": "p", "rule": "r", "call": "c", "decision": "d",
-            "expiresAt": "2030-01-01T00:15:00Z",
+            "expiresAt": Timestamp::now() + Duration::from_secs(900),
         });
-        message(&ToolApproval::new("x", serde_json::from_value(spec).unwrap()))["text"].as_str().unwrap().to_owned()
+        ToolApproval::new("x", serde_json::from_value(spec).unwrap())
+    }
+
+    fn text(arguments: &str) -> String {
+        message(&approval(arguments))["text"].as_str().unwrap().to_owned()
+    }
+
+    /// Delivers to a service that gives these statuses and `Retry-After`s. Gives the outcome and the tries.
+    async fn deliver(replies: &'static [(u16, &str)]) -> (Result<(), String>, usize) {
+        let tries = Arc::new(AtomicUsize::new(0));
+        let counted = tries.clone();
+        let reply = async move || {
+            let (status, after) = replies[counted.fetch_add(1, Ordering::Relaxed)];
+            (StatusCode::from_u16(status).unwrap(), [(RETRY_AFTER, after)])
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let chat = Chat::new(&format!("http://{}/", listener.local_addr().unwrap()), b"").unwrap();
+        let chat = Chat { client: Client::builder().no_proxy().build().unwrap(), ..chat };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(reply)).into_future());
+        (chat.deliver(&approval("{}")).await, tries.load(Ordering::Relaxed))
+    }
+
+    #[tokio::test]
+    async fn a_busy_service_is_tried_again_while_the_approval_lives_and_a_refusal_is_not() {
+        assert_eq!(deliver(&[(429, "1"), (503, ""), (200, "")]).await, (Ok(()), 3));
+        assert_eq!(deliver(&[(429, "3600")]).await, (Err("429 Too Many Requests".into()), 1));
+        assert_eq!(deliver(&[(400, "")]).await, (Err("400 Bad Request".into()), 1));
+    }
+
+    #[test]
+    fn retry_after_is_read_as_seconds_or_as_a_date() {
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        let values = ["7", "Tue, 01 Jan 2030 00:01:00 GMT", "Mon, 31 Dec 2029 00:00:00 GMT", "soon"];
+        let seconds = values.map(|value| retry_after(value, now).map(|pause| pause.as_secs()));
+        assert_eq!(seconds, [Some(7), Some(60), None, None]);
+    }
+
+    #[test]
+    fn google_chat_gets_the_text_alone() {
+        let fields = |url| Chat::new(url, b"").unwrap().body(&approval("{}")).as_object().unwrap().len();
+        assert_eq!([fields("https://chat.googleapis.com/v1/spaces/a/messages"), fields("https://a.example/")], [1, 2]);
     }
 
     #[test]
