@@ -114,6 +114,9 @@ pub struct ToolApprovalStatus {
     /// When an approval for one use was spent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_at: Option<Time>,
+    /// When the agent's call stops or stopped waiting. A later approval counts for its retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_until: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

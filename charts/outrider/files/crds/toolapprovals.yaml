@@ -171,6 +171,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              waitsUntil:
+                description: When the agent's call stops or stopped waiting. A later approval counts for its retry.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec

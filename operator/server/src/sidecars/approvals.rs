@@ -24,6 +24,7 @@ use outrider_telemetry::SpanKind;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::countdown::Countdown;
 use super::{Caller, Failure, Sidecar, require};
 use crate::Operator;
 use crate::desired::status::whole_seconds;
@@ -53,10 +54,8 @@ pub(super) async fn ask(
 ) -> Result<Json<ApprovalReply>, Failure> {
     require((1..=128).contains(&request.key.len()), "key must have 1 to 128 bytes")?;
     let started = SystemTime::now();
-    let deadline = Instant::now() + Duration::from_secs(request.wait_seconds.min(MAX_WAIT_SECONDS).into());
     let question = question(&operator, &sidecar, &request);
-    let reply =
-        operator.stopping.run_until_cancelled(answer(&operator, &sidecar, question, &request.waiting, deadline)).await;
+    let reply = operator.stopping.run_until_cancelled(answer(&operator, &sidecar, question, &request)).await;
     let reply = reply.ok_or_else(|| Failure(StatusCode::SERVICE_UNAVAILABLE, "this replica is stopping".into()))??;
     operator.trace("approval", SpanKind::Server, Some(&headers), started, |span| {
         span.set(outrider_telemetry::attribute::DECISION_ID, one_line(&request.decision, 128));
@@ -104,15 +103,16 @@ fn shown_arguments(request: &ApprovalRequest) -> (String, bool) {
 }
 
 async fn answer(
-    operator: &Operator,
+    operator: &Arc<Operator>,
     sidecar: &Sidecar,
     question: ToolApprovalSpec,
-    waiting: &[String],
-    deadline: Instant,
+    ApprovalRequest { waiting, wait_seconds, .. }: &ApprovalRequest,
 ) -> Result<ApprovalReply, Failure> {
+    let deadline = Instant::now() + Duration::from_secs(MAX_WAIT_SECONDS.min(*wait_seconds).into());
     let (namespace, store) = (sidecar.pod().namespace.clone(), &operator.stores.approvals);
     let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &namespace);
     let (mut changes, mut waiting_on) = (store.subscribe(), None);
+    let mut countdown = Countdown::new(operator.clone(), &namespace, *wait_seconds);
     let limit = operator.args.settings.max_pending_approvals;
     let is_awaited = |ToolApprovalSpec { pod, server, tool, policy, rule, call, .. }: &ToolApprovalSpec| {
         waiting.iter().take(limit).any(|key| *call == call_id(operator, &[&pod.uid, key, server, tool, policy, rule]))
@@ -169,6 +169,9 @@ async fn answer(
             Step::Wait(name) => waiting_on = Some(name),
         }
         drop(creating);
+        if let Some(name) = &waiting_on {
+            countdown.show_on(name).await;
+        }
         // Expiry changes no object, so look again each second.
         let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
     }
@@ -189,7 +192,9 @@ async fn create(
         Ok(created) => {
             let message = format!("ToolApproval {name} waits for an answer, by rule {}", question.rule);
             sidecar.event(operator, EventType::Normal, "ApprovalRequested", &message);
-            operator.chat.iter().for_each(|chat| chat.announce(&created));
+            if let Some(chat) = &operator.chat {
+                chat.announce(created);
+            }
             Ok(())
         }
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),

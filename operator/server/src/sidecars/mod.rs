@@ -4,6 +4,7 @@ mod approvals;
 mod authenticate;
 mod chat;
 mod checkpoints;
+mod countdown;
 mod pins;
 mod watch;
 

@@ -116,8 +116,8 @@ impl Approvals {
             let sent = Instant::now();
             let left = deadline.saturating_duration_since(sent).as_secs_f64().round() as u32;
             message.waiting = self.waiting.lock().clone();
-            message.wait_seconds = left.clamp(1, MAX_WAIT_SECONDS);
-            let timeout = Duration::from_secs(message.wait_seconds.into()) + OUTAGE;
+            message.wait_seconds = left.max(1);
+            let timeout = Duration::from_secs(message.wait_seconds.min(MAX_WAIT_SECONDS).into()) + OUTAGE;
             let reply = self.link.ask::<ApprovalReply>(route::APPROVALS, &message, timeout).await;
             let now = Instant::now();
             if reply.is_ok() || now - sent > OUTAGE {
