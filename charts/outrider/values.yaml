@@ -101,6 +101,8 @@ pins:
 audit:
   # How long checkpoints are kept after their pod's last one.
   checkpointRetentionHours: 720
+  # Of how many pods that are gone a namespace keeps them. The oldest go first, within the hour.
+  maxCheckpointsPerNamespace: 10000
 
 wasm:
   # Where oci:// modules may come from, each as HOST, *.DOMAIN or HOST/PATH. Empty: anywhere.

@@ -87,6 +87,7 @@ capabilities: {drop: [ALL]}
   "maxPins" .Values.pins.maxPerNamespace
   "maxPolicyMebibytes" ((.Values.policies).maxMebibytesPerNamespace | default 32)
   "checkpointRetentionHours" .Values.audit.checkpointRetentionHours
+  "maxCheckpoints" (.Values.audit.maxCheckpointsPerNamespace | default 10000)
   "certificateRotationSeconds" .Values.operator.certificateRotationSeconds
   | toJson }}
 {{- end }}

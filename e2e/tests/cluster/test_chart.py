@@ -28,7 +28,7 @@ def test_placement_retention_and_module_values_reach_the_operators_pod(cluster):
     placement = {"nodeSelector": {"pool": "system"}, "tolerations": [{"key": "system"}], "priorityClassName": "high"}
     values = {
         "operator": placement | {"podAnnotations": {"team": "platform"}},
-        "audit": {"checkpointRetentionHours": 48},
+        "audit": {"checkpointRetentionHours": 48, "maxCheckpointsPerNamespace": 7},
         "wasm": {"plainHttpRegistries": ["a.test:5000", "b.test:5000"], "maxModuleBytes": 2097152},
     }
     rendered = yaml.safe_load_all(template(cluster, "--set-json", json.dumps(values)).stdout)
@@ -38,7 +38,7 @@ def test_placement_retention_and_module_values_reach_the_operators_pod(cluster):
     env = {variable["name"]: variable.get("value") for variable in pod["spec"]["containers"][0]["env"]}
     assert env["OUTRIDER_PLAIN_HTTP_REGISTRIES"] == "a.test:5000,b.test:5000"
     assert env["OUTRIDER_MAX_MODULE_BYTES"] == "2097152"
-    assert json.loads(env["OUTRIDER_SETTINGS"])["checkpointRetentionHours"] == 48
+    assert {"checkpointRetentionHours": 48, "maxCheckpoints": 7}.items() <= json.loads(env["OUTRIDER_SETTINGS"]).items()
 
 
 def container(cluster, kind, *values):

@@ -52,6 +52,7 @@ pub struct Settings {
     pub max_pins: usize,
     pub max_policy_mebibytes: usize,
     pub checkpoint_retention_hours: u32,
+    pub max_checkpoints: usize,
     pub certificate_rotation_seconds: u32,
 }
 

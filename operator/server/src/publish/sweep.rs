@@ -1,5 +1,7 @@
 //! The leader's housekeeping: phases that time changes, and objects that have served their purpose.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::fmt::Debug;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -86,20 +88,43 @@ fn is_abandoned(report: &GuardReport, now: Timestamp) -> bool {
     now.duration_since(report.spec.updated_at.0) > REPORT_LIFE
 }
 
-fn is_past_retention(object: &AuditCheckpoint, pod_runs: bool, retention: SignedDuration, now: Timestamp) -> bool {
-    !pod_runs && now.duration_since(object.spec.updated_at.0) > retention
+/// Picks the checkpoints to delete, from those of pods that are gone, given one namespace after another.
+struct Retention {
+    oldest: Timestamp,
+    most: usize,
+    namespace: Option<String>,
+    /// Names and versions, the oldest on top.
+    kept: BinaryHeap<Reverse<(Timestamp, String, Option<String>)>>,
+}
+
+impl Retention {
+    /// Gives the name and version of the one that must go from this object's namespace, if any.
+    fn add(&mut self, object: &AuditCheckpoint) -> Option<(String, Option<String>)> {
+        if self.namespace != object.metadata.namespace {
+            self.namespace = object.namespace();
+            self.kept.clear();
+        }
+        let updated_at = object.spec.updated_at.0;
+        self.kept.push(Reverse((updated_at, object.name_any(), object.resource_version())));
+        let gone = (updated_at < self.oldest || self.kept.len() > self.most).then(|| self.kept.pop())??;
+        Some((gone.0.1, gone.0.2))
+    }
 }
 
 /// Checkpoints are many and rarely read, so they are listed page by page and not cached.
 async fn sweep_checkpoints(operator: &Operator, now: Timestamp) -> kube::Result<()> {
-    let retention = SignedDuration::from_hours(operator.args.settings.checkpoint_retention_hours.into());
+    let settings = &operator.args.settings;
+    let oldest = now - SignedDuration::from_hours(settings.checkpoint_retention_hours.into());
+    let mut retention = Retention { oldest, most: settings.max_checkpoints, namespace: None, kept: BinaryHeap::new() };
     let mut page = ListParams::default().limit(100);
     loop {
         let found = Api::<AuditCheckpoint>::all(operator.client.clone()).list(&page).await?;
         for object in &found {
             let running = operator.desired.borrow().pods.contains_key(&object.spec.pod.uid);
-            if is_past_retention(object, running, retention, now) {
-                delete(operator, "AuditCheckpoint", object).await;
+            if !running && let Some((name, resource_version)) = retention.add(object) {
+                let unchanged = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+                let deleted = api(operator, object).delete(&name, &unchanged).await;
+                let _ = operator.metrics.wrote("AuditCheckpoint", deleted);
             }
         }
         page.continue_token = found.metadata.continue_.filter(|token| !token.is_empty());
@@ -176,10 +201,15 @@ mod tests {
     }
 
     #[test]
-    fn checkpoints_stay_while_their_pod_runs_and_for_the_retention_after_the_last() {
-        let spec = json!({"pod": pod(), "updatedAt": START, "checkpoints": []});
-        let object = AuditCheckpoint::new("p", from_value(spec).unwrap());
-        let past = |runs, at| is_past_retention(&object, runs, SignedDuration::from_hours(1), minute(at));
-        assert_eq!([past(false, 60), past(false, 61), past(true, 100_000)], [false, true, false]);
+    fn checkpoints_go_when_they_are_old_or_the_oldest_of_a_full_namespace() {
+        let mut retention = Retention { oldest: minute(10), most: 2, namespace: None, kept: BinaryHeap::new() };
+        let objects = [("a", 30), ("a", 9), ("a", 20), ("a", 40), ("a", 15), ("b", 11), ("b", 12)];
+        let gone = objects.into_iter().filter_map(|(namespace, at)| {
+            let spec = json!({"pod": pod(), "updatedAt": minute(at), "checkpoints": []});
+            let mut object = AuditCheckpoint::new(&format!("{namespace}{at}"), from_value(spec).unwrap());
+            object.metadata.namespace = Some(namespace.into());
+            retention.add(&object).map(|(name, _)| name)
+        });
+        assert_eq!(gone.collect::<Vec<_>>(), ["a9", "a20", "a15"]);
     }
 }
