@@ -34,10 +34,17 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Explanation {
+pub struct Explanation {
     record: Record,
     /// One for each of the record's findings.
     remedies: Vec<Remedy>,
+}
+
+impl Explanation {
+    pub fn of(record: Record) -> Self {
+        let remedies = record.findings.iter().map(|finding| remedy(&record, finding, Timestamp::now())).collect();
+        Self { record, remedies }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -53,8 +60,7 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
     let keep_looking = |record| consider(&mut found, record, args.decision.trim());
     args.source.read(connection, "", keep_looking).await?;
     let record = found.ok_or(ExplainError::NoRecord(args.decision))?;
-    let remedies = record.findings.iter().map(|finding| remedy(&record, finding, Timestamp::now())).collect();
-    let explanation = Explanation { record, remedies };
+    let explanation = Explanation::of(record);
     Ok(format.show(&explanation, || describe(&explanation))?)
 }
 
@@ -68,7 +74,7 @@ fn consider(found: &mut Option<Record>, record: Record, id: &str) -> bool {
     found.as_ref().is_none_or(|record| record.open || record.verdict != Verdict::Block)
 }
 
-fn describe(Explanation { record, remedies }: &Explanation) -> String {
+pub fn describe(Explanation { record, remedies }: &Explanation) -> String {
     let mut text = String::new();
     let mut row = |label: &str, value: Option<&str>| {
         if let Some(value) = value.filter(|value| !value.is_empty()) {

@@ -1,98 +1,79 @@
-//! The latest decisions, gathered by following the sidecars' logs.
+//! Follows the sidecars' logs, and knows which of them it can't.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt};
 use jiff::Timestamp;
 use kube::api::LogParams;
 use outrider_api::{GuardState, PodState};
-use outrider_audit::{Kind, Record, Verdict};
+use outrider_audit::Kind;
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
+use super::in_time;
+use super::kept::Kept;
+use crate::cluster::{ApiError, Cluster};
 use crate::decisions;
 
 /// Each followed pod holds a connection to the API server.
 const MOST_PODS: usize = 200;
-const MOST_RECORDS: usize = 100;
 
-#[derive(Clone, Default)]
-pub struct Feed(Arc<Mutex<Inner>>);
+/// A namespace and a name.
+type PodName = (String, String);
 
 #[derive(Default)]
-struct Inner {
-    followed: HashSet<(String, String)>,
-    /// Allowed and other records apart, so that a busy pod can't push a denial off the page.
-    records: [BTreeMap<(Timestamp, String), Record>; 2],
+pub struct Feed {
+    logs: Mutex<BTreeMap<PodName, Log>>,
+    pub kept: Mutex<Kept>,
 }
 
-impl Inner {
-    /// The records of one exchange make one row.
-    fn add(&mut self, mut record: Record) {
-        let same = |kept: &mut BTreeMap<_, Record>| kept.extract_if(.., |_, other| other.id == record.id).next();
-        if let Some((_, mut earlier)) = self.records.iter_mut().find_map(same) {
-            earlier.absorb(record);
-            record = earlier;
-        }
-        let kept = &mut self.records[usize::from(record.verdict == Verdict::Allow)];
-        kept.insert((record.time, record.id.clone()), record);
-        if kept.len() > MOST_RECORDS {
-            kept.pop_first();
-        }
-    }
+struct Log {
+    reading: bool,
+    /// Where the next reading starts.
+    since: Option<Timestamp>,
+    /// Why its records may be missing.
+    problem: Option<String>,
 }
 
 impl Feed {
-    /// Starts to follow the pods that aren't followed yet, and gives the number of those past the limit.
-    pub fn follow(&self, cluster: &Cluster, pods: &[PodState]) -> usize {
-        let mut left = 0;
-        for pod in pods.iter().filter(|pod| !matches!(pod.state, GuardState::Unguarded | GuardState::Starting)) {
-            let key = (pod.namespace.clone(), pod.name.clone());
-            let followed = &mut self.0.lock().followed;
-            if followed.len() >= MOST_PODS {
-                left += usize::from(!followed.contains(&key));
-            } else if followed.insert(key.clone()) {
-                tokio::spawn(self.clone().read(cluster.clone(), key));
+    /// Starts to follow the pods that aren't followed now. Gives each whose records may be missing, and why.
+    pub fn follow(self: &Arc<Self>, cluster: &Cluster, pods: &[PodState]) -> Vec<(String, String)> {
+        let started = pods.iter().filter(|pod| !matches!(pod.state, GuardState::Unguarded | GuardState::Starting));
+        let wanted: BTreeSet<_> = started.map(|pod| (pod.namespace.clone(), pod.name.clone())).collect();
+        let mut logs = self.logs.lock();
+        logs.retain(|pod, log| log.reading || wanted.contains(pod));
+        let mut unread = Vec::new();
+        for pod in wanted {
+            let name = format!("{}/{}", pod.0, pod.1);
+            if logs.len() >= MOST_PODS && !logs.contains_key(&pod) {
+                unread.push((name, format!("at most {MOST_PODS} pods are followed; choose fewer with -n or -l")));
+                continue;
+            }
+            let new = || Log { reading: false, since: None, problem: Some("its log is being opened".into()) };
+            let log = logs.entry(pod.clone()).or_insert_with(new);
+            unread.extend(log.problem.clone().map(|problem| (name, problem)));
+            if !std::mem::replace(&mut log.reading, true) {
+                tokio::spawn(self.clone().read(cluster.clone(), pod, log.since));
             }
         }
-        left
+        unread
     }
 
-    async fn read(self, cluster: Cluster, pod: (String, String)) {
-        let params = LogParams { follow: true, tail_lines: Some(MOST_RECORDS as i64), ..LogParams::default() };
-        if let Ok(records) = decisions::of_pod(&cluster, &pod.0, &pod.1, params).await {
-            let mut records = pin!(records.filter(|record| std::future::ready(record.kind != Kind::Policy)));
-            while let Some(record) = records.next().await {
-                self.0.lock().add(record);
+    async fn read(self: Arc<Self>, cluster: Cluster, pod: PodName, mut since: Option<Timestamp>) {
+        let params = LogParams { follow: true, since_time: since, ..LogParams::default() };
+        let problem = match in_time(decisions::of_pod(&cluster, &pod.0, &pod.1, params).map_err(ApiError)).await {
+            Ok(records) => {
+                self.logs.lock().entry(pod.clone()).and_modify(|log| log.problem = None);
+                let mut records = pin!(records.filter(|record| std::future::ready(record.kind != Kind::Policy)));
+                while let Some(record) = records.next().await {
+                    since = since.max(Some(record.time));
+                    self.kept.lock().add(record);
+                }
+                "its log has ended".to_owned()
             }
-        }
-        self.0.lock().followed.remove(&pod);
-    }
-
-    /// Newest first.
-    pub fn latest(&self) -> Vec<Record> {
-        let mut records: Vec<_> = self.0.lock().records.iter().flat_map(BTreeMap::values).cloned().collect();
-        records.sort_by_key(|record| std::cmp::Reverse(record.time));
-        records
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_records_of_one_exchange_make_one_row_however_often_they_are_read() {
-        let feed = Feed::default();
-        let sent = Record { id: "a".into(), open: true, tool: Some("refund".into()), ..Record::default() };
-        let time = Timestamp::now();
-        let cut = Record { id: "a".into(), time, continues: true, verdict: Verdict::Block, ..Record::default() };
-        for record in [&sent, &cut, &sent] {
-            feed.0.lock().add(record.clone());
-        }
-        let [row] = &feed.latest()[..] else { panic!("expected one row") };
-        assert_eq!((row.verdict, row.tool.as_deref(), row.open), (Verdict::Block, Some("refund"), false));
+            Err(problem) => problem,
+        };
+        self.logs.lock().insert(pod, Log { reading: false, since, problem: Some(problem) });
     }
 }

@@ -1,24 +1,30 @@
 //! `ui`: a page on loopback that acts with the user's credentials, and so answers only to its own origin and token.
 
 mod feed;
+mod kept;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use outrider_api::Answer;
+use jiff::Timestamp;
+use outrider_api::{Answer, ToolApproval};
 use serde_json::{Value, json};
 
 use self::feed::Feed;
-use crate::cluster::{Cluster, ClusterError};
+use crate::cluster::Cluster;
+use crate::explain::{Explanation, describe};
 use crate::{approvals, status};
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+/// How long the API server has to answer. The page marks its data as old well before.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum UiError {
@@ -26,8 +32,6 @@ pub enum UiError {
     Listen { port: u16, cause: std::io::Error },
     #[error("the system gives no random numbers")]
     NoRandomness,
-    #[error(transparent)]
-    Cluster(#[from] ClusterError),
 }
 
 #[derive(clap::Args)]
@@ -35,13 +39,17 @@ pub struct Args {
     /// The port on 127.0.0.1. Default: any free one.
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
+    /// A label selector for the pods.
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    selector: String,
 }
 
 struct Page {
     cluster: Cluster,
     authority: String,
     token: String,
-    feed: Feed,
+    selector: String,
+    feed: Arc<Feed>,
 }
 
 pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
@@ -51,19 +59,21 @@ pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
     aws_lc_rs::rand::fill(&mut secret).map_err(|_| UiError::NoRandomness)?;
     let authority = listener.local_addr().map_err(cannot_listen)?.to_string();
     let token = data_encoding::HEXLOWER.encode(&secret);
-    let feed = Feed::default();
-    feed.follow(&cluster, &status::states(&cluster, "").await?);
     // Browsers send a fragment to no server, and put it in no Referer.
     println!("Open http://{authority}/#{token}");
 
-    let page = Arc::new(Page { cluster, authority, token, feed });
+    let page = Arc::new(Page { cluster, authority, token, selector: args.selector, feed: Arc::default() });
     let asset =
         |kind: &'static str, body: &'static str| get(move || async move { ([(header::CONTENT_TYPE, kind)], body) });
     let router = Router::new()
         .route("/", asset("text/html; charset=utf-8", include_str!("page.html")))
         .route("/page.css", asset("text/css", include_str!("page.css")))
         .route("/page.js", asset("text/javascript", include_str!("page.js")))
+        .route("/approvals.js", asset("text/javascript", include_str!("approvals.js")))
+        .route("/common.js", asset("text/javascript", include_str!("common.js")))
         .route("/api/state", get(state))
+        .route("/api/decisions", get(decisions))
+        .route("/api/decisions/{id}", get(explanation))
         .route("/api/approvals/{namespace}/{name}", post(answer))
         .layer(middleware::from_fn_with_state(page.clone(), admit))
         .with_state(page);
@@ -97,20 +107,40 @@ async fn admit(State(page): State<Arc<Page>>, request: Request, next: Next) -> R
 
 type Reply = Result<Json<Value>, (StatusCode, String)>;
 
-fn failed(error: impl std::error::Error) -> (StatusCode, String) {
-    (StatusCode::BAD_GATEWAY, error.to_string())
+async fn in_time<T>(request: impl Future<Output = Result<T, impl std::error::Error>>) -> Result<T, String> {
+    let late = |_| format!("the API server gave no answer in {} s", PATIENCE.as_secs());
+    tokio::time::timeout(PATIENCE, request).await.map_err(late)?.map_err(|error| error.to_string())
 }
 
-async fn state(State(page): State<Arc<Page>>) -> Reply {
+/// A role may allow pods and not approvals, or the other way round, so each part is `Ok` or `Err` by itself.
+async fn state(State(page): State<Arc<Page>>) -> Json<Value> {
     let cluster = &page.cluster;
     let (pods, approvals) =
-        tokio::try_join!(status::states(cluster, ""), approvals::fetch(cluster, false)).map_err(failed)?;
-    let unfollowed = page.feed.follow(cluster, &pods);
+        tokio::join!(in_time(status::states(cluster, &page.selector)), in_time(approvals::fetch(cluster, true)));
+    let unread = pods.as_ref().map(|pods| page.feed.follow(cluster, pods)).unwrap_or_default();
+    let now = Timestamp::now();
+    let with_phase = |it: &ToolApproval| json!({"object": it, "phase": it.phase(now), "endsAt": it.ends_at()});
+    let approvals = approvals.map(|all| all.iter().map(with_phase).collect::<Vec<_>>());
     let place = if cluster.all_namespaces { "all namespaces" } else { &cluster.namespace };
-    let decisions = page.feed.latest();
-    Ok(Json(
-        json!({"place": place, "pods": pods, "approvals": approvals, "decisions": decisions, "unfollowed": unfollowed}),
-    ))
+    Json(json!({"place": place, "selector": page.selector, "pods": pods, "approvals": approvals, "unread": unread}))
+}
+
+#[derive(serde::Deserialize)]
+struct Search {
+    words: String,
+    allowed: bool,
+}
+
+async fn decisions(State(page): State<Arc<Page>>, Query(search): Query<Search>) -> Json<Value> {
+    let (records, more) = page.feed.kept.lock().search(&search.words, search.allowed);
+    Json(json!({"records": records, "more": more}))
+}
+
+async fn explanation(State(page): State<Arc<Page>>, Path(id): Path<String>) -> Reply {
+    let record = page.feed.kept.lock().get(&id);
+    let gone =
+        || (StatusCode::NOT_FOUND, "Newer decisions have taken its place; try `kubectl outrider explain`.".into());
+    Ok(Json(describe(&Explanation::of(record.ok_or_else(gone)?)).into()))
 }
 
 async fn answer(
@@ -118,5 +148,6 @@ async fn answer(
     Path((namespace, name)): Path<(String, String)>,
     Json(given): Json<Answer>,
 ) -> Reply {
-    Ok(Json(json!(approvals::answer(&page.cluster, &namespace, &name, &given).await.map_err(failed)?)))
+    let answered = in_time(approvals::answer(&page.cluster, &namespace, &name, &given)).await;
+    Ok(Json(json!(answered.map_err(|problem| (StatusCode::BAD_GATEWAY, problem))?)))
 }

@@ -1,160 +1,92 @@
-// Agents write much of what is shown here, so it only ever becomes text nodes, with hidden characters spelt out.
-"use strict";
+// Keeps the page up to date, and never lets it look calm about what it doesn't know.
+import { showApprovals, updateCards } from "./approvals.js";
+import { byId, call, clock, element, notice, showRows, spelt } from "./common.js";
 
-const byId = (id) => document.getElementById(id);
-const shown = new Map();
-const HIDDEN = /(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
-// A card that has moved takes no click for this long, since the click was aimed at what stood there before.
-const SETTLE_MS = 1500;
-// An ended card keeps its place for at least this long.
-const ENDED_MS = 5000;
-// A list that was fetched before an answer may still have its call.
-const ended = new Set();
+const POLL_MS = 2000;
+const STALE_MS = 8000;
+const STATES = ["Locked", "Unguarded", "Audit", "Stale", "Bypassable", "Starting", "Terminating", "Guarded"];
 
-function element(tag, text = "", className = "") {
-  const spelt = String(text).replace(HIDDEN, (hidden) => `\\u{${hidden.codePointAt(0).toString(16)}}`);
-  return Object.assign(document.createElement(tag), { textContent: spelt, className });
-}
+// For each section: when it was last read, and why the last try failed.
+const sections = { approvals: {}, pods: {}, decisions: {} };
+const opened = Date.now();
+let waiting = 0;
 
-function notice(id, text) {
-  Object.assign(byId(id), { textContent: text, hidden: !text });
-  disableMovedCards();
-}
-
-async function call(path, body) {
-  const headers = { authorization: `Bearer ${location.hash.slice(1)}`, "content-type": "application/json" };
-  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body) });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
-}
-
-function card({ metadata, spec }) {
-  const article = element("article");
-  article.append(
-    element("h3", [spec.tool, spec.server].filter(Boolean).join(" on ")),
-    element("p", `${metadata.namespace}/${spec.pod.name}, held by rule ${spec.rule} of ${spec.policy}`, "quiet"),
-    element("pre", spec.arguments + (spec.truncated ? "\n(long values are cut: the call has more than is shown)" : "")),
-  );
-  if (spec.actions?.length) {
-    const list = element("ul", "", "actions");
-    list.append(...spec.actions.map((action) => element("li", action)));
-    article.insertBefore(list, article.lastChild);
+function showAge() {
+  let trouble = false;
+  for (const [name, { readAt, problem }] of Object.entries(sections)) {
+    const why = problem ?? (Date.now() - (readAt ?? opened) > STALE_MS ? "The cluster is slow to answer." : "");
+    const known = readAt ? `This is as of ${clock(readAt)}.` : "This is not known.";
+    notice(`${name}-problem`, why && `${known} ${why}`);
+    byId(`${name}-section`).classList.toggle("stale", Boolean(why) || !readAt);
+    trouble ||= Boolean(why);
   }
-  const answers = {
-    "Approve once": { verdict: "Approve" },
-    "Approve for 15 minutes": { verdict: "Approve", forSeconds: 900 },
-    Deny: { verdict: "Deny" },
-  };
-  for (const [label, answer] of Object.entries(answers)) {
-    const button = article.appendChild(element("button", label));
-    button.onclick = async (event) => {
-      if (event.detail > 1) return;
-      article.answering = true;
-      updateButtons(article);
-      try {
-        await call(`/api/approvals/${metadata.namespace}/${metadata.name}`, answer);
-        const outcome = `${metadata.name}: ${answer.verdict === "Deny" ? "denied" : "approved"}.`;
-        endCard(article, outcome);
-        notice("answered", outcome);
-      } catch (error) {
-        notice("answered", `${metadata.name} was not answered: ${error.message}`);
-      }
-      article.answering = false;
-      updateButtons(article);
-      await refresh();
-    };
-  }
-  return Object.assign(article, { id: metadata.uid, approvalName: metadata.name });
+  document.title = `${trouble ? "(?) " : ""}${waiting ? `(${waiting}) ` : ""}Outrider`;
+  updateCards();
 }
 
-function updateButtons(article) {
-  for (const button of article.querySelectorAll("button")) {
-    button.disabled = Boolean(article.answering || article.settling);
-  }
+function update(name, { Ok, Err }, show) {
+  Object.assign(sections[name], Ok ? { readAt: Date.now(), problem: null } : { problem: Err });
+  if (Ok) show(Ok);
 }
 
-function disableMovedCards() {
-  for (const article of byId("approvals").querySelectorAll("article")) {
-    const moved = (article.lastTop ?? article.offsetTop) !== article.offsetTop;
-    article.lastTop = article.offsetTop;
-    if (!moved) continue;
-    clearTimeout(article.settling);
-    article.settling = setTimeout(() => updateButtons(Object.assign(article, { settling: null })), SETTLE_MS);
-    updateButtons(article);
-  }
+function showPods(pods) {
+  pods.sort((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state));
+  showRows("pods", pods.map((pod) => [
+    `${pod.namespace}/${pod.name}`,
+    [pod.state === "Locked" ? "Lockdown" : pod.state, `${pod.state} fixed`],
+    [...pod.policies, ...pod.overrides].join(", ") || (pod.state === "Unguarded" ? "" : "defaults"),
+    pod.notes.join("; "),
+  ]));
+  notice("no-pods", pods.length ? "" : "No pod here is labelled outrider.dev/inject=true. Try -n or -A.");
 }
 
-// Leaves a box of the same size, so that the next card doesn't slide under the pointer.
-function endCard(article, outcome) {
-  const box = Object.assign(element("div", outcome, "ended"), { endedAt: performance.now() });
-  box.style.height = `${article.getBoundingClientRect().height}px`;
-  ended.add(article.id);
-  article.replaceWith(box);
+function showUnread(unread) {
+  const lines = unread.slice(0, 3).map(([pod, problem]) => `${pod}: ${problem}`);
+  if (unread.length > lines.length) lines.push(`and ${unread.length - lines.length} more`);
+  notice("unread", unread.length ? ["Decisions of these pods may be missing.", ...lines].join("\n") : "");
 }
 
-// Cards stay in place between refreshes and new ones go last, so that a click lands on what was read.
-function showApprovals(all) {
-  const list = byId("approvals");
-  const approvals = all.filter((approval) => !ended.has(approval.metadata.uid));
-  const waiting = new Set(approvals.map((approval) => approval.metadata.uid));
-  for (const article of list.querySelectorAll("article")) {
-    if (!waiting.has(article.id) && !article.answering) endCard(article, `${article.approvalName} no longer waits.`);
-  }
-  for (const box of list.matches(":hover") ? [] : list.querySelectorAll(".ended")) {
-    if (performance.now() - box.endedAt > ENDED_MS) box.remove();
-  }
-  list.append(...approvals.filter((approval) => !byId(approval.metadata.uid)).map(card));
-  byId("no-approvals").hidden = approvals.length > 0;
-  document.title = approvals.length ? `(${approvals.length}) Outrider` : "Outrider";
-  disableMovedCards();
-}
+let searches = 0;
 
-// Each cell is its text, or its text and class. An unchanged table is left alone, to keep the user's selection.
-function showRows(id, rows) {
-  if (shown.get(id) === JSON.stringify(rows)) return;
-  shown.set(id, JSON.stringify(rows));
-  byId(id).replaceChildren(...rows.map((cells) => {
-    const row = element("tr");
-    row.append(...cells.map((cell) => element("td", ...[cell ?? ""].flat())));
-    return row;
-  }));
+async function search() {
+  const number = ++searches;
+  const query = new URLSearchParams({ words: byId("search").value, allowed: !byId("hide-allowed").checked });
+  const found = await call(`/api/decisions?${query}`).catch(({ message }) => {
+    sections.decisions.problem = message;
+  });
+  if (!found || number !== searches) return;
+  showRows("decisions", found.records.map((record) => [
+    [clock(record.time), "fixed"],
+    [record.verdict, `${record.verdict} fixed`],
+    record.pod,
+    [record.kind === "Dns" ? "DNS" : record.method, (record.host ?? "") + (record.path ?? "")].filter(Boolean).join(" "),
+    record.tool,
+    record.rule,
+    [record.id, "id fixed", "button"],
+  ]));
+  const more = found.more ? `${found.more} older ones match too; search to narrow them.` : "";
+  notice("more", found.records.length ? more : "None of the decisions that were read matches.");
 }
-
-let refreshes = 0;
 
 async function refresh() {
-  const number = ++refreshes;
-  try {
-    const state = await call("/api/state");
-    // An overtaken reply could lack a call that is already shown.
-    if (number !== refreshes) return;
-    byId("place").textContent = state.place;
-    showApprovals(state.approvals);
-    showRows("pods", state.pods.map((pod) => [
-      `${pod.namespace}/${pod.name}`,
-      [pod.state, `${pod.state} fixed`],
-      [...pod.policies, ...pod.overrides].join(", ") || (pod.state === "Unguarded" ? "" : "defaults"),
-      pod.notes.join("; "),
-    ]));
-    const decisions = state.decisions.filter((record) => !byId("hide-allowed").checked || record.verdict !== "Allow");
-    showRows("decisions", decisions.map((record) => [
-      [new Date(record.time).toLocaleTimeString(), "fixed"],
-      [record.verdict, `${record.verdict} fixed`],
-      record.pod,
-      [record.kind === "Dns" ? "DNS" : record.method, (record.host ?? "") + (record.path ?? "")].filter(Boolean).join(" "),
-      record.tool,
-      record.rule,
-      [record.id, "id fixed"],
-    ]));
-    notice("unfollowed", state.unfollowed ? `${state.unfollowed} pods are not followed; choose one namespace with -n.` : "");
-    notice("error", "");
-  } catch (error) {
-    notice("error", error instanceof TypeError ? "`kubectl outrider ui` is no longer running." : error.message);
-  }
+  const state = await call("/api/state").catch(({ message }) => ({ pods: { Err: message }, approvals: { Err: message } }));
+  if (state.place) byId("place").textContent = spelt([state.place, state.selector].filter(Boolean).join(", "));
+  update("approvals", state.approvals, (all) => (waiting = showApprovals(all)));
+  update("pods", state.pods, showPods);
+  // Without the list of pods, new ones are not followed.
+  update("decisions", state.pods, () => showUnread(state.unread));
+  showAge();
+  await search();
 }
 
-byId("hide-allowed").onchange = refresh;
+byId("decisions").onclick = async ({ target }) => {
+  if (!target.matches("button")) return;
+  const text = await call(`/api/decisions/${encodeURIComponent(target.textContent)}`).catch(({ message }) => message);
+  byId("explanation").replaceChildren(element("pre", text));
+  byId("explanation").closest("dialog").showModal();
+};
+byId("search").oninput = byId("hide-allowed").onchange = search;
+setInterval(showAge, 1000);
 (async function poll() {
-  await refresh();
-  setTimeout(poll, 2000);
+  await refresh().finally(() => setTimeout(poll, POLL_MS));
 })();
