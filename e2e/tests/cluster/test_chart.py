@@ -100,14 +100,35 @@ def test_the_chart_accepts_exactly_the_settings_that_the_sidecar_reads(shared_na
 
 
 def test_the_charts_own_pods_meet_the_restricted_standard(cluster):
-    objects = [each for each in yaml.safe_load_all(template(cluster).stdout) if each]
+    rendered = template(cluster, "--set=sidecar.settings.OUTRIDER_LOG=warn").stdout
+    objects = [each for each in yaml.safe_load_all(rendered) if each]
     specs = [each["spec"] for each in objects if each["kind"] == "Pod"]
     specs += [each["spec"]["template"]["spec"] for each in objects if each["kind"] == "Deployment"]
-    assert len(specs) == 2
+    assert len(specs) == 3
     with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": "restricted"}) as namespace:
         for spec in specs:
             pod = {**agent_pod(inject=False), "spec": {**spec, "serviceAccountName": "default"}}
             namespace.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(pod))
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "value"),
+    [
+        ("sidecar", "OUTRIDER_MAX_BODY_BYTES", "lots"),
+        ("sidecar.sizes.large", "OUTRIDER_AUDIT_WEBHOOK", "ftp://hooks.example/private"),
+        ("sidecar", "OUTRIDER_UPSTREAM_PROXY", "socks5://lee:private@proxy.example:1080"),
+    ],
+)
+def test_a_setting_that_no_sidecar_could_start_with_fails_the_upgrade_and_changes_nothing(cluster, place, name, value):
+    def stored():
+        return cluster.get("secret", "outrider-sidecar-settings", namespace=SYSTEM_NAMESPACE)["data"]
+
+    before, scope = stored(), ["--namespace", SYSTEM_NAMESPACE, "--values", cluster.values, "--force-conflicts"]
+    result = cluster.helm("upgrade", RELEASE, CHART, *scope, f"--set={place}.settings.{name}={value}", check=False)
+    said = result.stdout + result.stderr
+    assert result.returncode != 0 and name in said and "private" not in said, said
+    assert stored() == before
+    assert "outrider-check-settings" not in cluster.kubectl("-n", SYSTEM_NAMESPACE, "get", "secrets").stdout
 
 
 def test_helm_test_passes(cluster):

@@ -2,6 +2,7 @@
 
 mod audit;
 mod check;
+mod check_settings;
 mod guard;
 mod node_agent;
 mod pins;
@@ -40,6 +41,8 @@ enum Command {
     Guard(guard::Args),
     #[command(hide = true)]
     AwaitSidecar,
+    #[command(hide = true)]
+    CheckSettings,
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
@@ -55,6 +58,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Test(args) => test::run(&args),
         Command::Guard(args) => guard::run(args),
         Command::AwaitSidecar => sidecar::await_ready(),
+        Command::CheckSettings => check_settings::run(),
         Command::NodeAgent(args) => node_agent::run(args),
         Command::Sidecar(args) => sidecar::run(args),
     }
