@@ -1,6 +1,5 @@
 //! Audit records, from the sidecars' logs or from files.
 
-use std::io::BufRead;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -66,7 +65,7 @@ impl Source {
     ) -> Result<Vec<Pod>, ReadError> {
         for file in &self.files {
             let unreadable = |cause| ReadError::File { path: file.clone(), cause };
-            for line in std::io::BufReader::new(std::fs::File::open(file).map_err(unreadable)?).split(b'\n') {
+            for line in outrider_audit::lines(std::io::BufReader::new(std::fs::File::open(file).map_err(unreadable)?)) {
                 let record = Record::from_line(&String::from_utf8_lossy(&line.map_err(unreadable)?));
                 if record.is_some_and(|record| !visit(record)) {
                     return Ok(Vec::new());

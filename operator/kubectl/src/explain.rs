@@ -96,6 +96,7 @@ pub fn describe(Explanation { record, remedies }: &Explanation) -> String {
         row("Action", Some(format!("{kind} {target}").trim_end()));
     }
     row("Approver", record.approver.as_deref());
+    row("Reason", record.approved_because.as_deref());
     row("Policy digest", Some(&record.policy_digest));
     row("Trace", record.trace_id.as_deref());
     row("Unscanned", Some(&record.unscanned.join(", ")));

@@ -2,6 +2,8 @@
 //! `{"audit":1,"chain":"…","seq":7,FIELDS,"prev":"…","hash":"…"}`, where `hash` is the SHA-256 of the bytes
 //! before `,"hash"`.
 
+use std::io::{self, BufRead};
+
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
@@ -80,6 +82,25 @@ impl<'a> Link<'a> {
 /// The record in `line`, less whatever a log collector put before it.
 pub(crate) fn find(line: &[u8]) -> Option<&[u8]> {
     memchr::memmem::find(line, MARKER).map(|start| line[start..].trim_ascii_end())
+}
+
+/// The lines of a saved log. Docker and most collectors wrap each in JSON, as `{"log": LINE}`.
+pub fn lines(input: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    #[derive(serde::Deserialize)]
+    struct Wrapped {
+        log: String,
+    }
+    let unwrap = |line: Vec<u8>| match find(&line).is_none() && !poses_as_record(&line) {
+        true => serde_json::from_slice(&line).map_or(line, |Wrapped { log }| log.into_bytes()),
+        false => line,
+    };
+    input.split(b'\n').map(move |line| line.map(unwrap))
+}
+
+/// A JSON line that a reader would take for a record, though it lacks the envelope's exact form.
+pub(crate) fn poses_as_record(line: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(line)
+        .is_ok_and(|value| ["audit", "policyDigest"].iter().any(|key| value.get(key).is_some()))
 }
 
 pub(crate) fn version(line: &[u8]) -> Option<u32> {

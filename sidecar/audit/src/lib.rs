@@ -15,7 +15,7 @@ mod store;
 mod verify;
 mod writer;
 
-pub use chain::VERSION;
+pub use chain::{VERSION, lines};
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Observer};
 pub use console::Stream;

@@ -65,6 +65,8 @@ pub struct Record<S = String> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approver: Option<S>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_because: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<S>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding<S>>,
@@ -202,6 +204,7 @@ impl Record {
             (&mut self.conversation, later.conversation),
             (&mut self.mcp_method, later.mcp_method),
             (&mut self.approver, later.approver),
+            (&mut self.approved_because, later.approved_because),
             (&mut self.trace_id, later.trace_id),
             (&mut self.message, later.message),
         ] {

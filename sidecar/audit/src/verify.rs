@@ -39,6 +39,11 @@ pub enum VerifyError {
     #[error("record {seq} is missing: the log was truncated, since a checkpoint covers up to record {signed}")]
     TailCut { seq: u64, signed: u64 },
     #[error(
+        "the input has no audit record, though a checkpoint covers up to record {signed}: \
+         it is not the sidecar's log, or all of that was removed"
+    )]
+    NoRecords { signed: u64 },
+    #[error(
         "{at}: record {seq} is missing: the log begins at record {found}; \
          pass --partial if this is meant to be only its later part"
     )]
@@ -174,7 +179,7 @@ impl Verifier {
     /// Checks all of `input`; `name` is for messages.
     pub fn read(&mut self, name: &str, input: impl BufRead) -> Result<(), VerifyError> {
         self.at = Place { source: name.to_owned(), line: 0 };
-        for line in input.split(b'\n') {
+        for line in chain::lines(input) {
             self.at.line += 1;
             self.line(&line.map_err(|error| VerifyError::Read { name: name.to_owned(), error })?)?;
         }
@@ -193,7 +198,10 @@ impl Verifier {
             match chain.signed.last_key_value().map(|(&seq, _)| seq) {
                 Some(signed) if signed > last => {
                     let seq = last + 1;
-                    let cut = VerifyError::TailCut { seq, signed };
+                    let cut = match self.summary.records {
+                        0 => VerifyError::NoRecords { signed },
+                        _ => VerifyError::TailCut { seq, signed },
+                    };
                     return Err(self.torn.map_or(cut, |at| VerifyError::Truncated { at, seq }));
                 }
                 None if !self.options.unsigned => return Err(VerifyError::Unsigned { chain: name }),
@@ -209,7 +217,7 @@ impl Verifier {
     fn line(&mut self, line: &[u8]) -> Result<(), VerifyError> {
         let at = self.at.clone();
         let Some(record) = chain::find(line) else {
-            if poses_as_record(line) {
+            if chain::poses_as_record(line) {
                 return Err(VerifyError::Edited { at, seq: self.next });
             }
             if let Some(notice) = Notice::find(line).filter(|notice| self.notices.insert(notice.signature.clone())) {
@@ -276,10 +284,4 @@ impl Verifier {
         self.next = found + 1;
         Ok(())
     }
-}
-
-/// A JSON line that a reader would take for a record, though it lacks the envelope's exact form.
-fn poses_as_record(line: &[u8]) -> bool {
-    serde_json::from_slice::<serde_json::Value>(line)
-        .is_ok_and(|value| ["audit", "policyDigest"].iter().any(|key| value.get(key).is_some()))
 }

@@ -65,6 +65,7 @@ pub struct ApprovalRequest {
 pub enum Approval {
     Approved {
         approver: String,
+        reason: Option<String>,
     },
     /// Refused by a person (`approver` is set), timed out, or nobody could be asked. The agent reads `reason`.
     Denied {

@@ -54,7 +54,15 @@ impl Entries {
 
     fn outline(&self) -> Report {
         let verdict = if self.rewrote_again { Verdict::Rewrite } else { Verdict::Allow };
-        Report { verdict, findings: vec![], repeated_findings: 0, tools: vec![], approver: None, ..self.report.clone() }
+        Report {
+            verdict,
+            findings: vec![],
+            repeated_findings: 0,
+            tools: vec![],
+            approver: None,
+            approved_because: None,
+            ..self.report.clone()
+        }
     }
 }
 

@@ -319,6 +319,8 @@ pub struct Report {
     pub tools: Vec<ToolUse>,
     /// Who answered an Ask, for a tool or a destination.
     pub approver: Option<String>,
+    /// The reason that an approval came with. A denial's is in its finding.
+    pub approved_because: Option<String>,
     /// `gen_ai.request.model`.
     pub model: Option<String>,
     /// `gen_ai.usage.input_tokens`, cached ones included, and `gen_ai.usage.output_tokens`, reasoning included.

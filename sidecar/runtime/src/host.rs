@@ -55,7 +55,7 @@ impl Host for Services {
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         Box::pin(async move {
             let (approvals, waits) = match self {
-                Self::Offline => return Approval::Approved { approver: request.rule },
+                Self::Offline => return Approval::Approved { approver: request.rule, reason: None },
                 Self::Standalone(_) => return Approval::Denied { approver: None, reason: NO_OPERATOR.into() },
                 Self::Pod { approvals, waits, .. } => (approvals, waits),
             };

@@ -113,6 +113,19 @@ fn pod_logs_verify_with_prefixes_and_other_lines_mixed_in() {
 }
 
 #[test]
+fn lines_that_a_collector_wrapped_verify_and_an_input_with_no_record_is_not_called_truncated() {
+    let folder = Folder::with_records(3);
+    let wrap = |line: &String| format!("{}\n", serde_json::json!({"log": format!("{line}\n"), "stream": "stdout"}));
+    let wrapped: String = folder.lines().iter().map(wrap).collect();
+    let verify = |text: &str| verify_text(text.as_bytes(), &checkpoints(&folder), Options::default());
+    assert_eq!(verify(&wrapped).unwrap().records, 3);
+    assert!(matches!(verify(&wrapped.replacen("api.", "www.", 1)), Err(VerifyError::Edited { seq: 1, .. })));
+    for other in ["", "INFO the agent's own log\n"] {
+        assert!(matches!(verify(other), Err(VerifyError::NoRecords { signed: 3 })));
+    }
+}
+
+#[test]
 fn a_later_format_is_named_as_such() {
     let folder = Folder::with_records(1);
     folder.rewrite(&[folder.lines()[0].replace(r#""audit":1"#, r#""audit":2"#)]);

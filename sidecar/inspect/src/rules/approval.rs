@@ -33,7 +33,10 @@ pub fn ask(asking: Finding, request: ApprovalRequest) -> Question {
 pub fn answer(scope: &mut Scope) -> Option<Result<String, Stop>> {
     let Answer::Approval(approval, refusal) = scope.answer.take()? else { return None };
     let (approver, outcome) = match approval {
-        Approval::Approved { approver } => (Some(approver.clone()), Ok(approver)),
+        Approval::Approved { approver, reason } => {
+            scope.log.describe(|report| report.approved_because = reason);
+            (Some(approver.clone()), Ok(approver))
+        }
         Approval::Denied { approver, reason } => {
             (approver, Err(scope.log.stop(Finding { reason: format!("{}, and {reason}", refusal.reason), ..*refusal })))
         }

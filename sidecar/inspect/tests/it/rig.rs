@@ -66,7 +66,7 @@ impl Host for World {
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         self.asked.lock().push(request);
         match *self.approves.lock() {
-            Some(true) => Box::pin(async { Approval::Approved { approver: "ana".into() } }),
+            Some(true) => Box::pin(async { Approval::Approved { approver: "ana".into(), reason: None } }),
             Some(false) => {
                 Box::pin(async { Approval::Denied { approver: Some("ana".into()), reason: "ana said no".into() } })
             }

@@ -72,9 +72,11 @@ impl Approvals {
         let (outcome, approval) = match self.wait(request, timeout).await {
             Err(error) => ("unavailable", denied(format!("nobody could be asked for approval: {error}"))),
             Ok(ApprovalReply { name, outcome, approver, reason }) => {
-                let why = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
                 match outcome {
-                    Outcome::Approved => ("approved", Approval::Approved { approver: approver.unwrap_or_default() }),
+                    Outcome::Approved => {
+                        ("approved", Approval::Approved { approver: approver.unwrap_or_default(), reason })
+                    }
                     Outcome::Denied => {
                         ("denied", Approval::Denied { approver, reason: format!("approval was refused{why}") })
                     }

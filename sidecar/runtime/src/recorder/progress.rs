@@ -23,6 +23,7 @@ impl Progress {
             whole.destination = earlier.destination;
             whole.verdict = whole.verdict.max(earlier.verdict);
             whole.approver = whole.approver.or(earlier.approver);
+            whole.approved_because = whole.approved_because.or(earlier.approved_because);
             whole.findings.splice(..0, earlier.findings);
             whole.tools.splice(..0, earlier.tools);
             earlier.unscanned.retain(|what| !report.unscanned.contains(what));

@@ -53,6 +53,7 @@ pub(super) fn write(log: &Log, stage: Stage<'_>, pod: Option<&str>, trace_id: Op
         rule: rule_of(summary),
         policy_digest: &report.policy_digest,
         approver: summary.approver.as_deref(),
+        approved_because: summary.approved_because.as_deref().map(cut),
         trace_id: trace_id.map(|id| HEXLOWER.encode_mut_str(&id.to_be_bytes(), &mut trace_digits)),
         findings: decisive.into_iter().chain(others).take(MAX_ITEMS).map(finding).collect(),
         repeated_findings: Some(report.repeated_findings).filter(|&count| count > 0),

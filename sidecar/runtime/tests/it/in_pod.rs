@@ -107,7 +107,7 @@ async fn a_teams_module_that_will_not_load_does_not_hold_back_a_cluster_policy()
 #[tokio::test]
 async fn an_answer_to_an_ask_is_applied_and_its_approver_audited() {
     let (folder, operator, runtime) = pod(ASK, &[]).await;
-    operator.state.approval.send_replace(Some(json!({"outcome": "Approved", "approver": "ada"})));
+    operator.state.approval.send_replace(Some(json!({"outcome": "Approved", "approver": "ada", "reason": "OPS-7"})));
     assert_eq!(call(&runtime, "write", json!({"path": "/a"})).await.forward.len(), 1);
     operator.state.approval.send_replace(Some(json!({"outcome": "Denied", "approver": "bob", "reason": "not today"})));
     assert!(refusal(&call(&runtime, "write", json!({"path": "/b"})).await).contains("not today"));
@@ -117,6 +117,8 @@ async fn an_answer_to_an_ask_is_applied_and_its_approver_audited() {
     assert_eq!([&asked["tool"], &asked["rule"], &asked["decision"]], ["write", "writes", &folder.records()[0].id]);
     let approvers: Vec<_> = folder.records().into_iter().filter_map(|record| record.approver).collect();
     assert_eq!(approvers, ["ada", "bob"]);
+    let reasons: Vec<_> = folder.records().into_iter().filter_map(|record| record.approved_because).collect();
+    assert_eq!(reasons, ["OPS-7"]);
 }
 
 #[tokio::test]
