@@ -62,6 +62,9 @@ pub enum FetchError {
     NotFound { reference: String },
     #[error("cannot use the registry {registry}: {cause}")]
     Registry { registry: String, cause: String },
+    /// After a pull, `retry_after` is that header's value, or empty.
+    #[error("cannot use the registry {registry}: it answered with status {status}")]
+    Busy { registry: String, status: u16, retry_after: String },
     #[error("not a Wasm artifact: {0}")]
     NotWasm(String),
     #[error("cannot use the registry's CA: {0}")]

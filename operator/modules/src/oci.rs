@@ -152,6 +152,9 @@ fn explain(reference: &Reference, error: OciDistributionError) -> FetchError {
             Some(OciErrorCode::Other(_)) | None => "it answered with an error".to_owned(),
             Some(code) => format!("it answered {code:?}"),
         },
+        E::ServerError { code: status @ (429 | 503), message, .. } => {
+            return FetchError::Busy { registry, status, retry_after: message };
+        }
         E::ServerError { code, .. } => format!("it answered with status {code}"),
         E::RequestError(error) if got_no_tls(&error) => {
             "it does not speak TLS; if that is meant, list it in OUTRIDER_PLAIN_HTTP_REGISTRIES (to push, pass \

@@ -108,7 +108,9 @@ fn authorized(request: RequestBuilder, auth: &RegistryAuth) -> RequestBuilder {
 async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>> {
     if response.status() != StatusCode::OK {
         let code = response.status().as_u16();
-        return Err(OciDistributionError::ServerError { code, url: String::new(), message: String::new() });
+        let retry_after = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let message = retry_after.unwrap_or_default().to_owned();
+        return Err(OciDistributionError::ServerError { code, url: String::new(), message });
     }
     let mut bytes = Vec::new();
     while bytes.len() <= limit

@@ -11,6 +11,7 @@ mod observe;
 mod operator;
 mod pod;
 mod publish;
+mod retry_after;
 mod self_test;
 mod serve;
 mod settings;

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
-use outrider_modules::{Credentials, Fetcher, Module};
+use outrider_modules::{Credentials, FetchError, Fetcher, Module};
 use outrider_telemetry::Backoff;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::kept_modules;
 use crate::Operator;
+use crate::retry_after::retry_after;
 
 const CONFIGMAP_POLL: Duration = Duration::from_secs(2);
 /// How soon a ConfigMap's module that found no room is read again.
 const ROOM_RETRY: Duration = Duration::from_secs(30);
+/// The most that a registry's `Retry-After` counts for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Any policy's author can name any number of modules, so both those on their way and those held are bounded.
 static PULLS: Semaphore = Semaphore::const_new(6);
 /// The room for pulled modules, and again for the others, as a number of the largest that is allowed.
@@ -99,11 +102,12 @@ async fn keep(operator: Arc<Operator>, source: Source, known: bool) {
     } else if !known {
         let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
         loop {
-            match pull(&operator, &fetcher, &source).await {
+            let Failed { message, pause } = match pull(&operator, &fetcher, &source).await {
                 Ok(fetched) => return record(&operator, &source, Ok(fetched)),
-                Err(error) => record(&operator, &source, Err(error)),
-            }
-            tokio::time::sleep(backoff.pause()).await;
+                Err(failed) => failed,
+            };
+            record(&operator, &source, Err(message));
+            tokio::time::sleep(backoff.pause().max(pause)).await;
         }
     }
 }
@@ -150,10 +154,32 @@ async fn follow_configmap(operator: &Operator, fetcher: &Fetcher, source: &Sourc
     }
 }
 
-async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result<Fetched, String> {
-    fetcher.check_allowed(&source.reference).map_err(|error| error.to_string())?;
+/// Why a pull failed, and the pause that its registry asked for.
+struct Failed {
+    message: String,
+    pause: Duration,
+}
+
+impl From<String> for Failed {
+    fn from(message: String) -> Self {
+        Self { message, pause: Duration::ZERO }
+    }
+}
+
+impl From<FetchError> for Failed {
+    fn from(error: FetchError) -> Self {
+        let asked = match &error {
+            FetchError::Busy { retry_after: value, .. } => retry_after(value, jiff::Timestamp::now()),
+            _ => None,
+        };
+        Self { message: error.to_string(), pause: asked.unwrap_or_default().min(LONGEST_PAUSE) }
+    }
+}
+
+async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result<Fetched, Failed> {
+    fetcher.check_allowed(&source.reference)?;
     if let Some(module) = kept_modules::load(operator, fetcher, source).await {
-        return admit(operator, source, Fetched { module, pinned: Some(source.reference.clone()) });
+        return Ok(admit(operator, source, Fetched { module, pinned: Some(source.reference.clone()) })?);
     }
     let mut credentials = Credentials::default();
     if let Some(name) = &source.pull_secret {
@@ -166,7 +192,7 @@ async fn pull(operator: &Operator, fetcher: &Fetcher, source: &Source) -> Result
         credentials.add_docker_config(&config.0).map_err(|error| problem(error.to_string()))?;
     }
     let _turn = PULLS.acquire().await;
-    let pulled = fetcher.pull(&source.reference, &credentials).await.map_err(|error| error.to_string())?;
+    let pulled = fetcher.pull(&source.reference, &credentials).await?;
     let fetched = admit(operator, source, Fetched { module: pulled.module, pinned: Some(pulled.pinned.clone()) })?;
     if let Err(error) =
         kept_modules::save(operator, &pulled.pinned, source.pull_secret.as_deref(), &fetched.module).await
@@ -193,6 +219,21 @@ mod tests {
 
     fn source(reference: &str) -> Source {
         Source { reference: reference.into(), namespace: None, pull_secret: None }
+    }
+
+    #[tokio::test]
+    async fn a_busy_registry_gets_the_pause_that_it_asks_for() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let host = listener.local_addr().unwrap().to_string();
+        let busy = async || (http::StatusCode::TOO_MANY_REQUESTS, [(http::header::RETRY_AFTER, "90")]);
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(busy)).into_future());
+        let settings = outrider_modules::Settings { plain_http_registries: vec![host.clone()], ..Default::default() };
+        let pulled = Fetcher::new(settings)
+            .pulling_from(|address| address.is_loopback())
+            .pull(&format!("oci://{host}/a:1"), &Credentials::default())
+            .await;
+        let Failed { message, pause } = pulled.unwrap_err().into();
+        assert!(message.ends_with("status 429") && pause == Duration::from_secs(90), "{message}");
     }
 
     #[test]

@@ -13,6 +13,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
+use crate::retry_after::retry_after;
+
 /// With the rest of the message, this stays under the 4,000 characters at which chat services cut or split one.
 const MAX_ARGUMENTS_BYTES: usize = 2500;
 const MAX_ACTIONS_BYTES: usize = 700;
@@ -76,12 +78,6 @@ impl Chat {
         let message = message(approval);
         if self.url.host_str() == Some("chat.googleapis.com") { json!({"text": message["text"]}) } else { message }
     }
-}
-
-/// The header holds seconds or a date.
-fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
-    let until_date = || jiff::fmt::rfc2822::parse(value).ok()?.timestamp().duration_since(now).try_into().ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 /// `text` suits Slack, Mattermost and Google Chat. What the agent wrote stays inside a code block, and cannot
@@ -162,14 +158,6 @@ mod tests {
         assert_eq!(deliver(&[(429, "1"), (503, ""), (200, "")]).await, (Ok(()), 3));
         assert_eq!(deliver(&[(429, "3600")]).await, (Err("429 Too Many Requests".into()), 1));
         assert_eq!(deliver(&[(400, "")]).await, (Err("400 Bad Request".into()), 1));
-    }
-
-    #[test]
-    fn retry_after_is_read_as_seconds_or_as_a_date() {
-        let now = "2030-01-01T00:00:00Z".parse().unwrap();
-        let values = ["7", "Tue, 01 Jan 2030 00:01:00 GMT", "Mon, 31 Dec 2029 00:00:00 GMT", "soon"];
-        let seconds = values.map(|value| retry_after(value, now).map(|pause| pause.as_secs()));
-        assert_eq!(seconds, [Some(7), Some(60), None, None]);
     }
 
     #[test]
