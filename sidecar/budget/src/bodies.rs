@@ -13,6 +13,10 @@ use crate::{Budget, POLL};
 
 /// Leases up to this size may use a quarter more than the share, so that large bodies never starve ordinary calls.
 const SMALL: usize = 128 * 1024;
+/// Judging JSON of many small values takes up to this many times its size.
+const DENSE: usize = 4;
+/// How long a body that has been read waits for others to be done. It is then judged in what room there is.
+const TURN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum Exhausted {
@@ -127,6 +131,23 @@ impl Lease {
             Box::pin(self.wait(is_clear)).await?;
         }
         self.fill(bytes).await
+    }
+
+    /// Call it before judging the body, which can't wait for memory once it has begun.
+    pub async fn await_turn(&self) {
+        let bodies = self.bodies;
+        let is_clear = || match self.lead {
+            Some(_) => bodies.shared.load(SeqCst) == 0 || bodies.budget.has_room(self.size),
+            None => bodies.claim.load(SeqCst) == 0 || bodies.leaves_room(DENSE * self.size),
+        };
+        if self.size > SMALL && !is_clear() {
+            let wait = async {
+                while !is_clear() {
+                    tokio::time::sleep(POLL).await;
+                }
+            };
+            let _ = Box::pin(tokio::time::timeout(TURN.min(bodies.timeout), wait)).await;
+        }
     }
 
     /// Grows to `size` within the share, if that has room and so has the budget.
@@ -267,6 +288,23 @@ mod tests {
         assert!(bodies.lease().grow(1024).await.is_ok());
         leader.settle(32 * MIB);
         assert!(bodies.lease().grow(MIB).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn bodies_that_have_no_room_to_be_judged_together_take_turns() {
+        use futures_util::FutureExt;
+        let (budget, resident) = gauged();
+        let bodies = bodies(budget, Duration::from_secs(60));
+        let (mut other, mut leader) = (bodies.lease(), bodies.lease());
+        other.grow(4 * MIB).await.unwrap();
+        leader.grow(20 * MIB).await.unwrap();
+        let may_go = |lease: &Lease| lease.await_turn().now_or_never().is_some();
+        for (used, expected) in [(30, [true, true]), (90, [true, false]), (100, [false, false])] {
+            resident.store(used * MIB, SeqCst);
+            assert_eq!([may_go(&leader), may_go(&other)], expected, "{used}");
+        }
+        drop(leader);
+        assert!(may_go(&other));
     }
 
     #[tokio::test]

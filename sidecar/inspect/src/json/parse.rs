@@ -127,6 +127,12 @@ impl<'a> Document<'a> {
         length.div_ceil(2).min(MAX_NODES) * size_of::<Node>()
     }
 
+    /// A closer bound, for the price of reading the text: each node but the first follows one of these bytes.
+    pub fn most_bytes_of(text: &[u8]) -> usize {
+        let marks: usize = b"[{,:".iter().map(|&mark| memchr::memchr_iter(mark, text).count()).sum();
+        (marks + 1).min(MAX_NODES) * size_of::<Node>()
+    }
+
     /// The memory that its nodes take.
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.nodes)

@@ -22,7 +22,9 @@ pub fn parse(scope: &mut Scope, media: &Media, bytes: Bytes) -> Result<Body<'sta
     let may_be_json = opens_container(&bytes);
     if may_be_json {
         scope.refresh_room();
-        scope.check_spare(Document::most_bytes(bytes.len()))?;
+        if Document::most_bytes(bytes.len()) > scope.room() {
+            scope.check_spare(Document::most_bytes_of(&bytes))?;
+        }
     }
     match may_be_json.then(|| Document::of(Source::Owned(bytes.clone()), max_depth)) {
         Some(Ok(document)) => scope.reserve(document.bytes()).map(|()| Body::Json(document)),

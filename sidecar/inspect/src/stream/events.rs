@@ -191,8 +191,8 @@ impl Events {
         let frame = &self.queue.get(self.event).frame;
         let (name, payload) = (frame.last_name(), frame.payload.clone().unwrap_or_default());
         // The event, and its data if that was on several lines. A rewrite makes as much again once the rest is freed.
-        scope.check_room(4 * payload.len())?;
         scope.reserve(2 * payload.len())?;
+        scope.check_room(2 * payload.len())?;
         let (body, mut shape) = (parse(scope, &Media::Text, payload)?, Shape::default());
         let root = body.root();
         if name == "endpoint" && !root.exists() {

@@ -90,6 +90,13 @@ fn a_message_that_takes_too_much_memory_to_judge_is_refused_with_the_setting() {
 }
 
 #[test]
+fn a_long_prompt_of_few_values_needs_little_memory_to_be_parsed() {
+    let (rig, request) = (guards(json!([pii_guard("Mask")])), Api::Chat.prompt(&"word ".repeat(40_000)));
+    *rig.world.spare_memory.lock() = Some(500_000);
+    assert!(rig.post(MODEL, &request).outcome.is_ok());
+}
+
+#[test]
 fn what_the_process_has_no_memory_for_is_refused_for_now_and_clients_may_retry() {
     let (rig, request) = (guards(json!([pii_guard("Mask")])), Api::Chat.prompt(&format!("{EMAIL} ").repeat(2000)));
     *rig.world.spare_memory.lock() = Some(WORK);

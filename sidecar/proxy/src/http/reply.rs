@@ -147,6 +147,7 @@ async fn judge_whole(
         None => Some(buffered.data.clone()),
     };
     let Some(plain) = plain else { return Ok(None) };
+    lease.await_turn().await;
 
     let start = Instant::now();
     if let Some(upstream) = &mut audited.timing.upstream {

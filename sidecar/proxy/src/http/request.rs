@@ -299,6 +299,7 @@ async fn judge_body(
         *veto = Some(objections);
         return Ok(body);
     };
+    lease.await_turn().await;
 
     audited.adopt(proxy.runtime.engine());
     let start = Instant::now();
