@@ -78,7 +78,7 @@ pub fn describe(Explanation { record, remedies }: &Explanation) -> String {
     let mut text = String::new();
     let mut row = |label: &str, value: Option<&str>| {
         if let Some(value) = value.filter(|value| !value.is_empty()) {
-            text += &format!("{:<14}{}\n", format!("{label}:"), spell_out(value));
+            text += &format!("{:<15}{}\n", format!("{label}:"), spell_out(value));
         }
     };
     let destination =

@@ -15,7 +15,7 @@ function card({ metadata, spec }) {
   const article = element("article");
   const actions = element("ul", "", "actions");
   actions.append(...(spec.actions ?? []).map((action) => element("li", action)));
-  const reason = Object.assign(element("input"), { placeholder: "Reason, for the agent", ariaLabel: "Reason", maxLength: 500 });
+  const reason = Object.assign(element("input"), { placeholder: "Reason (optional)", ariaLabel: "Reason", maxLength: 500 });
   const controls = element("div", "", "controls");
   article.append(
     element("h3", subject(spec)),
