@@ -172,7 +172,9 @@ spec:
                 nullable: true
                 type: string
               waitsUntil:
-                description: When the agent's call stops or stopped waiting. A later approval counts for its retry.
+                description: >-
+                  When the agent's call stops or stopped waiting. A later approval counts for its
+                  retry.
                 format: date-time
                 nullable: true
                 type: string

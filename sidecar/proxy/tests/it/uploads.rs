@@ -59,14 +59,19 @@ async fn a_clean_one_arrives_byte_for_byte_on_every_wire() {
 
 #[tokio::test]
 async fn a_key_far_into_one_breaks_it_off_and_none_of_the_key_leaves() {
-    let (proxy, (upstream, received)) = (Program::proxy(OPEN, SMALL_LIMIT).await, store().await);
-    // The first places put it across the end of a round.
+    let (proxy, mut stores) = (Program::proxy(OPEN, SMALL_LIMIT).await, Vec::new());
+    // The first places put it across the end of a round, where the server may never hear of the request.
     for (wire, at) in WIRES.into_iter().zip([LARGE - 20, LARGE - 1, LARGE, LARGE + 9999, 2 * LARGE]) {
+        let (upstream, received) = store().await;
         let text = format!("{} {} {}", prose(at - 1), token(), prose(2 * LARGE - at));
         proxy.client(wire, upstream.port).await.post(text).await.assert(403, "a credential was found");
-        until(|| !received.lock().is_empty()).await;
-        let (arrived, is_whole) = received.lock().remove(0);
-        assert!(!is_whole && arrived.len() <= at, "{wire:?}: {} of {at}", arrived.len());
+        stores.push((wire, at, received, upstream));
+    }
+    until(|| stores.iter().any(|(_, _, received, _)| !received.lock().is_empty())).await;
+    for (wire, at, received, _) in &stores {
+        for (arrived, is_whole) in received.lock().iter() {
+            assert!(!is_whole && arrived.len() <= *at, "{wire:?}: {} of {at}", arrived.len());
+        }
     }
 }
 
