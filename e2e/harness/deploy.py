@@ -2,12 +2,15 @@
 
 import json
 
+import yaml
+
 from harness import upstream
-from harness.cluster import Cluster, Object
+from harness.cluster import CHART, Cluster, Object
 from harness.images import agent_image, product_images
 from harness.programs import PROFILE
 
 #: One more preset, for the load benchmark: one thread, which a sequential client cannot get throttled.
+#: `unthrottled-small` and its kin have the memory of the chart's presets, and two cores for an unoptimised build.
 UNTHROTTLED = "unthrottled"
 
 
@@ -39,6 +42,8 @@ def deploy(cluster: Cluster) -> None:
         "sidecar": {"image": _image(sidecar), "upstreamCA": (upstream.certificates(cluster) / "ca.crt").read_text()},
     }
     values["sidecar"]["sizes"] = sizes = {UNTHROTTLED: _size(1000, 256)}
+    for name, preset in yaml.safe_load((CHART / "values.yaml").read_text())["sidecar"]["sizes"].items():
+        sizes[f"{UNTHROTTLED}-{name}"] = {**preset, "limits": {**preset["limits"], "cpu": "2"}}
     if PROFILE == "dev":  # unoptimised programs need several times the CPU and the room
         sizes["medium"] = _size(2000, 256)
     with cluster.lock(exclusive=True):

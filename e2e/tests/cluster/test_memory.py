@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from harness.deploy import UNTHROTTLED
 from harness.in_pod import program
 from harness.in_pod.heavy_load import PORT
 from harness.namespace import agent_pod
-from harness.pods import SIDECAR
 
 POLICY = """
 guards:
@@ -29,12 +29,9 @@ def url(shared_namespace):
 @pytest.mark.parametrize(("size", "limit"), [("small", 64), ("medium", 128), ("large", 256)])
 def test_heavy_work_passes_and_nothing_is_killed(size, limit, url, shared_namespace):
     manifest = agent_pod(size)
-    manifest["metadata"]["annotations"] = {"outrider.dev/size": size}
+    manifest["metadata"]["annotations"] = {"outrider.dev/size": f"{UNTHROTTLED}-{size}"}
     pod = shared_namespace.create(manifest).wait()
     assert pod.sidecar_status()["resources"]["limits"]["memory"] == f"{limit}Mi"
-    # An unoptimised build would take too long on a tenth of a core.
-    faster = {"spec": {"initContainers": [{"name": SIDECAR, "resources": {"limits": {"cpu": "2"}}}]}}
-    shared_namespace.kubectl("patch", "pod", size, "--subresource=resize", "-p", json.dumps(faster))
     statuses = json.loads(pod.exec(*program("heavy_load", url, str(limit))).stdout)
     assert statuses == {kind: ["200"] for kind in statuses}, pod.describe()
     assert pod.sidecar_status()["restartCount"] == 0

@@ -4,7 +4,7 @@
 //! deadlock out, bodies side by side get only a share of the budget, and one at a time, the leader, may use the rest.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
@@ -13,9 +13,7 @@ use crate::{Budget, POLL};
 
 /// Leases up to this size may use a quarter more than the share, so that large bodies never starve ordinary calls.
 const SMALL: usize = 128 * 1024;
-/// Judging JSON of many small values takes up to this many times its size.
-const DENSE: usize = 4;
-/// How long a body that has been read waits for others to be done. It is then judged in what room there is.
+/// How long a body waits for bodies and windows that are only on their way. It is then judged in what room there is.
 const TURN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -34,6 +32,8 @@ pub struct Bodies {
     shared: AtomicUsize,
     /// What judging the leader's body may take. Other large bodies leave that free.
     claim: AtomicUsize,
+    /// The work of all turns.
+    judging: AtomicUsize,
     waiting: AtomicUsize,
     freed: Notify,
     lead: Semaphore,
@@ -44,8 +44,8 @@ impl Bodies {
     pub const WORKING_COPIES: usize = 2;
 
     pub fn new(budget: &'static Budget, share: usize, timeout: Duration) -> Self {
-        let (shared, claim, waiting, freed) = Default::default();
-        Self { budget, share, timeout, shared, claim, waiting, freed, lead: Semaphore::new(1) }
+        let (shared, claim, judging, waiting, freed) = Default::default();
+        Self { budget, share, timeout, shared, claim, judging, waiting, freed, lead: Semaphore::new(1) }
     }
 
     pub fn lease(&'static self) -> Lease {
@@ -59,6 +59,18 @@ impl Bodies {
 
     fn leaves_room(&self, bytes: usize) -> bool {
         self.budget.has_room(bytes + self.claim.load(SeqCst))
+    }
+}
+
+/// Lasts while a large body is judged.
+pub struct Turn {
+    bodies: &'static Bodies,
+    work: usize,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.bodies.judging.fetch_sub(self.work, SeqCst);
     }
 }
 
@@ -99,6 +111,9 @@ impl Lease {
             self.bodies.claim.store(Bodies::WORKING_COPIES * size, SeqCst);
             // This tells idle things to go, while there is still time.
             self.bodies.leaves_room(more);
+            if self.bodies.judging.load(SeqCst) > 0 {
+                Box::pin(self.give_way(more)).await;
+            }
         }
         self.fill(more).await
     }
@@ -133,20 +148,28 @@ impl Lease {
         self.fill(bytes).await
     }
 
-    /// Call it before judging the body, which can't wait for memory once it has begun.
-    pub async fn await_turn(&self) {
-        let bodies = self.bodies;
-        let is_clear = || match self.lead {
-            Some(_) => bodies.shared.load(SeqCst) == 0 || bodies.budget.has_room(self.size),
-            None => bodies.claim.load(SeqCst) == 0 || bodies.leaves_room(DENSE * self.size),
-        };
-        if self.size > SMALL && !is_clear() {
-            let wait = async {
-                while !is_clear() {
-                    tokio::time::sleep(POLL).await;
-                }
-            };
-            let _ = Box::pin(tokio::time::timeout(TURN.min(bodies.timeout), wait)).await;
+    /// Call it before judging the body, which can't wait for memory once it has begun. `work` says about how much that
+    /// takes. Other large bodies leave it free until the turn is dropped.
+    pub async fn await_turn(&self, work: impl FnOnce() -> usize) -> Option<Turn> {
+        let limit = self.bodies.budget.limit().filter(|_| self.size > SMALL)?;
+        let work = work().min(limit / 2);
+        Box::pin(self.give_way(work)).await;
+        self.bodies.judging.fetch_add(work, SeqCst);
+        Some(Turn { bodies: self.bodies, work })
+    }
+
+    /// Waits until `bytes` fit beside what other bodies will need, or until waiting is of no more use.
+    async fn give_way(&self, bytes: usize) {
+        let (bodies, began) = (self.bodies, Instant::now());
+        loop {
+            let judging = bodies.judging.load(SeqCst);
+            let claimed = judging + if self.lead.is_some() { 0 } else { bodies.claim.load(SeqCst) };
+            let held = bodies.shared.load(SeqCst) - self.shared + bodies.budget.reserved.load(SeqCst);
+            let patience = if judging > 0 { bodies.timeout } else { bodies.timeout.min(TURN) };
+            if claimed + held == 0 || bodies.budget.has_room(bytes + claimed) || began.elapsed() > patience {
+                return;
+            }
+            tokio::time::sleep(POLL).await;
         }
     }
 
@@ -298,13 +321,23 @@ mod tests {
         let (mut other, mut leader) = (bodies.lease(), bodies.lease());
         other.grow(4 * MIB).await.unwrap();
         leader.grow(20 * MIB).await.unwrap();
-        let may_go = |lease: &Lease| lease.await_turn().now_or_never().is_some();
+        let may_go = |lease: &Lease| lease.await_turn(|| 20 * MIB).now_or_never().is_some();
         for (used, expected) in [(30, [true, true]), (90, [true, false]), (100, [false, false])] {
             resident.store(used * MIB, SeqCst);
             assert_eq!([may_go(&leader), may_go(&other)], expected, "{used}");
         }
+        let mut window = budget.reservation();
+        assert!(window.try_resize(MIB));
         drop(leader);
-        assert!(may_go(&other));
+        assert!(!may_go(&other));
+        drop(window);
+        resident.store(80 * MIB, SeqCst);
+        let turn = other.await_turn(|| 20 * MIB).await;
+        let mut next = bodies.lease();
+        next.grow(MIB).await.unwrap();
+        assert!(!may_go(&next));
+        drop(turn);
+        assert!(may_go(&next));
     }
 
     #[tokio::test]

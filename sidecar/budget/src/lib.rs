@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub use self::bodies::{Bodies, Exhausted, Lease};
+pub use self::bodies::{Bodies, Exhausted, Lease, Turn};
 pub use self::kernel::{memory_limit, trim_heap, tune_allocator};
 
 /// What the buffers of one socket or HTTP/2 request grow to, unless the budget is tight.

@@ -175,7 +175,12 @@ impl Scope {
 
     /// How much more memory the message may take.
     pub fn room(&self) -> usize {
-        self.work_left().min(self.spare)
+        self.room_with(0)
+    }
+
+    /// Likewise, with the `held` bytes of it that the process has taken already.
+    pub fn room_with(&self, held: usize) -> usize {
+        self.work_left().min(self.spare.saturating_add(held))
     }
 
     /// Names the limit that leaves the message too little [`Self::room`].
@@ -190,7 +195,12 @@ impl Scope {
 
     /// Call it before taking the memory.
     pub fn check_room(&self, bytes: usize) -> Result<(), Stop> {
-        if bytes > self.work_left() { Err(self.log.stop(self.too_much_work())) } else { self.check_spare(bytes) }
+        self.check_room_with(bytes, 0)
+    }
+
+    /// Likewise, where `held` of those bytes have been taken already.
+    pub fn check_room_with(&self, bytes: usize, held: usize) -> Result<(), Stop> {
+        if bytes > self.work_left() { Err(self.log.stop(self.too_much_work())) } else { self.check_spare(bytes - held) }
     }
 
     /// Likewise for a worst case, which the process must have room for but which the message is not charged.

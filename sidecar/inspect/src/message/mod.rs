@@ -16,6 +16,11 @@ use crate::json::{Document, JsonError, Source, opens_container};
 use crate::scope::Scope;
 use crate::step::Stop;
 
+/// About how much memory judging a body takes: a rewritten copy, and for each value its node and a guard's text.
+pub fn likely_work(body: &[u8]) -> usize {
+    body.len() + if opens_container(body) { 2 * Document::most_bytes_of(body) } else { 0 }
+}
+
 /// The bytes decide wherever they can, since clients parse a body whatever its label says.
 pub fn parse(scope: &mut Scope, media: &Media, bytes: Bytes) -> Result<Body<'static>, Stop> {
     let max_depth = scope.engine.limits.max_json_depth;

@@ -60,7 +60,9 @@ pub struct Made {
     pub(super) echoes: Vec<Echo>,
     /// The most memory that the walk's decoded copies have taken, and what is kept until the message is spliced.
     copies: usize,
-    kept: usize,
+    pub(super) kept: usize,
+    /// What `kept` was at the last pause. The reading of spare memory since then has left it out already.
+    pub(super) kept_before: usize,
 }
 
 /// Scans the texts of one message, one after another.
@@ -93,20 +95,20 @@ impl<'e> Scanner<'e> {
 
     #[inline]
     pub(super) fn room_for_findings(&self) -> usize {
-        self.scope.room().saturating_sub(self.made.copies + self.made.kept) / FINDING_BYTES
+        self.scope.room_with(self.made.kept_before).saturating_sub(self.made.copies + self.made.kept) / FINDING_BYTES
     }
 
     /// Counts the decoded copies that the walk holds now.
     #[inline]
     pub fn count_copies(&mut self, bytes: usize) -> Result<(), Stop> {
         self.made.copies = self.made.copies.max(bytes);
-        self.scope.check_room(bytes + self.made.kept)
+        self.scope.check_room_with(bytes + self.made.kept, self.made.kept_before)
     }
 
     /// Counts memory that stays until the message has been judged.
     pub fn count_kept(&mut self, bytes: usize) -> Result<(), Stop> {
         self.made.kept += bytes;
-        self.scope.check_room(self.made.copies + self.made.kept)
+        self.scope.check_room_with(self.made.copies + self.made.kept, self.made.kept_before)
     }
 
     /// Whether the last [`Self::find`] left anything to act on.

@@ -88,6 +88,7 @@ impl Scan {
             };
             self.stage = stage;
             if pauses {
+                self.made.kept_before = self.made.kept;
                 return Err(Question::Yield.into());
             }
         }

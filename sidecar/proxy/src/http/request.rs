@@ -299,7 +299,7 @@ async fn judge_body(
         *veto = Some(objections);
         return Ok(body);
     };
-    lease.await_turn().await;
+    let _turn = lease.await_turn(|| outrider_inspect::likely_work(&plain)).await;
 
     audited.adopt(proxy.runtime.engine());
     let start = Instant::now();

@@ -37,7 +37,7 @@ impl KernelBuffers {
         if is_due(&mut self.to_receive, count) && budget().limit().is_some() {
             let socket = SockRef::from(tcp);
             let growth = socket.recv_buffer_size().unwrap_or(0).saturating_sub(BASE);
-            if self.peer == Distance::Far && self.growth.try_widen(growth, PART) {
+            if self.peer == Distance::Far && !budget().is_tight() && self.growth.try_widen(growth, PART) {
                 self.to_receive = Some(LOOK_EVERY);
             } else {
                 // Setting a size ends its growth. The kernel doubles what it is given.
