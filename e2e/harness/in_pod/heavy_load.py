@@ -13,6 +13,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from urllib.parse import urlsplit
 
 PORT = 8000
@@ -79,7 +80,7 @@ def prompt(text_bytes: int, pictures: int) -> list[bytes]:
 
 
 def main(host: str, limit: int) -> None:
-    work = {
+    work: dict[str, list[tuple[Any, ...]]] = {
         "package index": [("/index",)] * (limit // 64),
         "screenshots": [("/v1/chat/completions", prompt(1000, min(limit // 8, 15)))],
         "prompt": [("/v1/chat/completions", prompt(200_000, 0))] * 10,
