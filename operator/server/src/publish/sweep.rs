@@ -88,7 +88,7 @@ fn is_abandoned(report: &GuardReport, now: Timestamp) -> bool {
     now.duration_since(report.spec.updated_at.0) > REPORT_LIFE
 }
 
-/// Picks the checkpoints to delete, from those of pods that are gone, given one namespace after another.
+/// Picks the checkpoints to delete, given one namespace after another.
 struct Retention {
     oldest: Timestamp,
     most: usize,
@@ -99,7 +99,10 @@ struct Retention {
 
 impl Retention {
     /// Gives the name and version of the one that must go from this object's namespace, if any.
-    fn add(&mut self, object: &AuditCheckpoint) -> Option<(String, Option<String>)> {
+    fn add(&mut self, object: &AuditCheckpoint, pod_runs: bool) -> Option<(String, Option<String>)> {
+        if pod_runs {
+            return None;
+        }
         if self.namespace != object.metadata.namespace {
             self.namespace = object.namespace();
             self.kept.clear();
@@ -121,7 +124,7 @@ async fn sweep_checkpoints(operator: &Operator, now: Timestamp) -> kube::Result<
         let found = Api::<AuditCheckpoint>::all(operator.client.clone()).list(&page).await?;
         for object in &found {
             let running = operator.desired.borrow().pods.contains_key(&object.spec.pod.uid);
-            if !running && let Some((name, resource_version)) = retention.add(object) {
+            if let Some((name, resource_version)) = retention.add(object, running) {
                 let unchanged = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
                 let deleted = api(operator, object).delete(&name, &unchanged).await;
                 let _ = operator.metrics.wrote("AuditCheckpoint", deleted);
@@ -201,6 +204,17 @@ mod tests {
     }
 
     #[test]
+    fn checkpoints_stay_while_their_pod_runs_and_for_the_retention_after_the_last() {
+        let spec = json!({"pod": pod(), "updatedAt": START, "checkpoints": []});
+        let object = AuditCheckpoint::new("p", from_value(spec).unwrap());
+        let past = |runs, at: i64| {
+            let mut hour = Retention { oldest: minute(at - 60), most: 1, namespace: None, kept: BinaryHeap::new() };
+            hour.add(&object, runs).is_some()
+        };
+        assert_eq!([past(false, 60), past(false, 61), past(true, 100_000)], [false, true, false]);
+    }
+
+    #[test]
     fn checkpoints_go_when_they_are_old_or_the_oldest_of_a_full_namespace() {
         let mut retention = Retention { oldest: minute(10), most: 2, namespace: None, kept: BinaryHeap::new() };
         let objects = [("a", 30), ("a", 9), ("a", 20), ("a", 40), ("a", 15), ("b", 11), ("b", 12)];
@@ -208,7 +222,7 @@ mod tests {
             let spec = json!({"pod": pod(), "updatedAt": minute(at), "checkpoints": []});
             let mut object = AuditCheckpoint::new(&format!("{namespace}{at}"), from_value(spec).unwrap());
             object.metadata.namespace = Some(namespace.into());
-            retention.add(&object).map(|(name, _)| name)
+            retention.add(&object, false).map(|(name, _)| name)
         });
         assert_eq!(gone.collect::<Vec<_>>(), ["a9", "a20", "a15"]);
     }
