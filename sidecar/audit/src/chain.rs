@@ -90,9 +90,9 @@ pub fn lines(input: impl BufRead) -> impl Iterator<Item = io::Result<Vec<u8>>> {
     struct Wrapped {
         log: String,
     }
-    let unwrap = |line: Vec<u8>| match find(&line).is_none() && !poses_as_record(&line) {
-        true => serde_json::from_slice(&line).map_or(line, |Wrapped { log }| log.into_bytes()),
-        false => line,
+    let unwrap = |line: Vec<u8>| match find(&line).is_none().then(|| serde_json::from_slice(&line)) {
+        Some(Ok(Wrapped { log })) if !poses_as_record(&line) => log.into_bytes(),
+        _ => line,
     };
     input.split(b'\n').map(move |line| line.map(unwrap))
 }
