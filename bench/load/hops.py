@@ -32,7 +32,7 @@ _numbers = itertools.count()
 def _outrider(bench: Loopback, section: Section, upstream: Hop, name: str = OUTRIDER, threads: int = 1) -> Hop:
     policy = policies.all_native(str(urlsplit(upstream.url).hostname))
     hop, proxy = bench.outrider(name, upstream, policy, threads=threads)
-    section.facts[name] = {"idle_memory": proxy.memory("VmRSS"), "start_memory": proxy.peak_memory()}
+    section.facts[name] = {"idle_memory": proxy.memory("VmRSS"), "start_memory": proxy.memory("VmHWM")}
     proofs.prove(section, hop, proxy, policy.guards)
     section.facts[name] |= {"used_memory": proxy.memory("VmRSS"), "own_memory": proxy.memory("RssAnon")}
     return hop

@@ -141,7 +141,8 @@ class Proxy:
         return "\n".join(path.read_text(errors="replace") for path in files)
 
     def peak_memory(self) -> int:
-        return self.memory("VmHWM")
+        """Without the program's own pages, whose number depends on the build and on what the kernel reads ahead."""
+        return self.memory("VmHWM") - self.memory("RssFile")
 
     def memory(self, field: str) -> int:
         """A field of the process's status, in bytes."""

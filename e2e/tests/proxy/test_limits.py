@@ -118,7 +118,7 @@ def capped(tmp_path):
 
 def assert_within_limit(proxy: Proxy) -> None:
     """The program's own pages don't count: the kernel takes those back before it kills."""
-    peak = proxy.peak_memory() - proxy.memory("RssFile")
+    peak = proxy.peak_memory()
     assert peak < LIMIT, f"{peak // MIB} MiB"
 
 
@@ -171,7 +171,7 @@ def test_under_the_smallest_preset_the_largest_body_is_rewritten_or_refused(star
     assert post(proxy, server, prompt(PROSE, 12 * MIB)).startswith(b"HTTP/1.1 200")
     reply = post(proxy, server, prompt(PROSE, 21 * MIB))
     assert reply.startswith(b"HTTP/1.1 200") or is_too_costly(reply), reply
-    assert proxy.peak_memory() - proxy.memory("RssFile") < 64 * MIB
+    assert proxy.peak_memory() < 64 * MIB
 
 
 def test_many_dense_messages_that_wait_for_a_wasm_guard_stay_within_the_limit(start_proxy, server):
@@ -181,7 +181,7 @@ def test_many_dense_messages_that_wait_for_a_wasm_guard_stay_within_the_limit(st
     replies = at_once(24, lambda: post(proxy, server, prompt("a@b.co ", 280_000)))
     assert all(reply.startswith(b"HTTP/1.1 200") or is_too_costly(reply) for reply in replies), replies
     assert any(reply.startswith(b"HTTP/1.1 200") for reply in replies)
-    assert proxy.peak_memory() - proxy.memory("RssFile") < 64 * MIB
+    assert proxy.peak_memory() < 64 * MIB
 
 
 def test_the_setting_for_work_decides_whether_a_body_is_rewritten_or_refused(start_proxy, server):
@@ -202,7 +202,7 @@ def test_a_wasm_guard_reads_replies_of_very_many_small_strings_within_the_limit(
     proxy = start_proxy(f"guards: [{guard}]", env=env | {"OUTRIDER_BUILTIN_GUARDS": str(GUARDS)})
     for reply in at_once(count, lambda: post(proxy, server)):
         assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(server.reply[-1024:]), reply
-    assert proxy.peak_memory() - proxy.memory("RssFile") < limit
+    assert proxy.peak_memory() < limit
 
 
 def test_a_thousand_requests_at_once_all_pass(capped, server):

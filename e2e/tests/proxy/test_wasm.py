@@ -165,7 +165,7 @@ def test_two_guards_run_in_64_mib_and_leave_no_compiler_behind(shipped, upstream
     task = Path(f"/proc/{shipped.process.pid}/task")
     assert "".join(path.read_text() for path in task.glob("*/children")) == ""
     # The kernel takes the program's own pages back before it kills.
-    assert shipped.peak_memory() - shipped.memory("RssFile") < 64 << 20
+    assert shipped.peak_memory() < 64 << 20
 
 
 def test_a_new_module_goes_live_with_no_failed_request_and_a_broken_one_does_not(start_proxy, upstream, tmp_path):
