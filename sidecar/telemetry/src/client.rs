@@ -1,6 +1,8 @@
 //! The HTTP client for the process's own calls: to the operator, a collector or a webhook.
 
+use std::net::IpAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,6 +16,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::net::TcpStream;
+
+use crate::dial::{CONNECT_TIMEOUT, dial_checked};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -36,6 +40,9 @@ pub struct ClientOptions<'a> {
     pub http2_only: bool,
 }
 
+/// Says why an address may not be dialled, if it may not.
+pub type AddressCheck = Arc<dyn Fn(IpAddr) -> Result<(), String> + Send + Sync>;
+
 /// Pools its connections, and opens them with [`dial`](crate::dial). Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Client(hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>);
@@ -47,6 +54,15 @@ impl Client {
 
     /// Tunnels each connection through `proxy`, with CONNECT.
     pub fn through(proxy: Option<Uri>, options: ClientOptions<'_>) -> Result<Self, ClientError> {
+        Self::with_dialer(Dialer { proxy, check: None }, options)
+    }
+
+    /// Dials only the addresses that pass.
+    pub fn checking(check: AddressCheck, options: ClientOptions<'_>) -> Result<Self, ClientError> {
+        Self::with_dialer(Dialer { proxy: None, check: Some(check) }, options)
+    }
+
+    fn with_dialer(dialer: Dialer, options: ClientOptions<'_>) -> Result<Self, ClientError> {
         let mut extra: Vec<_> = CertificateDer::pem_slice_iter(options.extra_roots.as_bytes()).flatten().collect();
         extra.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
         if extra.is_empty() && !options.extra_roots.trim().is_empty() {
@@ -62,7 +78,7 @@ impl Client {
             // A peer whose node died sends nothing, and would keep its place in the pool.
             .http2_keep_alive_interval(Duration::from_secs(30))
             .http2_keep_alive_timeout(Duration::from_secs(15))
-            .build(connector.wrap_connector(Dialer { proxy }));
+            .build(connector.wrap_connector(dialer));
         Ok(Self(client))
     }
 
@@ -78,9 +94,10 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Dialer {
     proxy: Option<Uri>,
+    check: Option<AddressCheck>,
 }
 
 impl tower_service::Service<Uri> for Dialer {
@@ -94,12 +111,15 @@ impl tower_service::Service<Uri> for Dialer {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-        let proxy = self.proxy.clone();
+        let Self { proxy, check } = self.clone();
         Box::pin(async move {
             let host = uri.host().unwrap_or_default();
-            let Some(proxy) = proxy else { return crate::dial(host, port).await.map(TokioIo::new) };
+            let check = |address| check.as_ref().map_or(Ok(()), |check| check(address));
+            let Some(proxy) = proxy else {
+                return dial_checked(host, port, CONNECT_TIMEOUT, check).await.map(TokioIo::new);
+            };
             let target = format!("{host}:{port}").parse().map_err(std::io::Error::other)?;
-            Tunnel::new(proxy, Self { proxy: None }).call(target).await.map_err(std::io::Error::other)
+            Tunnel::new(proxy, Self { proxy: None, check: None }).call(target).await.map_err(std::io::Error::other)
         })
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A name's addresses, on their way.
 pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
@@ -67,8 +67,21 @@ pub async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 
 /// The last address gets `patience`.
 pub async fn dial_within(host: &str, port: u16, patience: Duration) -> io::Result<TcpStream> {
+    dial_checked(host, port, patience, |_| Ok(())).await
+}
+
+pub(crate) async fn dial_checked(
+    host: &str,
+    port: u16,
+    patience: Duration,
+    check: impl Fn(IpAddr) -> Result<(), String>,
+) -> io::Result<TcpStream> {
     let (mut failure, mut addresses) = (no_address(host), resolve(host, port).await?.into_iter());
     while let Some(address) = addresses.next() {
+        if let Err(refusal) = check(address.ip()) {
+            failure = io::Error::new(io::ErrorKind::PermissionDenied, refusal);
+            continue;
+        }
         let limit = if addresses.as_slice().is_empty() { patience } else { CONNECT_TIMEOUT };
         let attempt = tokio::time::timeout(limit, connect(address)).await;
         match attempt.unwrap_or_else(|elapsed| Err(elapsed.into())) {

@@ -1,8 +1,10 @@
-//! Reads the standard `OTEL_*` variables.
+//! Reads the standard `OTEL_*` variables. The SDK reads only the process's own, and a pod's sidecar gets them from the
+//! operator, since they can hold credentials. As the specification says, a value that is not supported is logged and ignored.
 
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use opentelemetry_sdk::trace::Sampler;
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 
@@ -23,10 +25,7 @@ pub struct TraceConfig {
     pub timeout: Duration,
     /// Resource attributes, `service.name` among them.
     pub resource: Vec<(String, String)>,
-    /// Whether a parent's decision to sample, or not to, is followed.
-    pub parent_based: bool,
-    /// The share of other traces that is sampled.
-    pub ratio: f64,
+    pub sampler: Sampler,
     pub delay: Duration,
     pub max_queue: usize,
     pub max_batch: usize,
@@ -44,10 +43,9 @@ impl TraceConfig {
             return Ok(None);
         }
         let endpoint = endpoint.trim_end_matches('/');
-        let grpc = variables.wants_grpc(endpoint)?;
-        let sampler = variables.get("OTEL_TRACES_SAMPLER").unwrap_or_else(|| "parentbased_always_on".into());
+        let grpc = variables.wants_grpc(endpoint);
         let number = |name, default| whole(name, variables.get(name), default);
-        let timeout = whole("OTEL_EXPORTER_OTLP_TIMEOUT", variables.otlp("TIMEOUT"), 10_000)?;
+        let timeout = whole("OTEL_EXPORTER_OTLP_TIMEOUT", variables.otlp("TIMEOUT"), 10_000);
         Ok(Some(Self {
             url: variables.url(endpoint, grpc)?,
             grpc,
@@ -55,11 +53,10 @@ impl TraceConfig {
             roots: variables.roots()?,
             timeout: Duration::from_millis(timeout.into()),
             resource: variables.resource(resource),
-            parent_based: sampler.starts_with("parentbased_"),
-            ratio: variables.ratio(&sampler)?,
-            delay: Duration::from_millis(number("OTEL_BSP_SCHEDULE_DELAY", 1000)?.into()),
-            max_queue: number("OTEL_BSP_MAX_QUEUE_SIZE", 2048)? as usize,
-            max_batch: number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)?.max(1) as usize,
+            sampler: variables.sampler(),
+            delay: Duration::from_millis(number("OTEL_BSP_SCHEDULE_DELAY", 1000).into()),
+            max_queue: number("OTEL_BSP_MAX_QUEUE_SIZE", 2048) as usize,
+            max_batch: number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512) as usize,
         }))
     }
 }
@@ -82,14 +79,14 @@ impl Variables<'_> {
             .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{name}")))
     }
 
-    fn wants_grpc(&self, endpoint: &str) -> Result<bool, TraceConfigError> {
-        match self.otlp("PROTOCOL").as_deref() {
-            Some("grpc") => Ok(true),
-            Some("http/protobuf") => Ok(false),
-            // The port is gRPC's own, so HTTP sent there could only fail.
-            None => Ok(endpoint.ends_with(":4317")),
-            Some(other) => {
-                Err(wrong("OTEL_EXPORTER_OTLP_PROTOCOL", format!("use grpc or http/protobuf, not {other:?}")))
+    fn wants_grpc(&self, endpoint: &str) -> bool {
+        match self.otlp("PROTOCOL").map(|protocol| protocol.to_lowercase()).as_deref() {
+            Some("grpc") => true,
+            Some("http/protobuf") => false,
+            other => {
+                other.inspect(|_| ignore("OTEL_EXPORTER_OTLP_PROTOCOL", "use grpc or http/protobuf"));
+                // The port is gRPC's own, so HTTP sent there could only fail.
+                endpoint.ends_with(":4317")
             }
         }
     }
@@ -107,19 +104,29 @@ impl Variables<'_> {
         url.ok_or_else(|| wrong("OTEL_EXPORTER_OTLP_ENDPOINT", "give a URL such as http://collector:4318"))
     }
 
-    fn ratio(&self, sampler: &str) -> Result<f64, TraceConfigError> {
-        match sampler.trim_start_matches("parentbased_") {
-            "always_on" => Ok(1.0),
-            "always_off" => Ok(0.0),
-            "traceidratio" => self
-                .get("OTEL_TRACES_SAMPLER_ARG")
-                .map_or(Some(1.0), |ratio| ratio.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)))
-                .ok_or_else(|| wrong("OTEL_TRACES_SAMPLER_ARG", "give a number from 0 to 1")),
-            _ => {
-                let known = "use always_on, always_off or traceidratio, with or without parentbased_";
-                Err(wrong("OTEL_TRACES_SAMPLER", known))
+    fn sampler(&self) -> Sampler {
+        let name = self.get("OTEL_TRACES_SAMPLER").map_or("parentbased_always_on".into(), |name| name.to_lowercase());
+        let root = match name.trim_start_matches("parentbased_") {
+            "always_on" => Sampler::AlwaysOn,
+            "always_off" => Sampler::AlwaysOff,
+            "traceidratio" => {
+                let given = self.get("OTEL_TRACES_SAMPLER_ARG").unwrap_or_else(|| "1".into());
+                Sampler::TraceIdRatioBased(
+                    given.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).unwrap_or_else(|| {
+                        ignore("OTEL_TRACES_SAMPLER_ARG", "give a number from 0 to 1");
+                        1.0
+                    }),
+                )
             }
-        }
+            _ => {
+                ignore(
+                    "OTEL_TRACES_SAMPLER",
+                    "use always_on, always_off or traceidratio, with or without parentbased_",
+                );
+                return Sampler::ParentBased(Sampler::AlwaysOn.into());
+            }
+        };
+        if name.starts_with("parentbased_") { Sampler::ParentBased(root.into()) } else { root }
     }
 
     fn resource(&self, defaults: &[(&str, &str)]) -> Vec<(String, String)> {
@@ -139,9 +146,15 @@ impl Variables<'_> {
     }
 }
 
-fn whole(variable: &'static str, value: Option<String>, default: u32) -> Result<u32, TraceConfigError> {
-    let Some(text) = value else { return Ok(default) };
-    text.parse().map_err(|_| wrong(variable, format!("{text:?} is not a whole number")))
+fn ignore(variable: &str, remedy: &str) {
+    tracing::warn!(variable, "its value is not supported, and is ignored: {remedy}");
+}
+
+fn whole(variable: &'static str, value: Option<String>, default: u32) -> u32 {
+    value.map_or(Some(default), |text| text.parse().ok().filter(|number| *number > 0)).unwrap_or_else(|| {
+        ignore(variable, "give a whole number above zero");
+        default
+    })
 }
 
 fn headers(list: Option<String>) -> Result<HeaderMap, TraceConfigError> {

@@ -1,170 +1,172 @@
-//! Sampling, and a bounded queue between the spans' makers and the collector, so that a dead one slows nothing.
+//! The OpenTelemetry SDK, set up so that a block is always traced, and a dead collector slows nothing.
 
 mod config;
-mod context;
-mod otlp;
-mod span;
+mod transport;
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use prost::Message;
-use tokio::sync::Notify;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Link, SpanBuilder, SpanKind, TraceContextExt, TraceId, TracerProvider};
+use opentelemetry::{Context, InstrumentationScope, KeyValue};
+use opentelemetry_otlp::{Protocol, RetryPolicy, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Sampler, SamplingDecision, SamplingResult, SdkTracer, SdkTracerProvider,
+    ShouldSample, Span, SpanData, SpanExporter,
+};
 
-pub use config::{TraceConfig, TraceConfigError};
-pub use context::{TraceContext, random_id};
-pub use span::{Span, SpanKind, Value};
+pub use self::config::{TraceConfig, TraceConfigError};
+use self::transport::Transport;
 
-use crate::{Backoff, Client, ClientOptions};
+/// The spans of an exchange that has been sampled must all fit the queue.
+const CHILDREN: usize = 8;
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Tracer(Arc<Shared>);
+pub struct Tracer {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+    queue: Arc<Queue>,
+}
 
-struct Shared {
-    config: TraceConfig,
-    client: Client,
-    queue: Mutex<VecDeque<Vec<u8>>>,
-    wake: Notify,
-    /// Held while a batch is out of the queue, so that a flush waits for it.
-    sending: tokio::sync::Mutex<()>,
+/// The SDK does not tell how full its queue is, or what it drops.
+#[derive(Debug, Default)]
+struct Queue {
+    room: usize,
+    spans: AtomicUsize,
     dropped: AtomicU64,
+    is_failing: AtomicBool,
+}
+
+/// The context that a `traceparent` continues. One that is malformed continues none.
+pub fn parent_context(traceparent: Option<&str>) -> Context {
+    let Some(traceparent) = traceparent else { return Context::new() };
+    let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier)
 }
 
 impl Tracer {
-    /// Starts exporting, on the current tokio runtime, if the `OTEL_*` variables ask for it.
-    pub fn from_env(service: &str, resource: &[(&str, &str)]) -> Result<Option<Self>, TraceConfigError> {
-        Self::from_variables(|name| std::env::var(name).ok(), service, resource)
-    }
-
-    /// As [`from_env`](Self::from_env), with the variables from elsewhere.
+    /// Starts exporting, over the current tokio runtime, if the `OTEL_*` variables ask for it. Telemetry never stops a
+    /// program, so a variable that can't be used is logged.
     pub fn from_variables(
         variable: impl Fn(&str) -> Option<String>,
         service: &str,
         resource: &[(&str, &str)],
-    ) -> Result<Option<Self>, TraceConfigError> {
+    ) -> Option<Self> {
         let own = [(crate::attribute::SERVICE_NAME, service), ("service.version", env!("CARGO_PKG_VERSION"))];
-        TraceConfig::read(variable, &[&own, resource].concat())?.map(Self::start).transpose()
+        let started = TraceConfig::read(variable, &[&own, resource].concat())
+            .and_then(|config| config.map(Self::start).transpose());
+        started.inspect_err(|error| tracing::error!(%error, "traces are not exported")).ok()?
     }
 
     pub fn start(config: TraceConfig) -> Result<Self, TraceConfigError> {
-        let public_roots = config.url.scheme_str() == Some("https");
-        let client =
-            Client::new(ClientOptions { public_roots, extra_roots: &config.roots, http2_only: config.grpc })
-                .map_err(|e| TraceConfigError { variable: "OTEL_EXPORTER_OTLP_CERTIFICATE", problem: e.to_string() })?;
-        let shared = Arc::new(Shared {
-            config,
-            client,
-            queue: Mutex::default(),
-            wake: Notify::new(),
-            sending: Default::default(),
-            dropped: AtomicU64::new(0),
-        });
-        tokio::spawn(shared.clone().run());
-        Ok(Self(shared))
+        // The exporter gives up at its timeout, which comes before this many tries.
+        let retries = RetryPolicy::recommended().with_max_retries(16).with_max_delay(Duration::from_secs(5));
+        let exporter = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_http_client(Transport::new(&config)?)
+            .with_protocol(Protocol::HttpBinary)
+            .with_endpoint(config.url.to_string())
+            .with_timeout(config.timeout)
+            .with_retry_policy(retries)
+            .build()
+            .map_err(|error| TraceConfigError { variable: "OTEL_EXPORTER_OTLP_*", problem: error.to_string() })?;
+        let queue = Arc::new(Queue { room: config.max_queue, ..Queue::default() });
+        let batches = BatchConfigBuilder::default()
+            .with_max_queue_size(config.max_queue + 4 * CHILDREN)
+            .with_max_export_batch_size(config.max_batch)
+            .with_scheduled_delay(config.delay);
+        let processor =
+            BatchSpanProcessor::builder(Counted { exporter, queue: queue.clone() }).with_batch_config(batches.build());
+        let resource = config.resource.into_iter().map(|(key, value)| KeyValue::new(key, value));
+        let provider = SdkTracerProvider::builder()
+            .with_span_processor(processor.build())
+            .with_sampler(Admission { sampler: config.sampler, queue: queue.clone() })
+            .with_resource(Resource::builder_empty().with_attributes(resource).build())
+            .build();
+        let scope = InstrumentationScope::builder("outrider").with_version(env!("CARGO_PKG_VERSION")).build();
+        Ok(Self { tracer: provider.tracer_with_scope(scope), provider, queue })
     }
 
-    /// The context for a new span under `parent`, if it is to be recorded. `always` overrides the sampler, and may
-    /// use a part of the queue that others cannot.
-    pub fn sample(&self, parent: Option<TraceContext>, always: bool) -> Option<TraceContext> {
-        let config = &self.0.config;
-        let fresh = || u128::from(random_id()) << 64 | u128::from(random_id());
-        let trace_id = parent.map_or_else(fresh, |parent| parent.trace_id);
-        let wanted = match parent {
-            Some(parent) if config.parent_based => parent.sampled,
-            _ => config.ratio >= 1.0 || (trace_id as u64 as f64) < config.ratio * u64::MAX as f64,
-        };
-        if !always && !wanted {
-            return None;
-        }
-        let room = if always { config.max_queue } else { config.max_queue - config.max_queue / 4 };
-        if self.0.queue.lock().len() >= room {
-            self.0.dropped.fetch_add(1, Relaxed);
-            return None;
-        }
-        Some(TraceContext { trace_id, span_id: random_id(), sampled: true })
-    }
-
-    /// Queues the spans of a context that [`sample`](Self::sample) gave.
-    pub fn export(&self, spans: impl IntoIterator<Item = Span>) {
-        let encoded: Vec<_> = spans.into_iter().map(|span| span.0.encode_to_vec()).collect();
-        let mut queue = self.0.queue.lock();
-        let before = queue.len();
-        queue.extend(encoded);
-        if before == 0 || (before..=queue.len()).contains(&self.0.config.max_batch) {
-            self.0.wake.notify_one();
+    /// `always` overrides the sampler, and may use a part of the queue that others cannot.
+    pub fn start_span(&self, span: SpanBuilder, parent: &Context, always: bool) -> Span {
+        match always {
+            true => span.start_with_context(&self.tracer, &parent.with_value(Always)),
+            false => span.start_with_context(&self.tracer, parent),
         }
     }
 
     /// How many traces were dropped because the queue was full, or batches because the collector never took them.
     pub fn dropped(&self) -> u64 {
-        self.0.dropped.load(Relaxed)
+        self.queue.dropped.load(Relaxed)
     }
 
     /// Sends what is queued, giving up after a second.
-    pub async fn flush(&self) {
-        let all = async { while self.0.send_batch().await == Ok(true) {} };
-        let _ = tokio::time::timeout(Duration::from_secs(1), all).await;
+    pub async fn close(&self) {
+        let provider = self.provider.clone();
+        let _ = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(Duration::from_secs(1))).await;
     }
 }
 
-impl Shared {
-    /// A batch is given up after this many failures in a row, in case the batch itself is what the collector refuses.
-    const ATTEMPTS: u32 = 8;
+struct Always;
 
-    async fn run(self: Arc<Self>) {
-        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-        let mut failures = 0;
-        loop {
-            while self.queued() == 0 {
-                self.wake.notified().await;
-            }
-            let full = async {
-                while self.queued() < self.config.max_batch {
-                    self.wake.notified().await;
-                }
-            };
-            let _ = tokio::time::timeout(self.config.delay, full).await;
-            let Err(error) = self.send_batch().await else {
-                failures = 0;
-                backoff.reset();
-                continue;
-            };
-            failures += 1;
-            if failures == 1 {
-                tracing::warn!(error, "cannot export traces; traffic is not affected");
-            } else if failures % Self::ATTEMPTS == 0 {
-                self.take_batch();
-                self.dropped.fetch_add(1, Relaxed);
-            }
-            tokio::time::sleep(backoff.pause()).await;
+#[derive(Clone, Debug)]
+struct Admission {
+    sampler: Sampler,
+    queue: Arc<Queue>,
+}
+
+impl ShouldSample for Admission {
+    fn should_sample(
+        &self,
+        parent: Option<&Context>,
+        trace_id: TraceId,
+        name: &str,
+        kind: &SpanKind,
+        attributes: &[KeyValue],
+        links: &[Link],
+    ) -> SamplingResult {
+        let (mut result, Queue { room, spans, dropped, .. }) =
+            (self.sampler.should_sample(parent, trace_id, name, kind, attributes, links), &*self.queue);
+        let is_own =
+            |parent: &Context| parent.span().span_context().is_sampled() && !parent.span().span_context().is_remote();
+        let room = match parent {
+            Some(parent) if is_own(parent) => room + 4 * CHILDREN,
+            Some(parent) if parent.get::<Always>().is_some() => *room,
+            _ if result.decision == SamplingDecision::RecordAndSample => room - room / 4,
+            _ => return result,
+        };
+        let fits = spans.fetch_update(Relaxed, Relaxed, |queued| (queued < room).then_some(queued + 1)).is_ok();
+        dropped.fetch_add(u64::from(!fits), Relaxed);
+        result.decision = if fits { SamplingDecision::RecordAndSample } else { SamplingDecision::Drop };
+        result
+    }
+}
+
+#[derive(Debug)]
+struct Counted {
+    exporter: opentelemetry_otlp::SpanExporter,
+    queue: Arc<Queue>,
+}
+
+impl SpanExporter for Counted {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let count = batch.len();
+        let outcome = self.exporter.export(batch).await;
+        self.queue.spans.fetch_sub(count, Relaxed);
+        self.queue.dropped.fetch_add(outcome.is_err().into(), Relaxed);
+        if let (false, Err(error)) = (self.queue.is_failing.swap(outcome.is_err(), Relaxed), &outcome) {
+            tracing::warn!(%error, "cannot export traces; traffic is not affected");
         }
+        outcome
     }
 
-    fn queued(&self) -> usize {
-        self.queue.lock().len()
-    }
-
-    fn take_batch(&self) -> Vec<Vec<u8>> {
-        let mut queue = self.queue.lock();
-        let count = queue.len().min(self.config.max_batch);
-        queue.drain(..count).collect()
-    }
-
-    /// False when there was nothing to send. A batch that fails goes back to the front of the queue.
-    async fn send_batch(&self) -> Result<bool, String> {
-        let _sending = self.sending.lock().await;
-        let batch = self.take_batch();
-        if batch.is_empty() {
-            return Ok(false);
-        }
-        let sent = tokio::time::timeout(self.config.timeout, otlp::send(&self.client, &self.config, &batch)).await;
-        sent.unwrap_or_else(|_| Err("the collector did not answer in time".into())).map(|()| true).inspect_err(|_| {
-            let mut queue = self.queue.lock();
-            batch.into_iter().rev().for_each(|span| queue.push_front(span));
-        })
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
     }
 }
