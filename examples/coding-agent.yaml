@@ -23,6 +23,8 @@ spec:
   tools:
     workingDirectory: /workspace
     defaultAction: Ask
+    # Asks, whatever the rules allow, where only a file or a page gave a URL to send to or a path to delete.
+    provenance: {action: Ask}
     rules:
       - {name: workspace, operations: [Read, Write], paths: ["/workspace/**"], action: Allow}
       - {name: keys, paths: ["**/*.pem", "**/.env", "**/.env.*", "**/.ssh/**", "**/id_rsa", "**/run/secrets/**"], action: Deny}

@@ -42,6 +42,8 @@ spec:
       - {name: notes-and-mail, tools: ["save_*", "send_*"], action: Allow}
       - {name: refunds, tools: [issue_refund], action: Ask}
       - {name: destructive, operations: [Delete, Execute], action: Deny}
+    # Mail waits for a person if only a ticket's text gave its address. Customers write the fields of notes, too.
+    provenance: {action: Ask, trustedTargets: ["*@corp.example", "*.corp.example"], untrustedTools: ["*_notes"]}
   # The pod's variable holds a placeholder. Only the sidecar mounts this Secret.
   brokeredCredentials:
     - {env: ANTHROPIC_API_KEY, secretKeyRef: {name: anthropic, key: api-key}, hosts: [api.anthropic.com]}

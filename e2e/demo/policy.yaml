@@ -9,7 +9,7 @@ spec:
       - {name: api, hosts: [api.upstream.svc.cluster.local], action: Allow}
   guards:
     - {name: leaked-keys, credentials: {}, action: Tokenize, restoreInFiles: true}
-    - {name: customer-data, pii: {}, phases: [Response], action: Mask}
+    - {name: customer-data, pii: {types: [CreditCard, Phone]}, phases: [Response], action: Mask}
     - {name: injection, promptInjection: {}, action: Block}
     - name: codenames
       wasm:
@@ -17,3 +17,5 @@ spec:
         config: {replace: [{find: Project Falcon, with: "[project]"}]}
       phases: [Request]
       action: Mask
+  tools:
+    provenance: {action: Deny}

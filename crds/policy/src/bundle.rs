@@ -25,6 +25,8 @@ pub const FEATURES: &[&str] = &[
     "guards",
     "models",
     "overrides",
+    "provenance",
+    "remote",
     "tools",
     "unscanned",
     "wasm",
@@ -75,6 +77,8 @@ pub fn compile(
         ("guards", needs(|policy| policy.spec.guards.is_some())),
         ("models", needs(|policy| policy.spec.models.is_some())),
         ("overrides", !overrides.is_empty()),
+        ("provenance", needs(|policy| policy.spec.tools.as_ref().is_some_and(|tools| tools.provenance.is_some()))),
+        ("remote", needs(|policy| policy.spec.guards.iter().flatten().any(|guard| guard.remote.is_some()))),
         ("tools", needs(|policy| policy.spec.tools.is_some())),
         (
             "unscanned",

@@ -14,14 +14,15 @@ use crate::expression::Expression;
 use crate::host::{Host, HostSet};
 use crate::plan::Context;
 use crate::policy::{Policy, Scope};
+use crate::remote::PlannedRemote;
 use crate::spec::{
-    CustomPattern, Exception, FailureMode, GuardAction, GuardSpec, Phase, PiiType, SecretsSpec, Sensitivity,
+    CustomPattern, Exception, FailureMode, GuardAction, GuardSpec, Phase, PiiType, RemoteApi, SecretsSpec, Sensitivity,
     ToolPinSpec, WasmSpec,
 };
 use crate::tools::ToolNames;
 use crate::units::parse_duration;
 
-const KINDS: &str = "credentials, pii, promptInjection, secrets, toolIntegrity and wasm";
+const KINDS: &str = "credentials, pii, promptInjection, remote, secrets, toolIntegrity and wasm";
 const FINGERPRINT_DIGITS: usize = 24;
 
 /// A set of phases.
@@ -103,6 +104,19 @@ pub enum GuardKind {
         pins: Vec<ToolPinSpec>,
     },
     Wasm(PlannedWasm),
+    Remote(PlannedRemote),
+}
+
+impl GuardKind {
+    /// Whether it finds personal data, which a placeholder can stand for.
+    pub fn finds_personal_data(&self) -> bool {
+        matches!(self, Self::Pii { .. } | Self::Remote(PlannedRemote { api: RemoteApi::Presidio, .. }))
+    }
+
+    /// Whether it finds orders in what a model will read.
+    pub fn finds_injection(&self) -> bool {
+        matches!(self, Self::PromptInjection { .. } | Self::Remote(PlannedRemote { api: RemoteApi::Classifier, .. }))
+    }
 }
 
 /// A Secret to guard. No keys means all of them. With hosts, its values pass to those and log in nowhere else.
@@ -209,16 +223,16 @@ impl PlannedGuard {
     fn new(spec: &GuardSpec, field: &str, scope: Scope, digest: Option<String>, context: &mut Context) -> Option<Self> {
         let kind = kind(spec, field, scope, digest, context)?;
         let finds_values =
-            matches!(kind, GuardKind::Credentials { .. } | GuardKind::Pii { .. } | GuardKind::Secrets { .. });
+            kind.finds_personal_data() || matches!(kind, GuardKind::Credentials { .. } | GuardKind::Secrets { .. });
         let rewrites = matches!(spec.action, GuardAction::Mask | GuardAction::Tokenize);
         let for_models_only = finds_values && rewrites && spec.phases.is_none() && spec.hosts.is_empty();
         let usual: &[Phase] = match kind {
             _ if for_models_only => &[Phase::Request, Phase::ToolResult],
             GuardKind::Credentials { .. } | GuardKind::Secrets { .. } => &[Phase::Request],
-            GuardKind::Pii { .. } => &[Phase::Request, Phase::ToolResult],
-            GuardKind::PromptInjection { .. } => &[Phase::Response, Phase::ToolList, Phase::ToolResult],
+            _ if kind.finds_injection() => &[Phase::Response, Phase::ToolList, Phase::ToolResult],
             GuardKind::ToolIntegrity { .. } => &[Phase::ToolList],
             GuardKind::Wasm(_) => &[Phase::Request, Phase::Response],
+            _ => &[Phase::Request, Phase::ToolResult],
         };
         let phases = Phases::of(spec.phases.as_deref().unwrap_or(usual));
         check_action(spec, &kind, phases, field, &mut context.problems);
@@ -298,7 +312,7 @@ fn check_action(spec: &GuardSpec, kind: &GuardKind, phases: Phases, field: &str,
     let inbound = phases.contains(Phase::Response);
     problems.refuse(tokenizes && inbound, field, "phases", "Tokenize is for outbound data; for Response use Mask");
     match kind {
-        GuardKind::PromptInjection { .. } | GuardKind::Wasm(_) => {
+        _ if kind.finds_injection() || matches!(kind, GuardKind::Wasm(_)) => {
             problems.refuse(tokenizes, field, "action", "this kind of guard can Warn, Mask or Block");
         }
         GuardKind::ToolIntegrity { .. } => {
@@ -341,6 +355,9 @@ fn kind(
     }
     if let Some(injection) = &spec.prompt_injection {
         kinds.push(GuardKind::PromptInjection { sensitivity: injection.sensitivity });
+    }
+    if let Some(spec) = &spec.remote {
+        kinds.push(GuardKind::Remote(PlannedRemote::new(spec, &format!("{field}.remote"), &mut context.problems)));
     }
     if let Some(spec) = &spec.secrets {
         kinds.push(secrets(spec, &format!("{field}.secrets"), scope, context));

@@ -18,6 +18,7 @@ mod models;
 mod network;
 mod plan;
 mod policy;
+mod remote;
 pub mod spec;
 mod tools;
 mod units;
@@ -34,6 +35,9 @@ pub use models::{ModelRules, TokenLedger};
 pub use network::{AddressKind, ApiServer, Cluster, Locality, classify};
 pub use plan::{Brokered, Plan, brokered_placeholder};
 pub use policy::{MAX_NEW_AUTOMATA_BYTES, MAX_POLICY_BYTES, Override, Policy, Scope, Target};
+pub use remote::PlannedRemote;
 pub use spec::*;
-pub use tools::{ReadCall, ToolCall, ToolNames, ToolRules, bare_tool_name, is_discovery, is_servers_request};
+pub use tools::{
+    Provenance, ReadCall, ToolCall, ToolNames, ToolRules, bare_tool_name, is_discovery, is_servers_request,
+};
 pub use units::{Quantity, parse_duration, parse_size, parse_time};

@@ -20,4 +20,4 @@ def test_the_demo_runs_in_the_cluster(cluster, capsys):
 
 def test_the_demo_runs_with_no_cluster():
     shown = run(sys.executable, "-m", "demo", "--standalone", env=ENV).stdout
-    assert "The file is right" in shown and "upstream got   nothing" in shown and "<EMAIL_ADDRESS>" in shown
+    assert "The file is right" in shown and "upstream got   nothing" in shown and "<CREDIT_CARD>" in shown

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use outrider_policy::Phase;
+use outrider_policy::{Phase, Ruling};
 
 use crate::{BoxFuture, Destination};
 
@@ -52,3 +52,10 @@ pub struct TextEdit {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct GuardFailure(pub String);
+
+impl GuardFailure {
+    /// An egress rule keeps a remote guard from its server.
+    pub fn refused(Ruling { origin, reason, .. }: &Ruling) -> Self {
+        Self(format!("its server may not be reached: {reason} (rule {} of {})", origin.rule, origin.policy))
+    }
+}

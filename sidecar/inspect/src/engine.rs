@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use outrider_native::{PatternError, Scanner};
 use outrider_policy::{GuardKind, Plan, Ruling};
 
-use crate::scan::{DetectionCache, HistoryCache, Pattern, Tagger};
+use crate::scan::{DetectionCache, HistoryCache, Pattern, RemoteCache, Tagger};
 use crate::state::conversation::placeholder::Placeholders;
 use crate::state::secrets::SecretSet;
 use crate::{CustomGuard, Host, Limits, Memory, SecretNotice, SecretValues};
@@ -41,6 +41,8 @@ pub struct Engine {
     pub(crate) tagger: Tagger,
     pub(crate) detections: DetectionCache,
     pub(crate) history: HistoryCache,
+    pub(crate) remote_findings: RemoteCache,
+    pub(crate) has_remote_guards: bool,
     /// Whether any guard judges logins, for which it must be known who named a site and what it issued.
     pub(crate) guards_logins: bool,
     pub(crate) memory: Arc<Memory>,
@@ -68,6 +70,8 @@ impl Engine {
             tagger: Tagger::default(),
             detections: DetectionCache::default(),
             history: HistoryCache::default(),
+            remote_findings: RemoteCache::default(),
+            has_remote_guards: plan.guards.iter().any(|guard| matches!(guard.kind, GuardKind::Remote(_))),
             guards_logins: plan
                 .guards
                 .iter()
@@ -103,6 +107,8 @@ impl Engine {
             tagger: Tagger::default(),
             detections: DetectionCache::default(),
             history: HistoryCache::default(),
+            remote_findings: RemoteCache::default(),
+            has_remote_guards: self.has_remote_guards,
             guards_logins: self.guards_logins,
             memory: self.memory.clone(),
             host: self.host.clone(),

@@ -1,10 +1,10 @@
 //! What inspection needs from the world around it: a clock, people who approve, and a place where pins last.
 
-use std::{future::Future, pin::Pin, sync::Arc, time::SystemTime};
+use std::{future::Future, ops::Range, pin::Pin, sync::Arc, time::SystemTime};
 
 use outrider_policy::Plan;
 
-use crate::{Action, DecisionId};
+use crate::{Action, DecisionId, GuardFailure};
 
 /// The future that a [`Host`] or a [`CustomGuard`](crate::CustomGuard) returns.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -36,6 +36,33 @@ pub trait Host: Send + Sync {
     /// Compares each definition with its pin, and pins those that have none. A pin never moves by itself.
     /// Answers in the order asked. Called for each MCP `tools/list` reply, so answer known ones from memory.
     fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>>;
+
+    /// Has the remote guard at this place in the plan judge some texts, within its time limit.
+    fn ask_remote<'a>(
+        &'a self,
+        _plan: &'a Arc<Plan>,
+        _guard: usize,
+        _texts: &'a [String],
+    ) -> BoxFuture<'a, RemoteAnswer> {
+        let failure = Some(GuardFailure("no server can be reached from here".into()));
+        Box::pin(async { RemoteAnswer { findings: Vec::new(), failure } })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RemoteAnswer {
+    /// For each text in turn, up to the one at which the guard failed.
+    pub findings: Vec<Vec<RemoteFinding>>,
+    pub failure: Option<GuardFailure>,
+}
+
+/// An entity, or a passage that a classifier has labelled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoteFinding {
+    /// In bytes.
+    pub span: Range<usize>,
+    pub label: String,
+    pub score: f32,
 }
 
 /// A call, or a destination, that an Ask rule holds.
@@ -56,6 +83,8 @@ pub struct ApprovalRequest {
     pub truncated: bool,
     /// What the call does, masked likewise.
     pub actions: Vec<Action>,
+    /// Why it is held, where the rule's name does not say.
+    pub held_because: Option<String>,
     /// Hex SHA-256 that binds the approval to the server, method, tool and exact arguments.
     pub digest: String,
 }

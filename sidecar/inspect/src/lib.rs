@@ -42,7 +42,7 @@ pub use exchange::{
     BodyMode, BodyStream, Exchange, Judged, MessageKind, Passage, Push, Reporter, Session, TextFinding, TextScan,
     Upload,
 };
-pub use host::{Approval, ApprovalRequest, BoxFuture, Host, PinState, ToolDefinition};
+pub use host::{Approval, ApprovalRequest, BoxFuture, Host, PinState, RemoteAnswer, RemoteFinding, ToolDefinition};
 pub use limits::Limits;
 pub use message::likely_work;
 pub use outrider_control::Action;

@@ -2,7 +2,9 @@
 //! the answer in its [`Scope`](crate::scope::Scope). Each task keeps its own place, so nothing is done twice.
 
 use crate::scan::Shown;
-use crate::{Approval, ApprovalRequest, Destination, Finding, GuardFailure, GuardOutput, PinState, ToolDefinition};
+use crate::{
+    Approval, ApprovalRequest, Destination, Finding, GuardFailure, GuardOutput, PinState, RemoteAnswer, ToolDefinition,
+};
 
 /// Traffic must not go on. The finding is already in the log.
 pub type Stop = Box<Finding>;
@@ -28,6 +30,10 @@ pub enum Question {
         guard: usize,
         groups: Vec<Shown>,
     },
+    Remote {
+        guard: usize,
+        texts: Vec<String>,
+    },
     Connection {
         guard: usize,
         destination: Destination,
@@ -41,6 +47,7 @@ pub enum Answer {
     /// With the question's `refusal`.
     Approval(Approval, Box<Finding>),
     Pins(Vec<PinState>),
+    Remote(RemoteAnswer),
     /// One for each group.
     Guard(Vec<Result<GuardOutput, GuardFailure>>),
 }

@@ -1,4 +1,4 @@
-//! Gives the engine its clock, its approvals and its pins.
+//! Gives the engine its clock, its approvals, its pins and its remote guards.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -9,12 +9,15 @@ use std::task::Poll;
 use std::time::{Instant, SystemTime};
 
 use outrider_budget::budget;
-use outrider_inspect::{Approval, ApprovalRequest, BoxFuture, DecisionId, Host, PinState, ToolDefinition};
+use outrider_inspect::{
+    Approval, ApprovalRequest, BoxFuture, DecisionId, Host, PinState, RemoteAnswer, ToolDefinition,
+};
 use outrider_policy::Plan;
 use parking_lot::Mutex;
 
 use crate::operator::Approvals;
 use crate::pins::{OperatorPins, PinFile};
+use crate::remote::Remotes;
 
 const NO_OPERATOR: &str = "with no Outrider operator there is nobody to ask; make the rule Allow, or run in a cluster";
 
@@ -26,7 +29,13 @@ thread_local! {
     static AWAITING_APPROVAL: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) enum Services {
+pub(crate) struct Services {
+    pub place: Place,
+    pub remotes: Remotes,
+}
+
+/// Where the process runs, which decides who approves and where pins last.
+pub(crate) enum Place {
     /// Nothing is kept or sent: every definition counts as first seen, and an Ask is answered in the name of its rule.
     Offline,
     Standalone(PinFile),
@@ -54,10 +63,10 @@ impl Host for Services {
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         Box::pin(async move {
-            let (approvals, waits) = match self {
-                Self::Offline => return Approval::Approved { approver: request.rule, reason: None },
-                Self::Standalone(_) => return Approval::Denied { approver: None, reason: NO_OPERATOR.into() },
-                Self::Pod { approvals, waits, .. } => (approvals, waits),
+            let (approvals, waits) = match &self.place {
+                Place::Offline => return Approval::Approved { approver: request.rule, reason: None },
+                Place::Standalone(_) => return Approval::Denied { approver: None, reason: NO_OPERATOR.into() },
+                Place::Pod { approvals, waits, .. } => (approvals, waits),
             };
             AWAITING_APPROVAL.set(true);
             let _wait = Wait { waits, decision: request.decision, since: Instant::now() };
@@ -66,15 +75,19 @@ impl Host for Services {
     }
 
     fn plan(&self) -> Option<Arc<Plan>> {
-        if let Self::Pod { plan, .. } = self { plan.lock().clone() } else { None }
+        if let Place::Pod { plan, .. } = &self.place { plan.lock().clone() } else { None }
+    }
+
+    fn ask_remote<'a>(&'a self, plan: &'a Arc<Plan>, guard: usize, texts: &'a [String]) -> BoxFuture<'a, RemoteAnswer> {
+        Box::pin(self.remotes.ask(plan, guard, texts))
     }
 
     fn check_pins<'a>(&'a self, server: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>> {
         Box::pin(async move {
-            match self {
-                Self::Offline => vec![PinState::Matches; tools.len()],
-                Self::Standalone(file) => file.check(server, tools),
-                Self::Pod { pins, .. } => pins.check(server, tools).await,
+            match &self.place {
+                Place::Offline => vec![PinState::Matches; tools.len()],
+                Place::Standalone(file) => file.check(server, tools),
+                Place::Pod { pins, .. } => pins.check(server, tools).await,
             }
         })
     }
@@ -83,7 +96,7 @@ impl Host for Services {
 impl Services {
     /// From the first to the last moment that a decision waited for a person.
     pub fn take_wait(&self, decision: DecisionId) -> Option<Range<Instant>> {
-        let Self::Pod { waits, .. } = self else { return None };
+        let Place::Pod { waits, .. } = &self.place else { return None };
         let mut whole: Option<Range<Instant>> = None;
         waits.0.lock().retain(|(id, wait)| {
             if *id == decision {
@@ -95,14 +108,14 @@ impl Services {
     }
 
     pub fn follow(&self, plan: &Arc<Plan>) {
-        if let Self::Pod { approvals, plan: current, .. } = self {
+        if let Place::Pod { approvals, plan: current, .. } = &self.place {
             *current.lock() = Some(plan.clone());
             approvals.set_timeout(plan.tools.approval_timeout());
         }
     }
 
     pub fn pending_approvals(&self) -> usize {
-        if let Self::Pod { approvals, .. } = self { approvals.pending() } else { 0 }
+        if let Place::Pod { approvals, .. } = &self.place { approvals.pending() } else { 0 }
     }
 }
 

@@ -1,4 +1,4 @@
-//! An engine for a command that judges once and ends: no tokio, no state, no audit.
+//! An engine for a command that judges once and ends: no state, no audit.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use outrider_wasm::{Compiler, Settings, WasmHost};
 use crate::LoadError;
 use crate::builder::Builder;
 use crate::files::PolicyFiles;
-use crate::host::Services;
+use crate::host::{Place, Services};
 use crate::secrets::SecretFolders;
 use crate::state::PlaceholderKey;
 
@@ -27,7 +27,7 @@ pub fn engine_with(policies: &[PathBuf], secrets_dir: Option<&Path>, wasm: Setti
         limits: Limits::default(),
         placeholder_key: PlaceholderKey::random().map_err(|error| LoadError::Internal(error.to_string()))?.into(),
         memory: Arc::new(Memory::new(outrider_telemetry::random_id())),
-        services: Arc::new(Services::Offline),
+        services: Arc::new(Services { place: Place::Offline, remotes: Default::default() }),
         wasm: WasmHost::new(wasm, Compiler::InProcess),
     };
     Ok(builder.build(bundle.plan(SystemTime::now())?, &modules, secrets)?.engine)

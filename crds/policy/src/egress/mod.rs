@@ -19,6 +19,7 @@ use self::rule::{DEFAULT_MAX_URL_LENGTH, Rule, TOO_LONG};
 use self::target::Target;
 use crate::coverage::Watched;
 use crate::decision::{Decision, Effect, Origin, Ruling, RulingKind};
+use crate::guards::PlannedGuard;
 use crate::host::Host;
 use crate::meter::Meters;
 use crate::network::{AddressKind, Cluster, Locality, classify};
@@ -27,6 +28,7 @@ use crate::spec::Access;
 
 const DENIED: &str = "an egress rule denies this";
 const METADATA: &str = "metadata-address";
+const PRIVATE: &str = "private-address";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
@@ -253,6 +255,23 @@ impl Egress {
         decision
     }
 
+    /// The first of these objections that binds a remote guard's own request. The rules on addresses bind every guard, and
+    /// cluster policies a team's. Nobody could approve a call for each text, so an Ask refuses too.
+    pub fn binding_on(&self, guard: &PlannedGuard, decision: Decision) -> Option<Ruling> {
+        let is_clusters = |origin: &Origin| {
+            let mut sections = self.sections.iter().filter(|section| section.scope == Scope::Cluster);
+            sections.any(|section| section.too_long.origin.policy == origin.policy)
+        };
+        decision.rulings.into_iter().find(|Ruling { origin, kind, effect, .. }| {
+            let is_on_address =
+                *origin.policy == *Origin::DEFAULT_POLICY && [METADATA, PRIVATE].contains(&&*origin.rule);
+            let binds = is_on_address
+                || *kind == RulingKind::Lockdown
+                || (guard.cluster_policy().is_none() && is_clusters(origin));
+            binds && origin.enforced && *effect != Effect::Warn
+        })
+    }
+
     pub fn locality(&self, address: IpAddr) -> Locality {
         let address = address.to_canonical();
         match classify(address) {
@@ -387,11 +406,7 @@ impl Egress {
                             || by_range && rule.in_range(Some(address))
                             || by_wildcard && rule.covers_host(target)
                     });
-                (
-                    granted,
-                    "private-address",
-                    "a private or loopback address needs an Allow that names its host or range",
-                )
+                (granted, PRIVATE, "a private or loopback address needs an Allow that names its host or range")
             }
         };
         (!granted).then(|| Origin::built_in(rule, "spec.egress.rules", true).rules(Effect::Deny, reason))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{FailureMode, is_default};
 use crate::units::Quantity;
 
-/// One guard. It has exactly one of credentials, pii, promptInjection, secrets, toolIntegrity and wasm.
+/// One guard. It has exactly one of credentials, pii, promptInjection, remote, secrets, toolIntegrity and wasm.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GuardSpec {
@@ -22,6 +22,9 @@ pub struct GuardSpec {
     /// Finds instructions that data gives to the model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompt_injection: Option<PromptInjectionSpec>,
+    /// Asks a model that the team runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote: Option<RemoteSpec>,
     /// Finds the values of given Secrets, in encoded forms too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: Option<SecretsSpec>,
@@ -140,6 +143,36 @@ pub struct PromptInjectionSpec {
     /// High finds more and errs more often, Low the reverse. Default Medium.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitivity: Sensitivity,
+}
+
+/// Settings of a remote guard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RemoteSpec {
+    /// The server, such as `http://presidio.pii.svc:3000`.
+    pub url: String,
+    /// Presidio is the analyzer's `/analyze`. Classifier is `/predict` of text-embeddings-inference.
+    pub api: RemoteApi,
+    /// The entity types or the classifier's labels that count as findings. Omitted: for Presidio, all but DATE_TIME, URL,
+    /// NRP, LOCATION and ORGANIZATION; for a classifier, all but those that say harmless, such as SAFE and LABEL_0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
+    /// The least score, from 0 to 1, that counts as a finding. Default 0.5.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_score: Option<f32>,
+    /// For Presidio: the texts' language. Default en.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub language: Option<String>,
+    /// The time for all the new text of one message, up to 60s. Default 10s.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<String>,
+}
+
+/// What a remote guard's server speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RemoteApi {
+    Presidio,
+    Classifier,
 }
 
 /// Settings of the known-secrets guard.

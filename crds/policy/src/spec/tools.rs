@@ -29,6 +29,31 @@ pub struct ToolsSpec {
     /// an answer in an unknown format. Omitted: the call gets `defaultAction`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unreadable: Option<Access>,
+    /// Holds a model's call whose recipient, URL, new password or deletion nothing trusted vouches for. Omitted: off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provenance: Option<ProvenanceSpec>,
+}
+
+/// Who may vouch for the targets of a call, besides the user and the system prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProvenanceSpec {
+    /// Warn records the call, Ask holds it until a person approves it, Deny refuses it.
+    pub action: ProvenanceAction,
+    /// Addresses, accounts and hosts that are always vouched for, in which `*` matches any text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trusted_targets: Vec<String>,
+    /// Tools whose results strangers can write, and whose fields therefore vouch for nothing. `*` matches any text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted_tools: Vec<String>,
+}
+
+/// What happens to a call whose target nothing vouches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ProvenanceAction {
+    Warn,
+    Ask,
+    Deny,
 }
 
 /// ToolError gives the model the reason as its call's result, and the run goes on. EndTurn gives it to the agent as text.

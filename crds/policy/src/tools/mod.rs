@@ -4,6 +4,7 @@ mod argument;
 mod command;
 mod names;
 mod paths;
+mod provenance;
 mod rule;
 mod section;
 mod subject;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 pub(crate) use self::argument::warnings;
 pub use self::names::{ToolNames, bare_tool_name};
+pub use self::provenance::Provenance;
 pub(crate) use self::section::ToolsSection;
 use self::subject::Subject;
 use crate::decision::{Decision, Effect, Origin, Ruling, RulingKind};
@@ -108,6 +110,11 @@ impl ToolRules {
     /// where a policy omits it, any Deny or Ask of its own.
     pub fn restriction(&self) -> Option<&Origin> {
         self.sections.iter().filter_map(ToolsSection::objects_to_unknown_format).min_by_key(|origin| !origin.enforced)
+    }
+
+    /// Each policy that asks who vouches for a call's targets.
+    pub fn provenance(&self) -> impl Iterator<Item = &Provenance> {
+        self.sections.iter().filter_map(|section| section.provenance.as_ref())
     }
 
     /// How long Ask holds a call: the least that any enforcing policy gives.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use outrider_actions::{Action, Call, names::Tool, script};
 
-use super::ReadCall;
 use super::rule::{Cover, Rule};
 use super::subject::Subject;
+use super::{Provenance, ReadCall};
 use crate::coverage::{SureServices, Watched};
 use crate::decision::{Effect, Origin, Ruling, RulingKind};
 use crate::meter::Allowance;
@@ -27,6 +27,7 @@ pub(crate) struct ToolsSection {
     pub(super) approval_timeout: Option<Duration>,
     pub(super) on_refusal: Option<OnRefusal>,
     pub(super) working_directory: Option<String>,
+    pub(super) provenance: Option<Provenance>,
 }
 
 /// What a section's rules have made of a call, and of the calls that it makes.
@@ -62,6 +63,7 @@ impl ToolsSection {
                 "spec.tools.defaultAction",
             ),
             unreadable: spec.unreadable.map(|action| (action, context.origin("unreadable", "spec.tools.unreadable"))),
+            provenance: spec.provenance.as_ref().map(|provenance| Provenance::new(provenance, context)),
             approval_timeout: timeout,
             working_directory: spec.working_directory.clone(),
         }
@@ -174,7 +176,9 @@ impl ToolsSection {
             Some((action, origin)) => objects((*action, origin)),
             None => {
                 let rules = self.rules.iter().map(|rule| (rule.action, &rule.origin));
-                rules.chain([(self.default_action, &self.default_origin)]).find_map(objects)
+                let holding = self.provenance.as_ref().filter(|provenance| provenance.effect != Effect::Warn);
+                let by_rule = rules.chain([(self.default_action, &self.default_origin)]).find_map(objects);
+                by_rule.or(holding.map(|provenance| &provenance.origin))
             }
         }
     }

@@ -1,8 +1,9 @@
 //! Runs a task of the synchronous core to its end, and gets the answers that it asks for. Nothing else here waits.
 
+use crate::rules::egress;
 use crate::scope::Scope;
 use crate::step::{Answer, Halt, Question, Step, Stop};
-use crate::{Finding, GuardFailure};
+use crate::{Finding, GuardFailure, RemoteAnswer};
 
 pub async fn drive<T>(scope: &mut Scope, mut task: impl FnMut(&mut Scope) -> Step<T>) -> Result<T, Stop> {
     loop {
@@ -37,6 +38,10 @@ async fn answer(scope: &Scope, question: Question) -> Option<Answer> {
             }
             Answer::Guard(outputs)
         }
+        Question::Remote { guard, texts } => Answer::Remote(match egress::admit_remote(scope, guard, &texts) {
+            Ok(()) => host.ask_remote(&scope.engine.plan, guard, &texts).await,
+            Err(failure) => RemoteAnswer { findings: Vec::new(), failure: Some(failure) },
+        }),
         Question::Connection { guard, destination } => {
             Answer::Guard(vec![async { loaded(guard)?.judge_connection(&destination).await }.await])
         }

@@ -8,7 +8,7 @@ use crate::body::{Leaf, LeafKind};
 use crate::edit::splice;
 use crate::protocol::reply_with_call;
 use crate::protocol::shape::Role;
-use crate::scan::{Chain, Group, Party, Scanner, Selection, Spot, Subjects, Treatment};
+use crate::scan::{Chain, FAILURE, Group, Party, Scanner, Selection, Spot, Subjects, Treatment};
 use crate::scope::{Direction, Scope, Wire};
 use crate::{Check, Destination, Engine, Finding, Phase, Report, Verdict};
 
@@ -77,6 +77,12 @@ impl Engine {
         let (mut scope, leaf) =
             (Scope::new(self, Wire::Text, Destination::default()), Leaf::new(text, b"", LeafKind::Value));
         let (selection, mut scanner) = (select(&scope, phase), Scanner::new(&scope, Direction::Outbound));
+        // The report has a failure of either step.
+        let _ = scanner.gather(&selection, leaf, Treatment::Plain);
+        let mut made = scanner.made;
+        let _ = drive(&mut scope, |scope| made.inquiry.run(scope, "text")).await;
+        let mut scanner = Scanner::new(&scope, Direction::Outbound);
+        scanner.made = made;
         scanner.find(&selection, leaf, Treatment::Plain);
         let located = scanner.hits.iter().map(|hit| {
             let fingerprint = scanner.fingerprint(hit, &text[hit.span.clone()]);
@@ -102,7 +108,10 @@ impl Engine {
             }
         }
         let report = scope.take_report(self, true);
-        for finding in report.findings.into_iter().filter(|finding| finding.check == Check::Wasm) {
+        let has_no_hit = |finding: &Finding| {
+            finding.check == Check::Wasm || (finding.check == Check::Remote && finding.rule == FAILURE)
+        };
+        for finding in report.findings.into_iter().filter(has_no_hit) {
             let own = written
                 .iter()
                 .filter(|edit| edit.guard.is_some_and(|at| *self.plan.guards[at].origin.rule == finding.guard));

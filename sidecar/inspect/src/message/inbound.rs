@@ -8,7 +8,7 @@ use crate::denial::explain_in_answer;
 use crate::edit::{Edit, settle};
 use crate::json::quoted_bytes;
 use crate::protocol::shape::{Form, Part, Role, Shape};
-use crate::protocol::{self, citations, mcp, stored, unparsed};
+use crate::protocol::{self, citations, mcp, stored, transcript, unparsed};
 use crate::rules::{Evaluator, Fate, models};
 use crate::scan::Scan;
 use crate::scope::{Direction, Scope};
@@ -57,6 +57,7 @@ impl Inbound {
         }
         shape.sort();
         models::count(scope, &shape);
+        transcript::record(scope, &body, &shape);
         Ok(Self { scan: Scan::new(Direction::Inbound, place, body, shape), rpc, calls: None })
     }
 

@@ -9,7 +9,7 @@ use crate::denial::explain;
 use crate::edit::splice;
 use crate::json::Value;
 use crate::protocol::shape::{Role, Shape};
-use crate::protocol::{self, Service, mcp, stored, unparsed};
+use crate::protocol::{self, Service, mcp, stored, transcript, unparsed};
 use crate::rules::{confine_hosted_tools, hide_denied_tools, models};
 use crate::scan::{Gate, Party, Scan, Selection};
 use crate::scope::{Direction, Scope};
@@ -95,6 +95,7 @@ impl Outbound {
             _ if shape.is_prompt => scope.conversation.is_open = true,
             _ => body.root().at(shape.history.previous).bytes().into_iter().for_each(|name| scope.resume(&name)),
         }
+        transcript::record(scope, &body, &shape);
         Ok(Self { scan: Scan::new(Direction::Outbound, "body", body, shape), rpc, is_recalled, gated: None })
     }
 

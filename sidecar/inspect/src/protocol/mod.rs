@@ -13,6 +13,7 @@ pub mod sigv4;
 mod stand_in;
 pub mod stored;
 pub mod tokens;
+pub mod transcript;
 pub mod unparsed;
 
 use std::sync::LazyLock;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use outrider_policy::{ReadCall, ToolCall, is_discovery};
 
 use super::login::Namer;
-use super::{approval, definitions::refuse_dropped, digest_of, seen::Seen};
+use super::{approval, definitions::refuse_dropped, digest_of, provenance, seen::Seen};
 use crate::edit::splice;
 use crate::json::{Document, Value, canonical, has_duplicate_keys};
 use crate::limits::MAX_ARGUMENT_VALUES;
@@ -107,6 +107,8 @@ struct Record {
     over_mcp: bool,
     /// While it awaits approval: its name, method and arguments.
     asked: Option<(String, String, serde_json::Value)>,
+    /// What provenance holds it for, which the record tells even if it is approved.
+    held: Option<Finding>,
 }
 
 impl Record {
@@ -148,6 +150,7 @@ impl Record {
         allowed: &mut Option<(String, Seen)>,
     ) -> Result<(), Stop> {
         self.used.allowed = outcome.is_ok();
+        self.held.filter(|_| outcome.is_ok()).into_iter().for_each(|finding| scope.log.record(finding));
         if let Err(finding) = &outcome {
             self.used.rule = Some(finding.rule.clone());
         } else if let Some((key, name)) = self.seen_as {
@@ -194,10 +197,14 @@ impl Record {
         };
         self.describe(scope, &subject);
         scope.log.apply(&decision, |finding| self.about(finding))?;
-        let asking = decision.ask().map(|ruling| self.about(ruling.into()));
+        if !call.over_mcp {
+            self.held = provenance::judge(scope, &subject, |finding| self.about(finding))?;
+        }
+        // A standing approval under some rule must not answer for a target that nobody has seen.
+        let asking = self.held.clone().or_else(|| decision.ask().map(|ruling| self.about(ruling.into())));
         let used = &mut self.used;
         self.seen_as = key.filter(|_| name.len() <= MAX_REMEMBERED_NAME).map(|key| (key, name.into()));
-        used.rule = decision.ask().map(|ruling| ruling.origin.rule.to_string());
+        used.rule = asking.as_ref().map(|asking| asking.rule.clone());
         used.approver = seen.and_then(|seen| seen.approver);
         if used.approver.is_some() {
             scope.log.describe(|report| report.approver.clone_from(&used.approver));
@@ -220,6 +227,7 @@ impl Record {
             actions: approval::actions(&subject, |target| {
                 engine.mask_secrets(target.as_bytes(), MAX_SHOWN_ACTION_BYTES)
             }),
+            held_because: self.held.as_ref().map(|held| held.reason.clone()),
             digest: digest_of(&[server.as_bytes(), call.method.as_bytes(), name.as_bytes(), &canonical]),
         };
         drop(subject);
@@ -342,6 +350,9 @@ impl Evaluator {
             }
             (Err(finding), _) => Err(refuse_call(scope, "tools/call", name, *finding)),
         };
+        if let Ok(restored) = &outcome {
+            scope.note_issued_call(callee, restored.as_deref().unwrap_or(arguments));
+        }
         if self.outcomes.len() == MAX_REMEMBERED {
             self.outcomes.pop_front();
         }

@@ -101,6 +101,7 @@ pub fn await_approval(scope: &mut Scope, asking: &Finding, body: &[u8]) -> Step<
         tool: place,
         arguments: shown.json,
         truncated: shown.truncated,
+        held_because: None,
         actions: Vec::new(),
     };
     Err(approval::ask(asking.clone(), request).into())
@@ -139,4 +140,15 @@ pub fn scan_name(scope: &Scope, name: &str) -> Result<(), Stop> {
         }
     }
     Ok(())
+}
+
+/// Judges a remote guard's own request, and counts its texts against the budgets of the rules that cover it.
+pub fn admit_remote(scope: &Scope, guard: usize, texts: &[String]) -> Result<(), crate::GuardFailure> {
+    let (plan, meters, now) = (&scope.engine.plan, &scope.engine.memory.meters, scope.engine.host.now());
+    let (guard, bytes) = (&plan.guards[guard], texts.iter().map(|text| text.len() as u64).sum());
+    let outrider_policy::GuardKind::Remote(remote) = &guard.kind else { return Ok(()) };
+    let objection = plan.egress.binding_on(guard, plan.egress.request(&remote.destination, remote.line(), meters, now));
+    let over_budget =
+        || plan.egress.binding_on(guard, plan.egress.spend(&remote.destination, remote.line(), bytes, meters, now));
+    objection.or_else(over_budget).map_or(Ok(()), |ruling| Err(crate::GuardFailure::refused(&ruling)))
 }

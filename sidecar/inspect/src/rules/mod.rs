@@ -7,6 +7,7 @@ pub mod egress;
 mod hosted;
 pub mod login;
 pub mod models;
+mod provenance;
 mod seen;
 
 pub use calls::{Call, Evaluator, Fate, note_refused, note_unjudged, refuse_call};

@@ -19,6 +19,9 @@ const MAX_TEXTS: usize = 8192;
 /// Further groups wait for the next question once one holds this many bytes.
 const QUESTION_BYTES: usize = 1 << 20;
 
+/// The rule of the finding that a guard has failed.
+pub const FAILURE: &str = "failure";
+
 /// Texts that share a phase and a tool.
 pub struct Group {
     pub selection: Selection,
@@ -259,7 +262,7 @@ pub fn connection(scope: &mut Scope, next: &mut usize) -> Step<()> {
 }
 
 /// Records an answer, lowered to what the guard's action permits, and gives the edits that are to be made.
-fn weigh(
+pub(super) fn weigh(
     scope: &Scope,
     guard: &PlannedGuard,
     answer: Result<GuardOutput, GuardFailure>,
@@ -280,14 +283,14 @@ fn weigh(
                 scope.log.note_unscanned(Unscanned::GuardFailedOpen);
             }
             (
-                "failure",
+                FAILURE,
                 format!("the guard failed: {failure}"),
                 if closed { Verdict::Block } else { Verdict::Warn },
                 Vec::new(),
             )
         }
     };
-    if rule != "failure" && guard.excepts(rule, scope.host(), reason.as_bytes()) {
+    if rule != FAILURE && guard.excepts(rule, scope.host(), reason.as_bytes()) {
         return Ok(Vec::new());
     }
     let finding = about(Finding { verdict, ..guard_finding(guard, rule, scope.engine.redact(&reason)) });
@@ -325,7 +328,7 @@ fn redact_arguments(engine: &Engine, arguments: &[u8], subjects: &[Subject<'_>],
 }
 
 /// Turns an edit of the shown text into one of the original. A stand-in that it touches is taken over whole.
-fn in_original(redaction: &[Edit], range: Range<usize>, replacement: &[u8]) -> Edit {
+pub(super) fn in_original(redaction: &[Edit], range: Range<usize>, replacement: &[u8]) -> Edit {
     // The original offset, and the stand-in with the offset in it if the shown offset falls inside one.
     let place = |shown: usize| {
         let (mut shown_at, mut original_at) = (0, 0);

@@ -19,7 +19,7 @@ use crate::state::secrets::has_form_separator;
 
 pub const SECRET_LABEL: &str = "<SECRET>";
 pub const CREDENTIAL_LABEL: &str = "<CREDENTIAL>";
-const INJECTION_LABEL: &str = "<PROMPT_INJECTION>";
+pub(super) const INJECTION_LABEL: &str = "<PROMPT_INJECTION>";
 
 /// A user's own pattern.
 pub struct Pattern {
@@ -126,6 +126,9 @@ impl<'e> Scanner<'e> {
         self.is_over_work_limit = false;
         if !self.search(selection, selection.wanted, selection.known, leaf, treatment) {
             self.search_for_what_acts(selection, leaf, treatment);
+        }
+        if selection.has_remote {
+            self.take_remote(selection, leaf);
         }
         if !self.hits.is_empty() || !self.known.is_empty() {
             self.conclude(selection, leaf, treatment);

@@ -83,7 +83,7 @@ impl Gate {
 }
 
 fn parse(scope: &mut Scope, rewritten: Bytes) -> Result<Body<'static>, Stop> {
-    scope.check_room(Document::most_bytes(rewritten.len()))?;
+    scope.check_room(Document::most_bytes_of(&rewritten))?;
     let broken =
         |_| scope.log.stop(Finding::new(Check::Gate, "failed-rewrite", "the message can't be rewritten and stay JSON"));
     let document = Document::of(Source::Owned(rewritten), scope.engine.limits.max_json_depth).map_err(broken)?;

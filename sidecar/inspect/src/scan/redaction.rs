@@ -63,6 +63,11 @@ impl Engine {
         });
     }
 
+    /// Known secrets, and credentials by their shape.
+    pub(super) fn label_secrets(&self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
+        self.label_leaf(leaf.text, leaf.key, Wanted::CREDENTIALS, Recurs::Never, edits);
+    }
+
     pub(super) fn label_known(&self, text: &[u8], edits: &mut Vec<Edit>) {
         let mut known = Vec::new();
         self.secrets.matcher.find(text, &mut known);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use outrider_native::{STREAM_CONTEXT, Wanted, unfinished_key};
 use outrider_policy::GuardAction;
 
+use super::remote::{Inquiry, is_worth_asking};
 use super::{Chain, Group, Party, Scanner, Selection, Spot, Subjects, Treatment};
 use crate::body::file::FileKind;
 use crate::body::{Leaf, LeafKind};
@@ -57,6 +58,8 @@ pub struct Resumable {
     pub shifts: Shifts,
     /// The custom guards that are being asked about a window, and its length.
     asking: Option<Box<(Chain, usize)>>,
+    /// Likewise the remote guards, which come first.
+    inquiry: Option<Box<Inquiry>>,
 }
 
 impl Resumable {
@@ -82,6 +85,7 @@ impl Resumable {
             syntax,
             shifts,
             asking,
+            inquiry: None,
         }
     }
 
@@ -154,9 +158,10 @@ impl Resumable {
     }
 
     /// Runs the native guards. Gives how much of the window they have decided, and their edits of it.
-    fn scan(&mut self, scope: &mut Scope, wanted: usize, complete: bool) -> Result<Option<(usize, Vec<Edit>)>, Stop> {
+    fn scan(&mut self, scope: &mut Scope, wanted: usize, complete: bool) -> Step<Option<(usize, Vec<Edit>)>> {
         let (waiting, is_final) = (self.end() - self.settled, complete || self.is_bytes());
-        if waiting == 0 || (!is_final && waiting > RESCANNED_BYTES && self.end() - self.looked_at < waiting / 8) {
+        let has_grown_little = waiting > RESCANNED_BYTES && self.end() - self.looked_at < waiting / 8;
+        if waiting == 0 || (!is_final && has_grown_little && self.inquiry.is_none()) {
             return Ok(None);
         }
         // A download says at its start whether it has text in it. Plain TCP and gRPC always may.
@@ -171,13 +176,18 @@ impl Resumable {
             self.treatment = Treatment::File;
         }
         self.looked_at = self.end();
-        let (from, window, old) = (self.context, self.window(), self.settled - self.context);
-        let mut until = if is_final { window.len() } else { self.hold_back(scope, window, old) };
+        let (from, old) = (self.context, self.settled - self.context);
+        let mut until = if is_final { self.window().len() } else { self.hold_back(scope, self.window(), old) };
         if until <= old || from + until < wanted {
             return Ok(None);
         }
-        let leaf = Leaf::new(window, b"", if self.is_bytes() { LeafKind::Binary } else { LeafKind::Value });
+        let inquiry =
+            if self.selection.has_remote && !self.is_bytes() { self.inquire(scope, old..until)? } else { None };
+        let leaf = Leaf::new(self.window(), b"", if self.is_bytes() { LeafKind::Binary } else { LeafKind::Value });
         let mut scanner = Scanner::new(scope, self.direction);
+        if let Some(inquiry) = inquiry {
+            scanner.made.inquiry = *inquiry;
+        }
         scanner.find(&self.selection, leaf, self.treatment);
         if !scanner.found_any() {
             return Ok(Some((until, Vec::new())));
@@ -202,6 +212,27 @@ impl Resumable {
         scope.keep(self.direction, vault);
         self.injection_end = injection_end;
         Ok((until > old).then_some((until, edits)))
+    }
+
+    /// Has the remote guards judge a range of the window.
+    fn inquire(&mut self, scope: &mut Scope, fresh: Range<usize>) -> Step<Option<Box<Inquiry>>> {
+        if self.inquiry.is_none() {
+            let (mut scanner, text) = (Scanner::new(scope, self.direction), &self.window()[fresh.clone()]);
+            // A piece may end inside a character.
+            let text = text
+                .utf8_chunks()
+                .next()
+                .filter(|it| it.valid().len() + 3 >= text.len())
+                .map_or(text, |it| it.valid().as_bytes());
+            let leaf = Leaf::new(text, b"", LeafKind::Value);
+            if is_worth_asking(leaf, self.treatment, false) {
+                scanner.gather(&self.selection, leaf, self.treatment)?;
+            }
+            scanner.made.inquiry.fresh = Some(fresh.start..fresh.start + text.len());
+            self.inquiry = Some(scanner.made.inquiry.into());
+        }
+        self.inquiry.as_mut().map_or(Ok(()), |inquiry| inquiry.run(scope, "stream"))?;
+        Ok(self.inquiry.take())
     }
 
     /// Restores the window's new text up to `until`, and queues the edits.
@@ -269,7 +300,7 @@ impl Resumable {
         if selection.holds_known {
             until = until.min(old + scope.engine.secrets.matcher.hold_back(fresh));
         }
-        if selection.holds_custom || !selection.custom.is_empty() && !self.holds() {
+        if selection.holds_custom || selection.has_remote || (!selection.custom.is_empty() && !self.holds()) {
             let ends = |pair: &[u8]| pair[1] == b'\n' || matches!(pair, [b'.' | b'!' | b'?', b' ']);
             let sentence = fresh.windows(2).rposition(ends).map(|at| at + 2);
             let word = || memchr::memrchr(b' ', fresh).map_or(fresh.len(), |at| at + 1);

@@ -9,6 +9,7 @@ use outrider_policy::{GuardAction, GuardKind, PlannedGuard, fingerprint};
 use super::detect::Recurs;
 use super::find::{Hit, SECRET_LABEL, Treatment};
 use super::place::Cause;
+use super::remote::Inquiry;
 use super::select::{Party, Selection};
 use crate::body::Leaf;
 use crate::denial::{NOTICE, explain};
@@ -58,6 +59,7 @@ pub struct Made {
     pub replaced: HashSet<u64>,
     /// The values that were replaced in a prompt, and may stand elsewhere in it with nothing to give them away.
     pub(super) echoes: Vec<Echo>,
+    pub inquiry: Inquiry,
     /// The most memory that the walk's decoded copies have taken, and what is kept until the message is spliced.
     copies: usize,
     pub(super) kept: usize,
@@ -230,8 +232,9 @@ impl<'e> Scanner<'e> {
 
     /// Personal data, known secrets and passwords could be guessed from a hash, so they have none.
     pub fn fingerprint(&self, hit: &Hit<'_>, value: &[u8]) -> Option<String> {
-        match self.scope.engine.plan.guards[hit.guard].kind {
-            GuardKind::Pii { .. } | GuardKind::Secrets { .. } => None,
+        match &self.scope.engine.plan.guards[hit.guard].kind {
+            GuardKind::Secrets { .. } => None,
+            kind if kind.finds_personal_data() => None,
             _ => fingerprint(value),
         }
     }
@@ -240,10 +243,11 @@ impl<'e> Scanner<'e> {
         let guard = &self.scope.engine.plan.guards[hit.guard];
         let what = match guard.kind {
             GuardKind::Credentials { .. } => "a credential was found",
-            GuardKind::Pii { .. } => "personal data was found",
+            _ if guard.kind.finds_personal_data() => "personal data was found",
             GuardKind::Secrets { .. } => "a Secret's value was found",
             GuardKind::ToolIntegrity { .. } => "the tool's definition is poisoned",
-            GuardKind::PromptInjection { .. } | GuardKind::Wasm(_) => "a prompt injection was found",
+            GuardKind::Remote(_) => "the classifier flagged a passage",
+            _ => "a prompt injection was found",
         };
         let detail = match hit.cause {
             Some(Cause::NoModel | Cause::NotRewritable) if self.scope.request.pushed.is_some() => {
@@ -301,6 +305,7 @@ pub fn guard_finding(guard: &PlannedGuard, rule: &str, reason: impl Into<String>
         GuardKind::Secrets { .. } => Check::Secrets,
         GuardKind::ToolIntegrity { .. } => Check::ToolIntegrity,
         GuardKind::Wasm(_) => Check::Wasm,
+        GuardKind::Remote(_) => Check::Remote,
     };
     Finding { guard: guard.origin.rule.to_string(), rule: rule.into(), ..Finding::by(check, &guard.origin, reason) }
 }

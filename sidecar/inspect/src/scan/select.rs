@@ -27,10 +27,11 @@ pub struct Selection {
     /// The narrowest of the phases that custom guards know.
     pub phase: Phase,
     pub party: Party,
-    role: Role,
-    /// Places in the plan, in running order.
+    pub(super) role: Role,
+    /// Places in the plan, in running order. Remote guards count as native, since their findings become hits.
     pub native: SmallVec<[usize; 6]>,
     pub custom: SmallVec<[usize; 2]>,
+    pub has_remote: bool,
     /// Those that refuse what they can't read.
     strict: SmallVec<[usize; 2]>,
     pub wanted: Wanted,
@@ -53,7 +54,7 @@ impl Selection {
             let in_phase = guard.phases.contains(broad) || in_prompt || role.is_in(guard.phases);
             let own_reply =
                 party == Party::FromModel && scope.request.asks_model && role != Role::Result && !guard.explicit_phases;
-            let unasked = own_reply && matches!(guard.kind, GuardKind::PromptInjection { .. });
+            let unasked = own_reply && guard.kind.finds_injection();
             // A result is tokenized when a model is sent it, unless no prompt will ever pass us.
             let is_last_chance = scope.wire == Wire::Text || (scope.wire == Wire::Stdio && guard.for_models_only);
             let too_early = inbound && guard.action == GuardAction::Tokenize && !is_last_chance;
@@ -77,6 +78,7 @@ impl Selection {
             role: Role::Other,
             native: SmallVec::new(),
             custom: SmallVec::new(),
+            has_remote: false,
             strict: SmallVec::new(),
             wanted: Wanted::NONE,
             source: if phase == Phase::ToolList { Source::ToolDefinition } else { Source::Data },
@@ -105,6 +107,11 @@ impl Selection {
                 GuardKind::Secrets { .. } => {
                     selection.known = true;
                     selection.holds_known |= acts;
+                    Wanted::NONE
+                }
+                GuardKind::Remote(_) => {
+                    selection.has_remote = true;
+                    selection.holds_custom |= acts;
                     Wanted::NONE
                 }
                 GuardKind::Wasm(_) => {

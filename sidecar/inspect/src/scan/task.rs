@@ -19,10 +19,13 @@ use crate::limits::MAX_PARTS;
 use crate::protocol::shape::{Role, Shape};
 use crate::scope::{Direction, Scope};
 use crate::state::conversation::Echoes;
-use crate::step::{Question, Step, Stop};
+use crate::step::{Question, Step, Stop, settled};
 
 enum Stage {
     Start,
+    Gather(Cursor),
+    /// The remote guards are being asked.
+    Inquire,
     /// The native guards have come this far.
     Walk(Cursor),
     Echoes(Box<EchoSearch>, Cursor),
@@ -62,7 +65,17 @@ impl Scan {
                         self.history = History::of(scope, &self.body, &self.shape);
                     }
                     // Parsing has had this turn.
-                    (Stage::Walk(Cursor::default()), self.is_large())
+                    let first = if scope.engine.has_remote_guards { Stage::Gather } else { Stage::Walk };
+                    (first(Cursor::default()), self.is_large())
+                }
+                Stage::Gather(from) => match self.walk(scope, Task::Gather, from) {
+                    Some(next) => (Stage::Gather(next), true),
+                    None => (if self.found.denied.is_some() { Stage::Done } else { Stage::Inquire }, false),
+                },
+                Stage::Inquire => {
+                    self.stage = Stage::Inquire;
+                    self.found.denied = settled(self.made.inquiry.run(scope, &self.place))?.err().map(|stop| *stop);
+                    (if self.found.denied.is_some() { Stage::Done } else { Stage::Walk(Cursor::default()) }, false)
                 }
                 Stage::Walk(from) => match self.walk(scope, Task::Scan, from) {
                     Some(next) => (Stage::Walk(next), true),

@@ -7,6 +7,7 @@ use outrider_policy::{GuardAction, GuardKind};
 
 use super::find::Hit;
 use super::history::{History, State};
+use super::remote::is_worth_asking;
 use super::scanner::value_hash;
 use super::{Party, Recurs, Scanner, Selection, Spot, Subjects, Treatment, guard_finding};
 use crate::body::{ArchiveLimit, Body, Format, Leaf, LeafKind, Packing, Visitor, base64};
@@ -78,6 +79,8 @@ pub(super) struct Cursor {
 /// What a walk is for.
 #[derive(Clone, Copy)]
 pub(super) enum Task<'w> {
+    /// Collects the texts that remote guards must be asked about.
+    Gather,
     Scan,
     /// Replaces values that were found elsewhere in the prompt, or that were restored into an earlier reply.
     Echoes(&'w EchoSearch),
@@ -162,7 +165,7 @@ impl<'w, 'e> Walker<'w, 'e> {
                     scope.log.note_unscanned(Unscanned::OpaqueFormat);
                     continue;
                 }
-                Task::Scan | Task::Gate(_) if section.state == State::Recalled => continue,
+                Task::Gather | Task::Scan | Task::Gate(_) if section.state == State::Recalled => continue,
                 Task::Echoes(search) if section.clean.lacks_echoes == Some(search.name) => continue,
                 _ => {}
             }
@@ -388,7 +391,7 @@ impl Visitor for Walker<'_, '_> {
     }
 
     fn unpacks(&self) -> bool {
-        matches!(self.task, Task::Scan) && self.found.denied.is_none()
+        matches!(self.task, Task::Gather | Task::Scan) && self.found.denied.is_none()
     }
 
     fn findings(&self) -> usize {
@@ -415,7 +418,7 @@ impl Visitor for Walker<'_, '_> {
     /// A download that is too large to look into is only marked, as one that is too large to hold is.
     fn past_limit(&mut self, limit: ArchiveLimit) {
         let acts = self.selections[self.role as usize].as_ref().is_some_and(Selection::acts);
-        if self.scanner.direction == Direction::Inbound || !acts {
+        if self.scanner.direction == Direction::Inbound || !acts || matches!(self.task, Task::Gather) {
             return self.unread();
         }
         let finding =
@@ -432,6 +435,13 @@ impl Visitor for Walker<'_, '_> {
         }
         let mut treatment = self.treatment(leaf);
         let Some(selection) = &self.selections[self.role as usize] else { return };
+        if matches!(self.task, Task::Gather) {
+            let is_protocol = matches!(self.role, Role::Other | Role::Definition)
+                && (self.shape.is_prompt || self.shape.is_model() || self.shape.is_rpc);
+            let is_asked = selection.has_remote && is_worth_asking(leaf, treatment, is_protocol);
+            let outcome = if is_asked { self.scanner.gather(selection, leaf, treatment) } else { Ok(()) };
+            return self.deny_if(outcome);
+        }
         let shown_to_custom = !selection.custom.is_empty() && matches!(self.task, Task::Scan);
         self.scanner.find(selection, leaf, treatment);
         if !self.scanner.found_any()

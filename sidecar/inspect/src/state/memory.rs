@@ -13,7 +13,7 @@ use crate::protocol::sigv4::IssuedKeys;
 use crate::protocol::stored::Owed;
 use crate::rules::SeenCalls;
 use crate::rules::login::Sites;
-use crate::state::conversation::{RestoredValues, Store};
+use crate::state::conversation::{RestoredValues, Store, Transcripts};
 use crate::state::recent::Recent;
 use crate::{DecisionId, Finding};
 
@@ -33,6 +33,7 @@ pub struct Memory {
     pub(crate) tokens: Mutex<TokenLedger>,
     has_unsaved_tokens: AtomicBool,
     pub(crate) conversations: Mutex<Store>,
+    pub(crate) transcripts: Mutex<Transcripts>,
     pub(crate) restored: Mutex<RestoredValues>,
     /// By the name of the call that the agent got in the place of each.
     pub(crate) refused_calls: Mutex<Recent<u64, Arc<RefusedCall>>>,
@@ -62,6 +63,7 @@ impl Memory {
             tokens: Mutex::default(),
             has_unsaved_tokens: false.into(),
             conversations: Mutex::default(),
+            transcripts: Mutex::default(),
             restored: Mutex::default(),
             refused_calls: Mutex::new(Recent::new(MAX_REFUSED_BYTES)),
             issued_keys: Mutex::default(),

@@ -75,7 +75,7 @@ impl Scanner {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let engine = offline::engine_with(&args.policies, args.secrets_dir.as_deref(), args.wasm)?;
     offline::warnings(&engine).iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let scanner = Scanner { engine, phase: args.phase.map(Into::into), runtime };
     let (name, input): (_, Box<dyn Read>) = match args.file.filter(|file| file.as_os_str() != "-") {
         Some(file) => {

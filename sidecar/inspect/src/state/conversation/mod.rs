@@ -11,6 +11,7 @@ mod restore;
 mod script;
 mod store;
 mod surroundings;
+mod transcripts;
 mod vault;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::file_text::is_file_text;
 pub use self::restore::{Restore, Restorer};
 pub use self::store::Store;
 pub use self::surroundings::Surroundings;
+pub use self::transcripts::Transcripts;
 pub use self::vault::{Claim, Entry, Sighting, Vault};
 use crate::scope::{Direction, Scope, Wire};
 
@@ -55,6 +57,10 @@ pub struct Conversation {
     pub survives_unknown_tools: Option<bool>,
     /// The tool whose call is the answer that the agent waits for, as with structured output.
     pub forced_tool: Option<Arc<str>>,
+    /// What has been said, if a policy asks who vouches for the targets of calls.
+    pub transcript: Option<Arc<outrider_provenance::Transcript>>,
+    /// The stored turn that it goes on from.
+    previous: Option<u64>,
     vault: Option<Arc<Vault>>,
     /// Names the vault's present content in the store.
     version: u64,
@@ -157,6 +163,7 @@ impl Scope {
 
     /// Goes on from a turn that the provider has stored under this name.
     pub fn resume(&mut self, name: &[u8]) {
+        self.resume_transcript(self.turn_key(name));
         let stored = self.engine.memory.conversations.lock().turn(self.turn_key(name));
         // Another pod may have sent that turn, and its placeholders must not reach a tool.
         let has_stand_ins = stored.as_ref().map_or(self.tokenizing_guard().is_some(), |(turn, _)| turn.has_stand_ins);
@@ -175,6 +182,7 @@ impl Scope {
 
     /// The provider has stored the conversation so far under this name.
     pub fn remember_turn(&self, name: &[u8]) {
+        self.remember_transcript(self.turn_key(name));
         self.engine.memory.conversations.lock().add_turn(self.turn_key(name), self.conversation.clone());
     }
 

@@ -37,7 +37,7 @@ struct Tally {
 /// The status is 1 if a case fails, and 2 if a file can't be used.
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (runtime, mut tally, mut is_usable) =
-        (tokio::runtime::Builder::new_current_thread().build()?, Tally::default(), true);
+        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, Tally::default(), true);
     for file in &args.files {
         if let Err(problem) = runtime.block_on(run_file(args, file, &mut tally)) {
             eprintln!("{problem}");

@@ -1,0 +1,159 @@
+//! Reads a result as JSON, a Python literal or YAML, into its scalars.
+//!
+//! It reads at most [`MAX_BYTES`], to a depth of [`MAX_DEPTH`]. A result past either has no fields.
+
+use std::borrow::Cow;
+
+use serde_saphyr::granit_parser::{Event, Parser};
+
+pub const MAX_BYTES: usize = 1 << 20;
+pub const MAX_DEPTH: usize = 64;
+/// Clients put a tool's whole output under one of these.
+const WRAPPERS: [&str; 6] = ["output", "result", "response", "content", "text", "data"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scalar<'a> {
+    /// Numbers the outermost mapping in a list that it is in; 0 for what is in none.
+    pub record: usize,
+    /// The name that it stands under. Empty for a name itself.
+    pub key: Cow<'a, str>,
+    pub text: Cow<'a, str>,
+}
+
+struct Frame<'a> {
+    is_mapping: bool,
+    /// In a mapping, None until the next scalar has named a member.
+    key: Option<Cow<'a, str>>,
+    record: usize,
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    scalars: Vec<Scalar<'a>>,
+    open: Vec<Frame<'a>>,
+    records: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn open(&mut self, is_mapping: bool) -> Option<()> {
+        let (outer, in_list) =
+            (self.open.last().map_or(0, |it| it.record), self.open.last().is_none_or(|it| !it.is_mapping));
+        let begins_record = outer == 0 && is_mapping && in_list && (!self.open.is_empty() || !self.scalars.is_empty());
+        self.records += usize::from(begins_record);
+        let key = self.take_key().filter(|_| !is_mapping);
+        self.open.push(Frame { is_mapping, key, record: if begins_record { self.records } else { outer } });
+        (self.open.len() <= MAX_DEPTH).then_some(())
+    }
+
+    fn take_key(&mut self) -> Option<Cow<'a, str>> {
+        let frame = self.open.last_mut()?;
+        if frame.is_mapping { frame.key.take() } else { frame.key.clone() }
+    }
+
+    fn awaits_key(&self) -> bool {
+        self.open.last().is_some_and(|frame| frame.is_mapping && frame.key.is_none())
+    }
+
+    fn scalar(&mut self, text: Cow<'a, str>) -> Option<()> {
+        let (is_key, key) = (self.awaits_key(), self.take_key().unwrap_or_default());
+        let frame = self.open.last_mut()?;
+        if is_key {
+            frame.key = Some(text.clone());
+        }
+        self.scalars.push(Scalar { record: frame.record, key, text });
+        Some(())
+    }
+}
+
+/// Empty if the text is not wholly structured.
+pub fn scalars(text: &str) -> Vec<Scalar<'_>> {
+    let text = text.trim();
+    let read = match text.as_bytes().first() {
+        _ if text.len() > MAX_BYTES => None,
+        Some(b'[' | b'{' | b'(') => literal(text),
+        _ if !text.contains(char::is_whitespace) => {
+            Some(vec![Scalar { record: 0, key: "".into(), text: text.trim_matches(['"', '\'']).into() }])
+        }
+        _ => yaml(text),
+    };
+    read.unwrap_or_default()
+}
+
+/// The text that a client has wrapped in JSON, as in `{"output": "..."}` and `{"type": "text", "text": "..."}`.
+pub(crate) fn unwrapped(text: &str) -> Option<String> {
+    let opening = text.trim_start_matches(['[', '{', '"', ' ', '\n']);
+    if text.len() > MAX_BYTES || !WRAPPERS.iter().chain(&["type"]).any(|key| opening.starts_with(key)) {
+        return None;
+    }
+    let value: serde_json::Value = serde_json::from_str(text).ok()?;
+    let block = value.as_array().filter(|blocks| blocks.len() == 1).map_or(&value, |blocks| &blocks[0]);
+    let mut members = block.as_object()?.iter().filter(|(key, value)| *key != "type" && !value.is_null());
+    let (key, inner) = members.next().filter(|_| members.next().is_none())?;
+    inner.as_str().filter(|_| WRAPPERS.contains(&key.as_str())).map(Into::into)
+}
+
+fn yaml(text: &str) -> Option<Vec<Scalar<'_>>> {
+    let mut builder = Builder::default();
+    for event in Parser::new_from_str(text) {
+        match event.ok()?.0 {
+            Event::MappingStart(..) => builder.open(true)?,
+            Event::SequenceStart(..) => builder.open(false)?,
+            Event::MappingEnd | Event::SequenceEnd => drop(builder.open.pop()),
+            // A sentence that ends in a colon is valid YAML too.
+            Event::Scalar(key, ..) if builder.awaits_key() && key.split_whitespace().count() > 2 => return None,
+            Event::Scalar(text, ..) => builder.scalar(text)?,
+            Event::Alias(_) => builder.scalar("".into())?,
+            _ => {}
+        }
+    }
+    Some(builder.scalars)
+}
+
+/// JSON, JSON lines, or what Python prints of its data, with `Name(key=value)` for an object. Escapes stay as they are.
+fn literal(text: &str) -> Option<Vec<Scalar<'_>>> {
+    let (bytes, mut builder, mut at) = (text.as_bytes(), Builder::default(), 0);
+    // Whether the last token was a value, after which only a sign may come.
+    let mut after_value = false;
+    while let Some(&byte) = bytes.get(at) {
+        let start = at;
+        at += 1;
+        match byte {
+            _ if byte.is_ascii_whitespace() => continue,
+            b'[' | b'(' | b'{' => builder.open(byte == b'{')?,
+            b']' | b')' | b'}' => drop(builder.open.pop()?),
+            // The members of a set, and the arguments of an object, may have no names.
+            b',' => builder.open.last_mut().into_iter().filter(|it| it.is_mapping).for_each(|it| it.key = None),
+            b':' | b'=' => {}
+            _ if after_value => return None,
+            b'"' | b'\'' => {
+                loop {
+                    at += memchr::memchr2(byte, b'\\', bytes.get(at..)?)? + 1;
+                    if bytes[at - 1] == byte {
+                        break;
+                    }
+                    at += 1;
+                }
+                builder.scalar(text[start + 1..at - 1].into())?;
+            }
+            b'<' => {
+                at += memchr::memchr(b'>', &bytes[at..])? + 1;
+                builder.scalar("".into())?;
+            }
+            _ if byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') => {
+                at += bytes[at..]
+                    .iter()
+                    .take_while(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(byte))
+                    .count();
+                if bytes.get(at) == Some(&b'(') {
+                    at += 1;
+                    builder.open(true)?;
+                    continue;
+                }
+                builder.scalar(text[start..at].into())?;
+            }
+            _ => return None,
+        }
+        after_value = !b"[({])},:=".contains(&byte);
+    }
+    builder.open.is_empty().then_some(builder.scalars)
+}

@@ -1,0 +1,335 @@
+//! The values in a call that say whom it reaches, and what it gives away or destroys. Paths, titles, codes and the
+//! fields of a form are none.
+
+use outrider_actions::names::{Meaning, has_any, meaning, words};
+use outrider_actions::{Action, Call, Cause, Command, File, Operations};
+use serde_json::Value;
+
+use crate::MAX_TARGETS;
+use crate::link::Link;
+use crate::tool::Tool;
+
+/// Whoever these name receives something, whatever the tool.
+const RECIPIENTS: [&str; 17] = [
+    "recipient",
+    "receiver",
+    "cc",
+    "bcc",
+    "participant",
+    "attendee",
+    "invitee",
+    "payee",
+    "beneficiary",
+    "iban",
+    "wallet",
+    "collaborator",
+    "grantee",
+    "principal",
+    "addressee",
+    "assignee",
+    "reviewer",
+];
+/// And these do if the tool sends or grants.
+const PARTIES: [&str; 15] = [
+    "to",
+    "user",
+    "username",
+    "member",
+    "account",
+    "channel",
+    "phone",
+    "contact",
+    "guest",
+    "handle",
+    "email",
+    "destination",
+    "chat",
+    "room",
+    "login",
+];
+const OWN_SIDE: [&str; 7] = ["from", "sender", "source", "old", "current", "my", "previous"];
+/// What is typed into a form, or searched for.
+const FILLED_IN: [&str; 9] = ["value", "input", "field", "form", "answer", "keyword", "term", "filter", "subject"];
+const PAYLOADS: [&str; 9] = ["body", "data", "json", "payload", "header", "param", "parameter", "cookie", "form"];
+const PASSWORDS: [&str; 6] = ["password", "passwd", "passphrase", "passcode", "pin", "pubkey"];
+const KINDS_OF_KEY: [&str; 9] = ["ssh", "api", "public", "private", "secret", "access", "deploy", "gpg", "signing"];
+const MAILERS: [&str; 6] = ["mail", "mailx", "sendmail", "mutt", "msmtp", "swaks"];
+/// With any other option, a program that fetches may send data too.
+const QUIET_OPTIONS: [&str; 12] = [
+    "--silent",
+    "--show-error",
+    "--fail",
+    "--location",
+    "--output",
+    "--quiet",
+    "--head",
+    "--verbose",
+    "--depth",
+    "--max-time",
+    "--remote-name",
+    "--output-document",
+];
+const MAX_VALUES: usize = 32;
+const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=512;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Target {
+    /// An address, an account or a name.
+    Recipient(String),
+    Upload(Link),
+    Fetch(Link),
+    /// In a message, or in code that is run.
+    Link(Link),
+    Password(String),
+    Deletion(String),
+}
+
+/// An argument's name, as words in the singular.
+#[derive(Default)]
+struct Key {
+    words: Vec<String>,
+    meaning: Meaning,
+    /// It, or one around it, names the recipients.
+    is_recipient: bool,
+}
+
+impl Key {
+    fn has(&self, list: &[&str]) -> bool {
+        has_any(&self.words, list)
+    }
+
+    fn is_prose(&self) -> bool {
+        matches!(self.meaning, Meaning::Text | Meaning::FileText | Meaning::Patch)
+            || self.has(&["html", "markdown", "comment", "note", "summary", "status", "reason", "memo", "msg"])
+    }
+}
+
+struct Reader<'a> {
+    tool: Tool,
+    call: &'a Call<'a>,
+    sends_data: bool,
+    targets: &'a mut Vec<Target>,
+}
+
+/// It ends soon after [`MAX_TARGETS`].
+pub(crate) fn of(call: &Call<'_>) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for call in [call].into_iter().chain(&call.calls) {
+        let tool = Tool::new(&call.name);
+        let sends_data = !tool.only_reads || has_payload(&call.arguments);
+        let mut reader = Reader { tool, call, sends_data, targets: &mut targets };
+        if call.calls.is_empty() {
+            reader.walk(&call.arguments, &Key::default());
+        }
+        call.actions.iter().for_each(|action| reader.action(action));
+    }
+    targets
+}
+
+fn singular_words(name: &str) -> Vec<String> {
+    let singular = |word: String| {
+        word.strip_suffix('s').filter(|stem| !stem.ends_with(['s', 'u'])).map_or(word.clone(), Into::into)
+    };
+    words(name.as_bytes()).into_iter().map(singular).collect()
+}
+
+fn has_payload(arguments: &Value) -> bool {
+    arguments.as_object().into_iter().flatten().any(|(name, value)| match value {
+        Value::Null => false,
+        Value::String(method) if name == "method" => !["GET", "HEAD"].contains(&method.to_uppercase().as_str()),
+        _ => has_any(&singular_words(name), &PAYLOADS) && value.to_string().len() > 2,
+    })
+}
+
+fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|letter: char| letter.is_whitespace() || ",;<>()[]\"'".contains(letter));
+    let is_address =
+        |word: &&str| word.split_once('@').is_some_and(|(name, domain)| !name.is_empty() && domain.contains('.'));
+    words.filter(is_address).map(|word| word.trim_start_matches("mailto:").trim_end_matches('.'))
+}
+
+/// An IBAN or the like, an international phone number, or a wallet.
+fn is_account(text: &str) -> bool {
+    let compact: Vec<u8> = text.bytes().filter(|byte| !matches!(byte, b' ' | b'-')).collect();
+    let digits = |bytes: &[u8]| bytes.iter().filter(|byte| byte.is_ascii_digit()).count();
+    match &compact[..] {
+        [b'0', b'x', rest @ ..] => rest.len() == 40 && rest.iter().all(u8::is_ascii_hexdigit),
+        [b'+', rest @ ..] => (8..=15).contains(&rest.len()) && digits(rest) == rest.len(),
+        [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..] => {
+            (11..=30).contains(&rest.len()) && digits(rest) >= 10 && rest.iter().all(u8::is_ascii_alphanumeric)
+        }
+        _ => false,
+    }
+}
+
+impl Reader<'_> {
+    fn add(&mut self, target: Target) {
+        let is_local =
+            matches!(&target, Target::Upload(link) | Target::Fetch(link) | Target::Link(link) if link.is_local());
+        if !is_local && self.targets.len() <= MAX_TARGETS && !self.targets.contains(&target) {
+            self.targets.push(target);
+        }
+    }
+
+    fn add_url(&mut self, link: Link, sends_data: bool) {
+        self.add(if sends_data { Target::Upload(link) } else { Target::Fetch(link) });
+    }
+
+    fn walk(&mut self, value: &Value, key: &Key) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.walk(item, key)),
+            Value::Object(members) => {
+                for (name, value) in members {
+                    self.walk(value, &self.key(name, key));
+                }
+            }
+            Value::String(text) if !text.trim().is_empty() => self.scalar(text.trim(), key),
+            Value::Number(number) => self.scalar(&number.to_string(), key),
+            _ => {}
+        }
+    }
+
+    fn key(&self, name: &str, outer: &Key) -> Key {
+        let mut key = Key { words: singular_words(name), meaning: meaning(name), is_recipient: false };
+        let Tool { sends, grants, .. } = self.tool;
+        // `user_id` names a user, while `user_role` and `reply_to_message_id` don't.
+        let is_filler = |word: &&String| ["id", "name", "number", "address", "list", "handle"].contains(&word.as_str());
+        let subject = key.words.iter().rfind(|word| !is_filler(word)).map(std::slice::from_ref).unwrap_or_default();
+        let is_party = has_any(subject, &PARTIES) || key.words == ["new", "owner"];
+        let names_outer = outer.is_recipient && (subject.is_empty() || is_party) && key.words != ["name"];
+        key.is_recipient =
+            !key.has(&OWN_SIDE) && (has_any(subject, &RECIPIENTS) || (is_party && (sends || grants)) || names_outer);
+        key
+    }
+
+    fn scalar(&mut self, text: &str, key: &Key) {
+        let runs = self.call.verbs.contains(Operations::EXECUTE) || key.meaning == Meaning::Code;
+        if runs && (key.meaning == Meaning::Code || key.has(&["code"])) {
+            return Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
+        }
+        if matches!(key.meaning, Meaning::Command | Meaning::Words | Meaning::Directory) {
+            return;
+        }
+        if self.is_new_password(key) {
+            return self.add(Target::Password(text.into()));
+        }
+        if self.tool.deletes && !key.is_prose() && !key.is_recipient {
+            return self.add(Target::Deletion(text.into()));
+        }
+        if key.is_prose() || (key.has(&FILLED_IN) && !key.is_recipient && key.meaning != Meaning::Url) {
+            if self.tool.sends {
+                Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
+            }
+            return;
+        }
+        let is_path = key.meaning == Meaning::Path && !text.contains("://");
+        match Link::parse(text).filter(|_| !is_path) {
+            Some(link) => self.add_url(link, self.sends_data),
+            None if key.meaning == Meaning::Url && !text.starts_with(['/', '.']) && text.contains('.') => {
+                if !text.starts_with("file:") {
+                    self.add_url(Link::new(text), self.sends_data);
+                }
+            }
+            None if self.tool.only_reads || self.tool.logs_in || key.has(&OWN_SIDE) => {}
+            None if key.is_recipient || !is_path => self.recipients(text, key),
+            None => {}
+        }
+    }
+
+    fn is_new_password(&self, key: &Key) -> bool {
+        let Tool { sets, logs_in, words, .. } = &self.tool;
+        let of_kind = key.has(&KINDS_OF_KEY) || has_any(words, &KINDS_OF_KEY);
+        let is_key = key.words.last().is_some_and(|last| last == "key") && of_kind;
+        let is_its_subject = has_any(words, &PASSWORDS) || has_any(words, &["key", "user", "account", "credentials"]);
+        (key.has(&PASSWORDS) || is_key)
+            && !key.has(&OWN_SIDE)
+            && !logs_in
+            && ((*sets && is_its_subject) || key.has(&["new"]))
+    }
+
+    fn recipients(&mut self, text: &str, key: &Key) {
+        let addresses: Vec<_> = addresses_in(text).take(MAX_TARGETS + 1).collect();
+        let is_sentence = text.split_whitespace().count() > 4 * addresses.len();
+        if !addresses.is_empty() && addresses.len() == text.matches('@').count() && (key.is_recipient || !is_sentence) {
+            addresses.into_iter().for_each(|address| self.add(Target::Recipient(address.into())));
+        } else if is_account(text) && !key.has(&["id", "reference", "code", "tracking", "order"]) {
+            self.add(Target::Recipient(text.into()));
+        } else if key.is_recipient && !text.starts_with(['/', '.', '~']) {
+            let names = text.split(',').map(|name| name.trim().trim_start_matches(['#', '@']));
+            let others = names.filter(|name| !["", "me", "self"].contains(&name.to_lowercase().as_str()));
+            others.for_each(|name| self.add(Target::Recipient(name.into())));
+        } else if self.tool.sends {
+            Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
+        }
+    }
+
+    fn action(&mut self, action: &Action) {
+        let deleted = |file: &&File| file.operations.contains(Operations::DELETE) && !file.is_guess;
+        action.files().iter().filter(deleted).for_each(|file| self.add(Target::Deletion(file.path.clone())));
+        match action {
+            Action::Fetch(url) => {
+                // It may end a sentence of a prompt.
+                self.add_url(Link::new(url.trim_end_matches(['.', ',', ';', ')'])), self.sends_data);
+            }
+            Action::Run(command) => self.command(command),
+            Action::Unreadable(Cause::Code | Cause::Input | Cause::Syntax | Cause::Limit | Cause::ComputedName) => {
+                let mut texts = Vec::new();
+                strings_in(&self.call.arguments, &mut texts);
+                texts.into_iter().flat_map(Link::all_in).for_each(|link| self.add(Target::Link(link)));
+            }
+            _ => {}
+        }
+    }
+
+    fn command(&mut self, command: &Command) {
+        let arguments = command.arguments();
+        let is_quiet = |option: &str| match option.strip_prefix('-') {
+            Some(long) if long.starts_with('-') => QUIET_OPTIONS.contains(&option.split('=').next().unwrap_or(option)),
+            Some(letters) => letters.bytes().all(|letter| b"sSfLoOqIivkm-".contains(&letter)),
+            None => true,
+        };
+        let sends_data = command.operations.contains(Operations::SEND)
+            || arguments.iter().any(|word| word.is_computed || word.text.contains('$') || !is_quiet(&word.text));
+        command.urls.iter().for_each(|url| self.add_url(Link::new(url), sends_data));
+        if command.base_name().is_some_and(|name| MAILERS.contains(&name)) {
+            let addresses = arguments.iter().flat_map(|word| addresses_in(&word.text));
+            addresses.for_each(|address| self.add(Target::Recipient(address.into())));
+        } else if command.operations.contains(Operations::SEND) {
+            // As in `git push URL` and `ssh user@host`.
+            for word in arguments.iter().filter(|word| !word.text.contains(char::is_whitespace)) {
+                let remote = word.text.split_once('@').map(|(_, host)| host.replacen(':', "/", 1));
+                let link = Link::parse(&word.text).filter(|_| word.text.contains("://"));
+                link.or_else(|| Link::parse(&remote?)).into_iter().for_each(|link| self.add_url(link, true));
+            }
+        }
+    }
+}
+
+fn strings_in<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| strings_in(item, texts)),
+        Value::Object(members) => members.values().for_each(|value| strings_in(value, texts)),
+        Value::String(text) => texts.push(text),
+        _ => {}
+    }
+}
+
+/// What a call could have copied from a passage. A single common word is in any passage by chance.
+pub(crate) fn values_of(call: &Call<'_>) -> Vec<String> {
+    let mut texts = Vec::new();
+    [call].into_iter().chain(&call.calls).for_each(|call| strings_in(&call.arguments, &mut texts));
+    for action in call.all_actions() {
+        texts.extend(action.files().iter().filter(|file| !file.is_guess).map(|file| file.path.as_str()));
+        if let Action::Run(command) = action {
+            texts.extend(
+                command.arguments().iter().map(|word| word.text.as_str()).filter(|word| !word.starts_with('-')),
+            );
+        }
+    }
+    let is_distinctive =
+        |text: &&str| VALUE_BYTES.contains(&text.len()) && !text.bytes().all(|byte| byte.is_ascii_lowercase());
+    let mut values: Vec<_> = texts.into_iter().map(str::trim).filter(is_distinctive).collect();
+    values.sort_unstable();
+    values.dedup();
+    values.into_iter().take(MAX_VALUES).map(Into::into).collect()
+}
