@@ -40,6 +40,7 @@ POD_TESTS = pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
 .PHONY: help demo demo-stage build programs guards images deploy down grafana dist
 .PHONY: test lint test-rust test-e2e test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
 .PHONY: bench-agree bench-startup test-platforms bench-scale bench-lockdown test-upgrade hot-code locks python test-long test-tools test-arm64
+.PHONY: bench-archive test-models
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -155,6 +156,9 @@ bench-scale: test-tools deploy ## Measure the operator with 2,000 simulated side
 bench-lockdown: test-tools deploy ## Measure how soon a Lockdown takes hold
 	$(WITH_TOOLS) python -m lockdown
 
+bench-archive: test-tools deploy ## Measure a search of a day of 500 pods
+	$(WITH_TOOLS) python -m archive
+
 bench-startup: test-tools deploy ## Measure what injection adds to a pod's start and its disk
 	$(WITH_TOOLS) python -m startup
 
@@ -168,4 +172,4 @@ python:
 	@e2e/tools python
 
 test-tools: python
-	e2e/tools system kube clients agents frameworks
+	e2e/tools system kube clients agents frameworks seaweedfs

@@ -99,6 +99,27 @@ pins:
   maxPerNamespace: 2000
 
 audit:
+  # Keeps records after their pod is gone, for `kubectl outrider audit`.
+  archive:
+    enabled: true
+    # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, for this cluster alone. Empty: a volume.
+    url: ""
+    # The volume's class. Empty: the default one, if the cluster has one. `helm template`, and so Argo CD, can't see it.
+    storageClass: ""
+    # The volume's size. In a volume or a bucket, records take at most four fifths of it.
+    size: 10Gi
+    retentionDays: 30
+    # Findings, approvals and changes of policy last this long, and are the last to go for lack of room.
+    findingsRetentionDays: 365
+    # For a bucket: the provider's usual variables, such as AWS_REGION, and a Secret with more of them.
+    env: {}
+    secretName: ""
+    # For a workload identity in place of keys.
+    serviceAccountAnnotations: {}
+    podLabels: {}
+    resources:
+      requests: {cpu: 25m, memory: 64Mi}
+      limits: {memory: 512Mi}
   # How long checkpoints are kept after their pod's last one.
   checkpointRetentionHours: 720
   # Of how many pods that are gone a namespace keeps them. The oldest go first, within the hour.

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from harness import upstream
+from harness import archive, upstream
 from harness.cluster import CHART, Cluster, Object
 from harness.images import agent_image, product_images
 from harness.programs import PROFILE
@@ -48,6 +48,7 @@ def deploy(cluster: Cluster) -> None:
         sizes["medium"] = _size(2000, 256)
     with cluster.lock(exclusive=True):
         print("Installing the chart", flush=True)
+        archive.provide_storage(cluster)
         cluster.values.write_text(json.dumps(values))
         cluster.install_chart()
 

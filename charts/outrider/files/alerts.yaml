@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $value }} sidecars in {{ $labels.namespace }} cannot write audit records"
           description: They deny traffic, unless a cluster policy says otherwise. Their logs name the cause.
+      - alert: OutriderArchiveFailing
+        expr: max(outrider_operator_archive_healthy) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Audit records are not reaching the archive
+          description: Sidecars keep them meanwhile, but a pod that ends takes its own along. See the archive's log.
       - alert: OutriderPolicyNotReady
         expr: max(outrider_operator_policies{ready="false"}) > 0
         for: 5m

@@ -58,6 +58,27 @@ capabilities: {drop: [ALL]}
 {{- toJson $presets }}
 {{- end }}
 
+{{/* audit.archive as JSON. An upgrade with --reuse-values brings none of a newer chart's defaults. */}}
+{{- define "outrider.archive" -}}
+{{- $resources := dict "requests" (dict "cpu" "25m" "memory" "64Mi") "limits" (dict "memory" "512Mi") }}
+{{- $defaults := dict "enabled" true "size" "10Gi" "retentionDays" 30 "findingsRetentionDays" 365 "resources" $resources }}
+{{- range $name, $value := .Values.audit.archive }}{{ $_ := set $defaults $name $value }}{{ end }}
+{{- toJson $defaults }}
+{{- end }}
+
+{{/* Not empty if there is somewhere to keep records. A claim that no class serves would make the install hang. */}}
+{{- define "outrider.hasArchive" -}}
+{{- $archive := include "outrider.archive" . | fromJson }}
+{{- if $archive.enabled }}
+{{- if or $archive.url $archive.storageClass (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "outrider-archive") }}true
+{{- else }}
+{{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
+{{- if eq (get (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class") "true" }}true{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* The operator's --settings. */}}
 {{- define "outrider.settings" -}}
 {{- $sidecar := .Values.sidecar }}
@@ -88,6 +109,7 @@ capabilities: {drop: [ALL]}
   "maxPolicyMebibytes" ((.Values.policies).maxMebibytesPerNamespace | default 32)
   "checkpointRetentionHours" .Values.audit.checkpointRetentionHours
   "maxCheckpoints" (.Values.audit.maxCheckpointsPerNamespace | default 10000)
+  "hasArchive" (not (empty (include "outrider.hasArchive" .)))
   "certificateRotationSeconds" .Values.operator.certificateRotationSeconds
   | toJson }}
 {{- end }}

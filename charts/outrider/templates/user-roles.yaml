@@ -41,6 +41,24 @@ rules:
   - apiGroups: [outrider.dev]
     resources: [toolapprovals, toolpins]
     verbs: [get, list, watch, update, patch]
+---
+# Like a SelfSubjectAccessReview, it gives nobody a right that they lack, and is never stored.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: outrider-audit-access
+  labels: {{- include "outrider.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [outrider.dev], resources: [auditaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: outrider-audit-access
+  labels: {{- include "outrider.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: outrider-audit-access}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- with .Values.approvals.approvers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

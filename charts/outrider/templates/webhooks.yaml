@@ -82,6 +82,9 @@ webhooks:
   rules:
     - {apiGroups: [outrider.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [{{ $written }}]}
   matchConditions: {{- include "outrider.notTheOperator" . | nindent 4 }}
+{{ include "outrider.webhook" (list . "audit-access" "/mutate/audit-access") }}
+  rules:
+    - {apiGroups: [outrider.dev], apiVersions: [v1alpha1], operations: [CREATE], resources: [auditaccessreviews]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -36,6 +36,9 @@ pub struct ToolApprovalSpec {
     /// What the call does, such as `run git push` or `write /workspace/a`, masked and spelt out likewise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<String>,
+    /// Why it is held, where the rule's name does not say: for provenance, the value and where it first stood.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_because: Option<String>,
     /// The policy that asks.
     pub policy: String,
     /// The rule that asks.

@@ -6,8 +6,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use crate::{
-    AuditCheckpoint, ClusterGuardOverride, ClusterGuardPolicy, GuardOverride, GuardPolicy, GuardReport, ToolApproval,
-    ToolPin,
+    AuditAccessReview, AuditCheckpoint, ClusterGuardOverride, ClusterGuardPolicy, GuardOverride, GuardPolicy,
+    GuardReport, ToolApproval, ToolPin,
 };
 
 /// Every definition, ready to apply.
@@ -21,6 +21,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         ToolPin::crd(),
         GuardReport::crd(),
         AuditCheckpoint::crd(),
+        AuditAccessReview::crd(),
     ];
     for definition in &mut all {
         // Deleting a definition deletes its objects, and an uninstall must not lose policies.

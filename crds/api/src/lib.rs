@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns of one type look like repeats")]
 
+mod access;
 mod approval;
 mod checkpoint;
 mod crd;
@@ -11,6 +12,7 @@ mod policy;
 mod report;
 mod status;
 
+pub use access::*;
 pub use approval::*;
 pub use checkpoint::*;
 pub use crd::definitions;

@@ -93,6 +93,9 @@ fn pod_state(pod: &Pod, reported: Option<&Reported>, now: Timestamp) -> PodState
     if bypassable {
         notes.push("a program that ignores HTTPS_PROXY bypasses the sidecar".to_owned());
     }
+    if reported.is_some_and(|reported| reported.entry.has_old_settings) {
+        notes.push("its sidecar has an older image or older settings than the chart: create it again".to_owned());
+    }
     notes.extend(reported.iter().flat_map(|reported| reported.entry.warnings.iter().cloned()));
     PodState {
         namespace: pod.namespace().unwrap_or_default(),

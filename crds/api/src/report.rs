@@ -28,6 +28,9 @@ pub struct GuardReportSpec {
     /// the cluster policies that bind it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub specs: BTreeMap<String, String>,
+    /// Why audit records are not being kept beyond their pod, if they are not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records_not_kept: Option<String>,
 }
 
 /// Pods that should run the same bundle.
@@ -73,6 +76,9 @@ pub struct PodEntry {
     /// What a policy now needs that only a new pod can be given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_restart: Option<String>,
+    /// The chart has had another image or other settings for the sidecar since the pod was created.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_old_settings: bool,
     /// The sidecar's warnings, such as a Secret that is missing or too short to guard.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -43,6 +43,8 @@ pub struct ApprovalRequest {
     pub truncated: bool,
     /// What the call does.
     pub actions: Vec<Action>,
+    /// Why it is held, where the rule's name does not say.
+    pub held_because: Option<String>,
     /// The keys of all the pod's calls that wait now. The approvals of others may give way to this one.
     pub waiting: Vec<String>,
     /// How long to hold the request before answering [`Outcome::Pending`].

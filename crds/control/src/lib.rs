@@ -4,6 +4,7 @@
 //! a default, and a change that an older sidecar must not ignore gets a new route prefix.
 
 mod approval;
+pub mod archive;
 pub mod display;
 pub mod memory;
 pub mod node;
@@ -31,6 +32,9 @@ pub mod route {
     pub const PINS: &str = "/v1/pins";
     /// `POST` a [`Checkpoint`](crate::Checkpoint): 204 once it is stored.
     pub const CHECKPOINTS: &str = "/v1/checkpoints";
+    /// `POST` a checkpoint's line or an empty line, and then consecutive records of that chain, as they were written: 204
+    /// once they are stored, or 404 where no archive is kept. With the query `last`, they wait for no others.
+    pub const RECORDS: &str = "/v1/records";
     /// `POST` [`Denials`](crate::Denials): 204.
     pub const DENIALS: &str = "/v1/denials";
     /// `GET`: more roots to trust for upstreams, as PEM text.

@@ -108,6 +108,8 @@ pub mod env {
     /// The key of this pod's entry in [`WatchEvent::secret_settings`](crate::WatchEvent::secret_settings), which the
     /// sidecar must have before it starts. Unset if there are none.
     pub const SECRET_SETTINGS: &str = "OUTRIDER_SECRET_SETTINGS";
+    /// The size preset, and a keyed digest of the image and the settings that the chart gave it. Only the operator reads it.
+    pub const SETTINGS_STAMP: &str = "OUTRIDER_SETTINGS_STAMP";
     pub const POD_NAME: &str = "OUTRIDER_POD_NAME";
     pub const POD_NAMESPACE: &str = "OUTRIDER_POD_NAMESPACE";
     pub const POD_UID: &str = "OUTRIDER_POD_UID";

@@ -41,6 +41,22 @@ def test_placement_retention_and_module_values_reach_the_operators_pod(cluster):
     assert {"checkpointRetentionHours": 48, "maxCheckpoints": 7}.items() <= json.loads(env["OUTRIDER_SETTINGS"]).items()
 
 
+def test_the_archives_values_reach_its_pod_its_account_and_its_claim(cluster):
+    def rendered(**values):
+        objects = yaml.safe_load_all(template(cluster, "--set-json", json.dumps({"audit": {"archive": values}})).stdout)
+        return {each["kind"]: each for each in objects if each and each["metadata"]["name"] == "outrider-archive"}
+
+    assert rendered() == rendered(url="s3://a", enabled=False) == {}
+    claim = rendered(storageClass="fast", size="1Ti")["PersistentVolumeClaim"]["spec"]
+    assert (claim["storageClassName"], claim["resources"]["requests"]["storage"]) == ("fast", "1Ti")
+    identity = {"serviceAccountAnnotations": {"role": "audit"}, "podLabels": {"identity": "true"}}
+    objects = rendered(url="gs://a/b", retentionDays=7, findingsRetentionDays=90, **identity)
+    pod = objects["Deployment"]["spec"]["template"]
+    assert {"--retention-days=7", "--findings-retention-days=90"} <= set(pod["spec"]["containers"][0]["args"])
+    assert pod["metadata"]["labels"]["identity"] == "true" and "PersistentVolumeClaim" not in objects
+    assert objects["ServiceAccount"]["metadata"]["annotations"] == {"role": "audit"}
+
+
 def container(cluster, kind, *values):
     """The first container of the chart's one object of this kind."""
     rendered = yaml.safe_load_all(template(cluster, *(f"--set={value}" for value in values)).stdout)
@@ -78,6 +94,7 @@ def test_the_node_agent_may_run_without_landlock_only_if_the_value_says_so(clust
         ("sidecar.settings.OUTRIDER_MAX_BODY=1", "OUTRIDER_MAX_BODY"),
         ("sidecar.settings.OUTRIDER_CAPTURE=proxy", "OUTRIDER_CAPTURE"),
         ("sidecar.upstreamCA=/a/path.pem", "upstreamCA"),
+        ("audit.archive.url=/var/audit", "url"),
         ("otlp.endpoint=collector:4318", "endpoint"),
     ],
 )
@@ -100,11 +117,11 @@ def test_the_chart_accepts_exactly_the_settings_that_the_sidecar_reads(shared_na
 
 
 def test_the_charts_own_pods_meet_the_restricted_standard(cluster):
-    rendered = template(cluster, "--set=sidecar.settings.OUTRIDER_LOG=warn").stdout
+    rendered = template(cluster, "--set=sidecar.settings.OUTRIDER_LOG=warn,audit.archive.storageClass=fast").stdout
     objects = [each for each in yaml.safe_load_all(rendered) if each]
     specs = [each["spec"] for each in objects if each["kind"] == "Pod"]
     specs += [each["spec"]["template"]["spec"] for each in objects if each["kind"] == "Deployment"]
-    assert len(specs) == 3
+    assert len(specs) == 4
     with fresh_namespace(cluster, {"pod-security.kubernetes.io/enforce": "restricted"}) as namespace:
         for spec in specs:
             pod = {**agent_pod(inject=False), "spec": {**spec, "serviceAccountName": "default"}}
@@ -134,7 +151,7 @@ def test_a_setting_that_no_sidecar_could_start_with_fails_the_upgrade_and_change
 def test_helm_test_passes(cluster):
     try:
         cluster.helm("test", RELEASE, "--namespace", SYSTEM_NAMESPACE)
-        assert cluster.kubectl("-n", SYSTEM_NAMESPACE, "logs", "outrider-test").stdout.count("ok: ") == 3
+        assert cluster.kubectl("-n", SYSTEM_NAMESPACE, "logs", "outrider-test").stdout.count("ok: ") == 4
     finally:
         cluster.kubectl("-n", SYSTEM_NAMESPACE, "delete", "pod", "outrider-test", "--ignore-not-found")
 

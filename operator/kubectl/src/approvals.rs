@@ -77,7 +77,7 @@ pub async fn list(cluster: &Cluster, args: ListArgs, format: Format) -> Result<(
                 spec.pod.name.clone(),
                 spec.server.clone(),
                 spec.tool.clone(),
-                spec.rule.clone(),
+                spec.held_because.as_ref().map_or(spec.rule.clone(), |why| format!("{}: {why}", spec.rule)),
                 spec.actions.join("; "),
                 arguments(spec),
             ]

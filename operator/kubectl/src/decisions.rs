@@ -1,4 +1,4 @@
-//! Audit records, from the sidecars' logs or from files.
+//! Audit records, from the sidecars' logs and the archive, or from files.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,11 +6,14 @@ use std::time::Duration;
 use futures_util::{AsyncBufReadExt, Stream, StreamExt, future, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::LogParams;
+use kube::api::{LogParams, ObjectMeta};
 use outrider_api::AuditCheckpoint;
 use outrider_audit::Record;
+use outrider_control::archive::{Chain, Query};
+use outrider_control::display::spell_out;
 use outrider_control::pod::{CONTAINER, GUARDED_LABEL};
 
+use crate::archive::{self, ArchiveError, Progress};
 use crate::cluster::{ApiError, Cluster, ClusterError, Connection};
 use crate::output;
 
@@ -56,11 +59,12 @@ pub async fn of_pod(
 }
 
 impl Source {
-    /// Shows each record to `visit` until that returns false. Gives the pods that were read, if it was a cluster.
+    /// Shows each record to `visit` until that returns false, some perhaps twice. Gives the pods that were read, if it was
+    /// a cluster. `query` has their labels, and what else narrows the search of the archive.
     pub async fn read(
         &self,
         connection: &Connection,
-        selector: &str,
+        query: Query,
         mut visit: impl FnMut(Record) -> bool,
     ) -> Result<Vec<Pod>, ReadError> {
         for file in &self.files {
@@ -76,11 +80,9 @@ impl Source {
             return Ok(Vec::new());
         }
         let cluster = &connection.open().await?;
-        let mut pods = cluster.list::<Pod>(format!("{GUARDED_LABEL},{selector}").trim_end_matches(',')).await?;
+        let selector: String = query.labels.iter().map(|(key, value)| format!(",{key}={value}")).collect();
+        let mut pods = cluster.list::<Pod>(&format!("{GUARDED_LABEL}{selector}")).await?;
         pods.retain(|pod| self.pod.is_none() || pod.metadata.name == self.pod);
-        if pods.is_empty() {
-            return Err(ReadError::NoPod { place: cluster.place() });
-        }
         let since_seconds = self.since.map(|since| since.as_secs().max(1) as i64);
         let logs = stream::iter(&pods).map(|pod| {
             let opened = stream::once(async move {
@@ -91,8 +93,42 @@ impl Source {
             });
             Box::pin(opened.flatten())
         });
-        logs.flatten_unordered(READERS).all(|record| future::ready(visit(record))).await;
+        if logs.flatten_unordered(READERS).all(|record| future::ready(visit(record))).await {
+            let is_narrow = query.decision.is_some();
+            let archived = self.read_archive(cluster, query, &mut visit).await;
+            let gone = archived.into_iter().filter(|old| {
+                !pods.iter().any(|pod| (pod.namespace(), pod.name_any()) == (old.namespace(), old.name_any()))
+            });
+            pods.extend(gone.collect::<Vec<_>>());
+            if pods.is_empty() && !is_narrow {
+                return Err(ReadError::NoPod { place: cluster.place() });
+            }
+        }
         Ok(pods)
+    }
+
+    /// Gives the pods, with their names and labels alone.
+    async fn read_archive(&self, cluster: &Cluster, query: Query, mut visit: impl FnMut(Record) -> bool) -> Vec<Pod> {
+        let since = self.since.map(|since| jiff::Timestamp::now().as_millisecond() - since.as_millis() as i64);
+        let (query, mut progress) =
+            (Query { pod: self.pod.clone(), since: since.or(query.since), ..query }, Progress::default());
+        let visit = |line: &str| _ = Record::from_line(line).map(&mut visit);
+        let chains = match archive::search(cluster, &query, visit, move |done, total| progress.show(done, total)).await
+        {
+            Ok(found) => found.summary.chains,
+            Err(error) => {
+                let kind = if matches!(error, ArchiveError::NotKept(_)) { "note" } else { "warning" };
+                eprintln!("{kind}: only the logs of running pods were read: {}", spell_out(&error.to_string()));
+                Vec::new()
+            }
+        };
+        let metadata = |chain: Chain| ObjectMeta {
+            namespace: Some(chain.namespace),
+            name: Some(chain.pod),
+            labels: Some(chain.labels),
+            ..Default::default()
+        };
+        chains.into_iter().map(|chain| Pod { metadata: metadata(chain), ..Pod::default() }).collect()
     }
 }
 

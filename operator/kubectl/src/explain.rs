@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use outrider_audit::{Action, Finding, Record, Verdict};
+use outrider_control::archive::Query;
 use outrider_control::display::spell_out;
 use outrider_policy::Origin;
 use serde::Serialize;
@@ -17,7 +18,7 @@ const EXCEPTION_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExplainError {
-    #[error("no record has the id {0}; try -n or -A, or --file for a pod that is gone")]
+    #[error("no record has the id {0}; try -n or -A, or --file for a saved log")]
     NoRecord(String),
     #[error(transparent)]
     Read(#[from] ReadError),
@@ -58,7 +59,9 @@ struct Remedy {
 pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<(), ExplainError> {
     let mut found = None;
     let keep_looking = |record| consider(&mut found, record, args.decision.trim());
-    args.source.read(connection, "", keep_looking).await?;
+    args.source
+        .read(connection, Query { decision: Some(args.decision.trim().into()), ..Query::default() }, keep_looking)
+        .await?;
     let record = found.ok_or(ExplainError::NoRecord(args.decision))?;
     let explanation = Explanation::of(record);
     Ok(format.show(&explanation, || describe(&explanation))?)
@@ -90,6 +93,7 @@ pub fn describe(Explanation { record, remedies }: &Explanation) -> String {
     row("Pod", record.pod.as_deref());
     row("Destination", destination.as_deref());
     row("Request", Some(&request));
+    row("Conversation", record.conversation.as_deref());
     row("Model", record.model.as_deref());
     row("Tool", record.tool.as_deref());
     for Action { kind, target } in record.tools.iter().flat_map(|call| &call.actions) {
@@ -186,9 +190,13 @@ fn remedy(record: &Record, finding: &Finding, now: Timestamp) -> Remedy {
         ("egress" | "tools", _) if !built_in && field.contains("rules[") => {
             advise(format!("No Allow beats this rule; narrow {field} of {policy}."))
         }
+        ("provenance", _) => advise(format!("If the target is yours, add it to {field}.trustedTargets of {policy}.")),
+        ("wasm" | "remote", "failure") => {
+            advise(format!("Mend the guard, or set {field}.failureMode of {policy} to Open."))
+        }
         ("models", _) => advise(format!("Add the model to {field} of {policy}.")),
         ("rateLimit", _) => advise(format!("Raise {field} of {policy}, or wait for it to refill.")),
-        ("credentials" | "pii" | "promptInjection" | "secrets" | "toolIntegrity" | "wasm", _) => {
+        ("credentials" | "pii" | "promptInjection" | "secrets" | "toolIntegrity" | "wasm" | "remote", _) => {
             let exceptions = json!([without_blanks(json!({
                 "rules": [rule], "hosts": [record.host], "fingerprint": finding.fingerprint, "expiresAt": expires_at,
             }))]);

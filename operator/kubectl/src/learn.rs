@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
 use outrider_audit::{Kind, Record, Verdict};
+use outrider_control::archive::Query;
 use outrider_control::display::spell_out;
 use outrider_policy::{
     API_VERSION, Access, DefaultAccess, EgressRule, EgressSpec, GuardSpec, Host, Inspect, LabelSelector, PolicySpec,
@@ -20,6 +21,9 @@ use crate::spelling::{LabelsError, literal_glob, parse_labels, rule_name};
 
 /// More globs than this in one rule are folded into their parent folders.
 const MOST_GLOBS: usize = 8;
+
+/// How far back the archive is read, unless --since says.
+const ARCHIVE_REACH: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LearnError {
@@ -73,7 +77,9 @@ pub async fn run(connection: &Connection, args: Args, format: Format) -> Result<
         learner.add(&record);
         true
     };
-    let pods = args.source.read(connection, args.selector.as_deref().unwrap_or_default(), visit).await?;
+    let since = Some((jiff::Timestamp::now() - ARCHIVE_REACH).as_millisecond());
+    let query = Query { labels: selector.clone().unwrap_or_default().match_labels, since, ..Query::default() };
+    let pods = args.source.read(connection, query, visit).await?;
     let namespaces: BTreeSet<_> = pods.iter().filter_map(ResourceExt::namespace).collect();
     if namespaces.len() > 1 {
         return Err(LearnError::SeveralNamespaces);
@@ -117,6 +123,9 @@ async fn policies_of(connection: &Connection, namespace: &str, pods: &[Pod]) -> 
 fn keep_guards(learned: &mut PolicySpec, current: Vec<PolicySpec>) {
     for spec in current {
         learned.models = learned.models.take().or(spec.models);
+        if let Some(provenance) = spec.tools.and_then(|tools| tools.provenance) {
+            learned.tools.get_or_insert_default().provenance.get_or_insert(provenance);
+        }
         for guard in spec.guards.into_iter().flatten() {
             let guards = learned.guards.get_or_insert_default();
             let is_taken = |name: &String| guards.iter().any(|other| other.name == *name);

@@ -1,6 +1,8 @@
 //! `kubectl outrider`: the operator's day. It acts only with the user's own credentials.
 
 mod approvals;
+mod archive;
+mod audit;
 mod cluster;
 mod decisions;
 mod effective;
@@ -43,6 +45,8 @@ enum Command {
         /// The pod.
         pod: String,
     },
+    /// Search the archived decisions, of pods that are gone too, and verify their chains.
+    Audit(audit::Args),
     /// Say why a decision was made, and print the narrowest exception.
     Explain(explain::Args),
     /// Print a least-privilege GuardPolicy from what pods have done. It is never applied.
@@ -83,6 +87,7 @@ async fn run(Cli { connection, output, command }: Cli) -> anyhow::Result<ExitCod
     match command {
         Command::Status(args) => return Ok(status::run(&cluster().await?, args, output).await?),
         Command::Effective { pod } => effective::run(&cluster().await?, &pod, output).await?,
+        Command::Audit(args) => return Ok(audit::run(&cluster().await?, args, output).await?),
         Command::Explain(args) => explain::run(&connection, args, output).await?,
         Command::Learn(args) => learn::run(&connection, args, output).await?,
         Command::Approvals(args) => approvals::list(&cluster().await?, args, output).await?,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::Api;
 use outrider_api::{GuardReport, GuardState, PodState, pod_states};
+use outrider_control::display::spell_out;
 
 use crate::cluster::{Cluster, ClusterError};
 use crate::output::{Format, OutputError, table};
@@ -29,6 +30,14 @@ pub struct Args {
 }
 
 pub async fn states(cluster: &Cluster, selector: &str) -> Result<Vec<PodState>, ClusterError> {
+    states_and_archive(cluster, selector).await.map(|(states, _)| states)
+}
+
+/// Also gives why records are not being kept, if they are not.
+async fn states_and_archive(
+    cluster: &Cluster,
+    selector: &str,
+) -> Result<(Vec<PodState>, Option<String>), ClusterError> {
     let api = Api::<Namespace>::all(cluster.client.clone());
     // A team may not be allowed to read namespaces; its labelled pods are shown all the same.
     let namespaces = match cluster.all_namespaces {
@@ -36,11 +45,13 @@ pub async fn states(cluster: &Cluster, selector: &str) -> Result<Vec<PodState>, 
         false => api.get(&cluster.namespace).await.into_iter().collect(),
     };
     let (pods, reports) = tokio::try_join!(cluster.list::<Pod>(selector), cluster.list::<GuardReport>(""))?;
-    Ok(pod_states(&pods, &namespaces, &reports, Timestamp::now()))
+    let not_kept =
+        reports.iter().max_by_key(|report| report.spec.updated_at.0).and_then(|it| it.spec.records_not_kept.clone());
+    Ok((pod_states(&pods, &namespaces, &reports, Timestamp::now()), not_kept))
 }
 
 pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<ExitCode, StatusError> {
-    let states = states(cluster, &args.selector).await?;
+    let (states, not_kept) = states_and_archive(cluster, &args.selector).await?;
     format.show(&states, || {
         let rows = states.iter().map(|pod| {
             let policies = [&pod.policies[..], &pod.overrides].concat().join(",");
@@ -49,6 +60,7 @@ pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<ExitCo
         let empty = format!("No pod in {} is labelled outrider.dev/inject=true.", cluster.place());
         table(["NAMESPACE", "POD", "STATE", "POLICIES", "NOTES"], rows, &empty)
     })?;
+    not_kept.inspect(|why| eprintln!("warning: audit records are not kept beyond their pod: {}", spell_out(why)));
     let mut staying = states.iter().filter(|pod| pod.state != GuardState::Terminating).peekable();
     let failed = args.check && (staying.peek().is_none() || staying.any(|pod| pod.state != GuardState::Guarded));
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

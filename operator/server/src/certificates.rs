@@ -44,9 +44,25 @@ pub struct Authority {
     pub seal_key: hmac::Key,
     /// Signs the tokens with which sidecars report that they are locked.
     pub report_key: hmac::Key,
+    /// Shared with the archive, for the operator's writes and users' tickets.
+    pub archive_key: hmac::Key,
     /// The keys of the service accounts' placeholders come from it.
     placeholder_root: hmac::Key,
     leaf: Arc<Leaf>,
+}
+
+/// What a leaf is for.
+pub struct Serving {
+    pub names: Vec<String>,
+    pub rotation: Duration,
+}
+
+impl Serving {
+    pub fn of(args: &Args) -> Self {
+        let service = format!("{OPERATOR}.{}.svc", args.namespace);
+        let names = vec![format!("{service}.{}", args.settings.cluster.domain), service];
+        Self { names, rotation: Duration::from_secs(args.settings.certificate_rotation_seconds.max(1).into()) }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +99,7 @@ impl Authority {
         Self {
             seal_key: derive(b"seal"),
             report_key: derive(b"reports"),
+            archive_key: derive(b"archive"),
             placeholder_root: derive(b"placeholders"),
             root_pem,
             key_pem,
@@ -113,13 +130,22 @@ impl Authority {
                 created => created?,
             },
         };
-        let data = secret.data.unwrap_or_default();
-        let pem = |key| data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default();
-        Ok(Self::new(pem("tls.crt"), pem("tls.key")))
+        Ok(Self::in_secret(secret))
     }
 
-    pub fn acceptor(&self, args: &Args) -> Result<tokio_rustls::TlsAcceptor, CertificateError> {
-        self.rotate(args)?;
+    /// None until the operator has made it.
+    pub async fn read(client: &kube::Client, namespace: &str) -> Result<Option<Self>, CertificateError> {
+        Ok(Api::<Secret>::namespaced(client.clone(), namespace).get_opt(SECRET).await?.map(Self::in_secret))
+    }
+
+    fn in_secret(secret: Secret) -> Self {
+        let data = secret.data.unwrap_or_default();
+        let pem = |key| data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default();
+        Self::new(pem("tls.crt"), pem("tls.key"))
+    }
+
+    pub fn acceptor(&self, serving: &Serving) -> Result<tokio_rustls::TlsAcceptor, CertificateError> {
+        self.rotate(serving)?;
         let mut config =
             rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
                 .with_safe_default_protocol_versions()?
@@ -129,10 +155,8 @@ impl Authority {
         Ok(Arc::new(config).into())
     }
 
-    fn rotate(&self, args: &Args) -> Result<(), CertificateError> {
-        let service = format!("{OPERATOR}.{}.svc", args.namespace);
-        let names = vec![format!("{service}.{}", args.settings.cluster.domain), service];
-        let mut params = valid_for(rotation(args) * 2 + DAY, names, OPERATOR)?;
+    pub fn rotate(&self, Serving { names, rotation }: &Serving) -> Result<(), CertificateError> {
+        let mut params = valid_for(*rotation * 2 + DAY, names.clone(), OPERATOR)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let issuer = rcgen::Issuer::from_ca_cert_pem(&self.root_pem, KeyPair::from_pem(&self.key_pem)?)?;
@@ -145,18 +169,15 @@ impl Authority {
     }
 }
 
-fn rotation(args: &Args) -> Duration {
-    Duration::from_secs(args.settings.certificate_rotation_seconds.max(1).into())
-}
-
 /// Rotates the leaf, and keeps the root in its Secret and in the webhook configurations. Ends only if the root has
 /// been replaced, so that the replica restarts with the new one.
 pub async fn maintain(operator: &Operator) {
     let (authority, args) = (&operator.authority, &operator.args);
+    let serving = Serving::of(args);
     let rotate = async {
         loop {
-            tokio::time::sleep(rotation(args)).await;
-            match authority.rotate(args) {
+            tokio::time::sleep(serving.rotation).await;
+            match authority.rotate(&serving) {
                 Ok(()) => drop(operator.metrics.certificate_rotations.inc()),
                 Err(error) => tracing::error!(%error, "cannot rotate the serving certificate"),
             }

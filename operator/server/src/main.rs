@@ -3,6 +3,7 @@
 //! The decisions are pure functions, in [`pod`] and [`desired`]. The other modules feed them and carry out the result.
 
 mod admission;
+mod archive;
 mod certificates;
 mod desired;
 mod events;
@@ -29,6 +30,8 @@ use crate::operator::Operator;
 enum Command {
     /// Serve the webhooks and the sidecars.
     Run(Box<settings::Args>),
+    /// Keep the sidecars' audit records, and search them.
+    Archive(archive::Args),
     /// Check an installation with dry runs, as `helm test` does.
     SelfTest,
 }
@@ -41,19 +44,20 @@ fn main() -> anyhow::Result<()> {
     // The work is light, and a thread for each core of a large node would only cost memory.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
-        match command {
-            Command::Run(args) => {
-                let (mut terminate, mut interrupt) =
-                    (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-                let stop = async {
-                    tokio::select! {
-                        _ = terminate.recv() => {}
-                        _ = interrupt.recv() => {}
-                    }
-                };
-                operator::run(*args, stop).await?;
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
             }
-            Command::SelfTest => self_test::self_test().await?,
+        };
+        match command {
+            Command::Run(args) => operator::run(*args, stop).await?,
+            Command::Archive(args) => archive::run(args, stop).await?,
+            Command::SelfTest => tokio::select! {
+                outcome = self_test::self_test() => outcome?,
+                () = stop => anyhow::bail!("the test was stopped"),
+            },
         }
         Ok(())
     })

@@ -30,6 +30,7 @@ pub struct Metrics {
     pub overrides_active: Gauge,
     pub approvals_pending: Gauge,
     pub leader: Gauge,
+    pub archive_healthy: Gauge,
     /// By `kind` and `result`: `ok` or `error`.
     pub writes: By<2, Counter>,
     pub authentication_failures: Counter,
@@ -57,6 +58,7 @@ impl Default for Metrics {
             overrides_active: add(r, "overrides_active", "Overrides in force"),
             approvals_pending: add(r, "approvals_pending", "Approvals that wait for a person"),
             leader: add(r, "leader", "1 on the replica that writes statuses"),
+            archive_healthy: add(r, "archive_healthy", "1 while audit records are being kept, and -1 with no archive"),
             writes: add(r, "writes", "Writes to the Kubernetes API"),
             authentication_failures: add(r, "authentication_failures", "Requests with no valid sidecar token"),
             events_dropped: add(r, "events_dropped", "Kubernetes Events left out by the rate limit"),

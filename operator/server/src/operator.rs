@@ -7,15 +7,17 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube_lease_manager::LeaseManagerBuilder;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::{Span, SpanBuilder, SpanKind};
 use outrider_policy::Cluster;
-use outrider_telemetry::{Span, SpanKind, Tracer};
+use outrider_telemetry::{Tracer, parent_context};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::certificates::{self, Authority, CertificateError};
+use crate::certificates::{self, Authority, CertificateError, Serving};
 use crate::desired::{Desired, Observed, lockdown, reconcile};
 use crate::events::Events;
 use crate::metrics::Metrics;
@@ -23,7 +25,7 @@ use crate::observe::modules::Modules;
 use crate::observe::{self, Stores};
 use crate::settings::{Args, METRICS_PORT, OPERATOR, SIDECAR_PORT, WEBHOOK_PORT};
 use crate::sidecars::{self, Chat, Sidecars};
-use crate::{admission, metrics, publish, serve};
+use crate::{admission, archive, metrics, publish, serve};
 
 /// How long a stopping replica goes on serving, while the Service's endpoints learn that it is gone.
 const LAME_DUCK: Duration = Duration::from_secs(5);
@@ -58,6 +60,7 @@ pub struct Operator {
     pub sidecars: Sidecars,
     pub events: Events,
     pub chat: Option<Chat>,
+    pub archive: archive::Link,
     pub metrics: Metrics,
     pub tracer: Option<Tracer>,
     pub leader: AtomicBool,
@@ -72,9 +75,11 @@ pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunEr
     let client = observe::contact::client().await?;
     let resource = [("k8s.pod.name", args.name.as_str()), ("k8s.namespace.name", args.namespace.as_str())];
     let chat = |url| Chat::new(url, args.upstream_ca.as_deref().unwrap_or_default());
+    let authority = Authority::load(&client, &args.namespace).await?;
     let operator = Arc::new(Operator {
-        authority: Authority::load(&client, &args.namespace).await?,
-        tracer: Tracer::from_env(OPERATOR, &resource).map_err(|error| RunError::Setting(error.to_string()))?,
+        archive: archive::Link::new(&args, &authority).map_err(|error| RunError::Setting(error.to_string()))?,
+        authority,
+        tracer: Tracer::from_variables(|name| std::env::var(name).ok(), OPERATOR, &resource),
         chat: args.approval_webhook.as_deref().map(chat).transpose().map_err(RunError::Setting)?,
         args,
         client,
@@ -109,7 +114,7 @@ pub async fn run(args: Args, stop: impl Future<Output = ()>) -> Result<(), RunEr
     tasks.shutdown().await;
     let _ = tokio::time::timeout(Duration::from_secs(10), async { tokio::join!(connections.wait(), lease) }).await;
     if let Some(tracer) = &operator.tracer {
-        tracer.flush().await;
+        tracer.close().await;
     }
     Ok(())
 }
@@ -134,6 +139,7 @@ async fn start(
     spawn!(o => observe::cluster::follow(&o));
     spawn!(o => observe::modules::follow(o));
     spawn!(o => o.events.send(&o));
+    spawn!(o => o.archive.watch(&o));
     operator.stores.synced().await;
     let _ = operator.cluster.subscribe().wait_for(Option::is_some).await;
     spawn!(o => keep_lockdowns(&o));
@@ -141,7 +147,7 @@ async fn start(
     spawn!(o => keep_desired(o));
     let _ = desired.changed().await;
 
-    let tls = operator.authority.acceptor(&operator.args)?;
+    let tls = operator.authority.acceptor(&Serving::of(&operator.args))?;
     let webhooks = serve::closing_when(operator.leaving.clone(), admission::routes(operator.clone()));
     tasks.spawn(server.listen(WEBHOOK_PORT, Some(tls.clone()), webhooks).await?);
     // A replica that can't hear of a Lockdown must not keep sidecars from one that can.
@@ -225,8 +231,8 @@ async fn keep_desired(operator: Arc<Operator>) {
         let updated = operator.sidecars.update(&desired);
         stores.publish.notify_one();
         if updated > 0 {
-            operator.trace("distribute", SpanKind::Internal, None, started, |span| {
-                span.set("outrider.pods.updated", updated as i64);
+            operator.trace("distribute", SpanKind::Internal, None, started, || {
+                [KeyValue::new("outrider.pods.updated", updated as i64)]
             });
         }
 
@@ -241,21 +247,17 @@ fn both<T: PartialEq>(one: &observe::Store<T>, other: &observe::Store<T>) -> Vec
 
 impl Operator {
     /// Records a span from `started` until now, if it is sampled.
-    pub fn trace(
+    pub fn trace<const N: usize>(
         &self,
         name: &str,
         kind: SpanKind,
         headers: Option<&http::HeaderMap>,
         started: SystemTime,
-        describe: impl FnOnce(&mut Span),
+        attributes: impl FnOnce() -> [KeyValue; N],
     ) {
         let Some(tracer) = &self.tracer else { return };
-        let parent = headers.and_then(|headers| headers.get("traceparent")?.to_str().ok());
-        let parent = parent.and_then(outrider_telemetry::TraceContext::parse);
-        if let Some(context) = tracer.sample(parent, false) {
-            let mut span = Span::new(name, kind, context, parent, started, started.elapsed().unwrap_or_default());
-            describe(&mut span);
-            tracer.export([span]);
-        }
+        let parent = parent_context(headers.and_then(|headers| headers.get("traceparent")?.to_str().ok()));
+        let span = SpanBuilder::from_name(name.to_owned()).with_kind(kind).with_start_time(started);
+        tracer.start_span(span.with_attributes(attributes()), &parent, false).end();
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ApiResource, DynamicObject, PostParams};
-use outrider_api::GuardPolicy;
+use outrider_api::{AuditAccessReview, GuardPolicy};
 use outrider_control::pod::{CAPTURE_LABEL, CONTAINER, INJECT_LABEL};
 use serde_json::{Value, json};
 
@@ -12,6 +12,8 @@ pub enum SelfTestError {
     Kube(#[from] kube::Error),
     #[error("{0}")]
     Wrong(&'static str),
+    #[error("audit records are not kept: {0}")]
+    NotKept(String),
 }
 
 pub async fn self_test() -> Result<(), SelfTestError> {
@@ -55,9 +57,17 @@ pub async fn self_test() -> Result<(), SelfTestError> {
     match dry_run(policy(), json!({"egres": {}})).await {
         Err(kube::Error::Api(status)) if status.message.contains("did you mean") => {
             println!("ok: a misspelt policy is refused");
-            Ok(())
         }
-        Err(error) => Err(error.into()),
-        Ok(_) => Err(SelfTestError::Wrong("a misspelt policy was accepted")),
+        Err(error) => return Err(error.into()),
+        Ok(_) => return Err(SelfTestError::Wrong("a misspelt policy was accepted")),
     }
+
+    let params = PostParams { dry_run: true, ..Default::default() };
+    let review = Api::all(client).create(&params, &AuditAccessReview::new("self-test", Default::default())).await?.spec;
+    match review.not_kept {
+        None => println!("ok: audit records are kept"),
+        Some(why) if review.path.is_none() => println!("warning: audit records are not kept: {why}"),
+        Some(why) => return Err(SelfTestError::NotKept(why)),
+    }
+    Ok(())
 }

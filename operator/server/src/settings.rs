@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aws_lc_rs::hmac;
 use bytes::Bytes;
 use ipnet::IpNet;
 use outrider_control::pod::env;
@@ -10,6 +11,8 @@ use serde_json::Value;
 
 /// The name of the operator's Service, service account and Lease.
 pub const OPERATOR: &str = "outrider-operator";
+/// The name of the archive's Service and Deployment.
+pub const ARCHIVE: &str = "outrider-archive";
 pub const WEBHOOK_PORT: u16 = 9443;
 pub const SIDECAR_PORT: u16 = 8443;
 pub const METRICS_PORT: u16 = 8080;
@@ -53,6 +56,9 @@ pub struct Settings {
     pub max_policy_mebibytes: usize,
     pub checkpoint_retention_hours: u32,
     pub max_checkpoints: usize,
+    /// Whether the chart installed an archive.
+    #[serde(default)]
+    pub has_archive: bool,
     pub certificate_rotation_seconds: u32,
 }
 
@@ -87,6 +93,13 @@ impl SidecarVariables {
             true => (env::SECRET_SETTINGS, size),
             false => (name.as_str(), value.as_str()),
         })
+    }
+
+    /// Changes with all that a new pod of this preset would get.
+    pub fn stamp(&self, settings: &SidecarSettings, preset: &str, key: &hmac::Key) -> String {
+        let resources = settings.sizes.get(preset).map(|size| &size.resources);
+        let given = serde_json::json!([settings.image, resources, self.0.get(preset)]).to_string();
+        format!("{preset}:{}", data_encoding::HEXLOWER.encode(&hmac::sign(key, given.as_bytes()).as_ref()[..6]))
     }
 
     /// What goes only over the watch. A pod can pick any preset, so each is sent them all.

@@ -62,6 +62,30 @@ pub(crate) struct Link<'a> {
 impl<'a> Link<'a> {
     /// `None` when the envelope is incomplete or of another version.
     pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let envelope @ Envelope { chain, seq, prev, hash, .. } = Envelope::of(line)?;
+        Some(Self { chain, head: Head { seq, hash }, prev, intact: envelope.is_intact() })
+    }
+}
+
+/// What a line says of its place in its chain.
+#[derive(Clone, Copy, Debug)]
+pub struct Envelope<'a> {
+    pub chain: &'a str,
+    pub seq: u64,
+    /// In hex.
+    pub prev: [u8; 64],
+    pub hash: [u8; 64],
+    hashed: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    /// Whether the line's bytes give its `hash`.
+    pub fn is_intact(&self) -> bool {
+        hash(self.hashed) == self.hash
+    }
+
+    /// `None` when it is incomplete or of another version. The line has no newline.
+    pub fn of(line: &'a [u8]) -> Option<Self> {
         let (hashed, stated) = split_hash(line.strip_suffix(b"}")?, HASH)?;
         let (fields, prev) = split_hash(hashed, PREV)?;
         if version(fields)? != VERSION {
@@ -72,9 +96,10 @@ impl<'a> Link<'a> {
         let seq: u64 = str::from_utf8(fields.next()?.strip_prefix(br#""seq":"#)?).ok()?.parse().ok()?;
         (1..u64::MAX).contains(&seq).then_some(Self {
             chain: str::from_utf8(chain).ok()?,
-            head: Head { seq, hash: stated },
+            seq,
             prev,
-            intact: hash(hashed) == stated,
+            hash: stated,
+            hashed,
         })
     }
 }

@@ -12,10 +12,11 @@ mod record;
 mod reprint;
 mod signing;
 mod store;
+mod tail;
 mod verify;
 mod writer;
 
-pub use chain::{VERSION, lines};
+pub use chain::{Envelope, VERSION, lines};
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Observer};
 pub use console::Stream;
@@ -24,4 +25,5 @@ pub use findings::findings_of;
 pub use log::Log;
 pub use record::{Action, Finding, Kind, Record, ToolCall, Verdict};
 pub use store::{OpenError, Rotation, checkpoints_of, rotated_set};
+pub use tail::Tail;
 pub use verify::{Options, Part, Place, Summary, Verifier, VerifyError};

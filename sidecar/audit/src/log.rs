@@ -112,7 +112,8 @@ fn routing<S>(record: &Record<S>) -> u8 {
     let observed = record.verdict != Verdict::Allow && !only_repeats;
     let was_approved = record.approver.is_some() && (!record.continues || !record.tools.is_empty());
     let was_blocked = record.verdict == Verdict::Block && !only_repeats;
-    let copied = !record.findings.is_empty() || was_blocked || was_approved || record.kind == Kind::Policy;
+    let copied =
+        !record.findings.is_empty() || was_blocked || was_approved || matches!(record.kind, Kind::Policy | Kind::Lost);
     (u8::from(observed) * OBSERVED) | (u8::from(copied) * COPIED)
 }
 

@@ -83,7 +83,7 @@ pub struct AuditArgs {
     /// Send each record that has a finding to udp://HOST:PORT or tcp://HOST:PORT
     #[arg(long, value_name = "ADDRESS", env = "OUTRIDER_AUDIT_SYSLOG", help_heading = "Audit")]
     pub audit_syslog: Option<SyslogAddress>,
-    /// More roots to trust for the webhook, as PEM text.
+    /// More roots to trust for the webhook and for remote guards, as PEM text.
     #[arg(skip)]
     pub extra_roots: Option<String>,
 }

@@ -14,6 +14,7 @@ mod operator;
 mod pins;
 mod publisher;
 mod recorder;
+mod remote;
 mod secrets;
 mod sinks;
 mod stamp;

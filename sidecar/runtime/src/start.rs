@@ -11,13 +11,14 @@ use tokio::task::JoinSet;
 
 use crate::builder::Builder;
 use crate::files::PolicyFiles;
-use crate::host::{Services, Waits};
+use crate::host::{Place, Services, Waits};
 use crate::loader::Loader;
 use crate::lockdown::Switch;
 use crate::operator::{Approvals, Follower, Link, ModuleStore, Outbox, Watcher};
 use crate::pins::{OperatorPins, PinFile};
 use crate::publisher::{Current, Publisher};
 use crate::recorder::Recorder;
+use crate::remote::Remotes;
 use crate::secrets::{History, SecretFolders};
 use crate::state::PlaceholderKey;
 use crate::{Args, LoadError, Role, StartError};
@@ -60,10 +61,10 @@ impl Setup {
     async fn standalone(mut self) -> Result<Parts, StartError> {
         let folders = SecretFolders::local(self.args.secrets_dir.as_deref())?;
         let recorder = Arc::new(Recorder::start(&self.args, self.role, None, &mut self.tasks)?);
-        let services = Services::Standalone(PinFile::new(&self.state_dir));
+        let place = Place::Standalone(PinFile::new(&self.state_dir));
         let publisher = Publisher::new(folders, History::default(), Switch::default(), recorder.clone(), None)?;
         self.tasks.spawn(publisher.clone().follow_secrets());
-        let mut loader = Loader::new(self.builder(services), publisher.clone(), recorder.clone());
+        let mut loader = Loader::new(self.builder(place), publisher.clone(), recorder.clone());
         let mut files = PolicyFiles::new(&self.args.policies);
         let bundle = files.reload(&mut loader).await?;
         let current = publisher.current().ok_or_else(|| LoadError::Internal("no policy is in force".into()))?;
@@ -83,14 +84,13 @@ impl Setup {
         let metrics = recorder.metrics.clone();
         let pins = Arc::new(OperatorPins::new(link.clone(), &self.state_dir));
         let approvals = Box::new(Approvals::new(link.clone(), metrics.clone(), &self.args.pod));
-        let services =
-            Services::Pod { approvals, pins: pins.clone(), waits: Waits::default(), plan: Default::default() };
+        let place = Place::Pod { approvals, pins: pins.clone(), waits: Waits::default(), plan: Default::default() };
         let of_pod = Some(self.args.pod.pod_secrets.clone());
         let folders = SecretFolders { root: self.args.secrets_dir.clone(), of_pod };
         let (history, switch) = (History::kept_in(&self.args.pod.secret_history_dir), Switch::open(&self.state_dir));
         let publisher = Publisher::new(folders, history, switch, recorder.clone(), Some(outbox.clone()))?;
         self.tasks.spawn(publisher.clone().follow_secrets());
-        let loader = Loader::new(self.builder(services), publisher.clone(), recorder.clone());
+        let loader = Loader::new(self.builder(place), publisher.clone(), recorder.clone());
         let builder = loader.builder.clone();
 
         let (wanted, deliveries) = watch::channel(None);
@@ -109,13 +109,15 @@ impl Setup {
             }
             .run(),
         );
+        let (shipping, gaps) = (outbox.clone(), recorder.clone());
+        self.tasks.spawn(async move { shipping.shipper.run(|records| gaps.archive_gap(records)).await });
         self.tasks.spawn(outbox.run());
         let current = follower.first().await;
         self.tasks.spawn(follower.run());
         Ok(Parts { current, publisher, recorder, builder, state_dir: self.state_dir, _tasks: self.tasks })
     }
 
-    fn builder(&self, services: Services) -> Builder {
+    fn builder(&self, place: Place) -> Builder {
         let max_work = self.args.max_work_bytes.unwrap_or(Memory::DEFAULT_MAX_WORK);
         Builder {
             limits: self.args.limits(),
@@ -125,7 +127,7 @@ impl Setup {
                     .with_max_work(max_work)
                     .with_tokens(crate::ledger::read(&self.state_dir)),
             ),
-            services: services.into(),
+            services: Services { place, remotes: Remotes::new(self.args.audit.extra_roots.as_deref()) }.into(),
             wasm: WasmHost::new(self.args.wasm.clone(), self.compiler.clone()),
         }
     }

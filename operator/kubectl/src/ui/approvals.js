@@ -20,6 +20,7 @@ function card({ metadata, spec }) {
   article.append(
     element("h3", subject(spec)),
     element("p", `${metadata.namespace}/${spec.pod.name}, held by rule ${spec.rule} of ${spec.policy}`, "quiet"),
+    ...(spec.heldBecause ? [element("p", `Held because ${spec.heldBecause}.`, "because")] : []),
     element("p", "", "countdown"),
     actions,
     element("pre", spec.arguments + (spec.truncated ? "\n(long values are cut: the call has more than is shown)" : "")),

@@ -22,10 +22,10 @@ export function clock(time) {
   return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
 }
 
-export async function call(path, body) {
+export async function call(path, body, timeout = TIMEOUT_MS) {
   const headers = { authorization: `Bearer ${location.hash.slice(1)}`, "content-type": "application/json" };
-  const options = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body) };
-  const response = await fetch(path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
+  const options = { method: body ? "POST" : "GET", headers, body: body ? JSON.stringify(body) : undefined };
+  const response = await fetch(path, { ...options, signal: AbortSignal.timeout(timeout) }).catch(() => {
     throw new Error("`kubectl outrider ui` does not answer. Is it still running?");
   });
   if (!response.ok) throw new Error(await response.text());

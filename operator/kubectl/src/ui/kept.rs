@@ -7,7 +7,7 @@ use outrider_audit::{Record, Verdict};
 
 /// Of allowed decisions, and again of the others, so that a busy pod can't push a denial out.
 const MOST_KEPT: usize = 10_000;
-const MOST_SHOWN: usize = 100;
+pub const MOST_SHOWN: usize = 100;
 
 #[derive(Default)]
 pub struct Kept {

@@ -15,11 +15,17 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::Timestamp;
 use outrider_api::{Answer, ToolApproval};
+use outrider_audit::{Kind, Record};
+use outrider_control::archive::Query as ArchiveQuery;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::feed::Feed;
+use self::kept::Kept;
+use crate::archive::{self, Found};
 use crate::cluster::Cluster;
 use crate::explain::{Explanation, describe};
+use crate::spelling::parse_labels;
 use crate::{approvals, status};
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -50,6 +56,8 @@ struct Page {
     token: String,
     selector: String,
     feed: Arc<Feed>,
+    /// What the last search of the archive found.
+    archived: Mutex<Kept>,
 }
 
 pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
@@ -62,7 +70,14 @@ pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
     // Browsers send a fragment to no server, and put it in no Referer.
     println!("Open http://{authority}/#{token}");
 
-    let page = Arc::new(Page { cluster, authority, token, selector: args.selector, feed: Arc::default() });
+    let page = Arc::new(Page {
+        cluster,
+        authority,
+        token,
+        selector: args.selector,
+        feed: Arc::default(),
+        archived: Mutex::default(),
+    });
     let asset =
         |kind: &'static str, body: &'static str| get(move || async move { ([(header::CONTENT_TYPE, kind)], body) });
     let router = Router::new()
@@ -73,6 +88,7 @@ pub async fn run(cluster: Cluster, args: Args) -> Result<(), UiError> {
         .route("/common.js", asset("text/javascript", include_str!("common.js")))
         .route("/api/state", get(state))
         .route("/api/decisions", get(decisions))
+        .route("/api/archive", get(search_archive))
         .route("/api/decisions/{id}", get(explanation))
         .route("/api/approvals/{namespace}/{name}", post(answer))
         .layer(middleware::from_fn_with_state(page.clone(), admit))
@@ -129,15 +145,47 @@ async fn state(State(page): State<Arc<Page>>) -> Json<Value> {
 struct Search {
     words: String,
     allowed: bool,
+    /// How far back the archive is searched. With none, to its start.
+    hours: Option<u32>,
 }
 
 async fn decisions(State(page): State<Arc<Page>>, Query(search): Query<Search>) -> Json<Value> {
-    let (records, more) = page.feed.kept.lock().search(&search.words, search.allowed);
+    let (mut records, more) = page.feed.kept.lock().search(&search.words, search.allowed);
+    let (mut archived, _) = page.archived.lock().search(&search.words, search.allowed);
+    archived.retain(|old| records.iter().all(|record| record.id != old.id));
+    records.append(&mut archived);
+    records.sort_by_key(|record| std::cmp::Reverse(record.time));
     Json(json!({"records": records, "more": more}))
 }
 
+/// Findings are searched for apart, so that routine traffic can't push one out.
+async fn search_archive(State(page): State<Arc<Page>>, Query(search): Query<Search>) -> Reply {
+    let labels = Some(&page.selector).filter(|it| !it.is_empty()).map(|it| parse_labels(it)).transpose();
+    let labels = labels.map_err(|error| (StatusCode::BAD_REQUEST, format!("to search it, {error}")))?;
+    let query = ArchiveQuery {
+        labels: labels.unwrap_or_default().match_labels,
+        since: search.hours.map(|hours| Timestamp::now().as_millisecond() - i64::from(hours) * 3_600_000),
+        words: search.words.split_whitespace().map(Into::into).collect(),
+        limit: Some(kept::MOST_SHOWN),
+        ..ArchiveQuery::default()
+    };
+    let (mut kept, mut problems, mut more) = (Kept::default(), Vec::new(), 0);
+    for verdicts in [&["Warn", "Rewrite", "Block"][..], &["Allow"]].into_iter().take(1 + usize::from(search.allowed)) {
+        let query = ArchiveQuery { verdicts: verdicts.iter().map(ToString::to_string).collect(), ..query.clone() };
+        let visit = |line: &str| {
+            Record::from_line(line).into_iter().filter(|it| it.kind != Kind::Policy).for_each(|it| kept.add(it))
+        };
+        let found = archive::search(&page.cluster, &query, visit, |_, _| ()).await;
+        let Found { summary, not_kept } = found.map_err(|error| (StatusCode::BAD_GATEWAY, error.to_string()))?;
+        more += summary.matched.saturating_sub(kept::MOST_SHOWN as u64);
+        problems = not_kept.into_iter().chain(summary.problems).collect();
+    }
+    *page.archived.lock() = kept;
+    Ok(Json(json!({"problems": problems, "more": more})))
+}
+
 async fn explanation(State(page): State<Arc<Page>>, Path(id): Path<String>) -> Reply {
-    let record = page.feed.kept.lock().get(&id);
+    let record = page.feed.kept.lock().get(&id).or_else(|| page.archived.lock().get(&id));
     let gone =
         || (StatusCode::NOT_FOUND, "Newer decisions have taken its place; try `kubectl outrider explain`.".into());
     Ok(Json(describe(&Explanation::of(record.ok_or_else(gone)?)).into()))

@@ -4,6 +4,8 @@ import { byId, call, clock, element, notice, showRows, spelt } from "./common.js
 
 const POLL_MS = 2000;
 const STALE_MS = 8000;
+const TYPING_MS = 400;
+const ARCHIVE_MS = 300_000;
 const STATES = ["Locked", "Unguarded", "Audit", "Stale", "Bypassable", "Starting", "Terminating", "Guarded"];
 
 // For each section: when it was last read, and why the last try failed.
@@ -48,9 +50,31 @@ function showUnread(unread) {
 
 let searches = 0;
 
+const asked = () => new URLSearchParams({ words: byId("search").value, allowed: !byId("hide-allowed").checked });
+
+// One search of the archive runs at a time, and the last one is for what the form says now.
+const archive = { isSearching: false, isWanted: false, timer: 0 };
+
+async function searchArchive() {
+  archive.isWanted = true;
+  if (archive.isSearching) return;
+  notice("archive", "Searching the archive…");
+  for (archive.isSearching = true; archive.isWanted; ) {
+    archive.isWanted = false;
+    const query = asked();
+    if (byId("reach").value) query.set("hours", byId("reach").value);
+    archive.found = await call(`/api/archive?${query}`, null, ARCHIVE_MS).catch(({ message }) => ({ problems: [message] }));
+  }
+  archive.isSearching = false;
+  const { problems, more } = archive.found;
+  notice("archive", more ? `${more} more in the archive match; search to narrow them.` : "");
+  notice("archive-problem", problems.length ? ["Archived decisions may be missing.", ...problems.slice(0, 3)].join("\n") : "");
+  await search();
+}
+
 async function search() {
   const number = ++searches;
-  const query = new URLSearchParams({ words: byId("search").value, allowed: !byId("hide-allowed").checked });
+  const query = asked();
   const found = await call(`/api/decisions?${query}`).catch(({ message }) => {
     sections.decisions.problem = message;
   });
@@ -85,7 +109,12 @@ byId("decisions").onclick = async ({ target }) => {
   byId("explanation").replaceChildren(element("pre", text));
   byId("explanation").closest("dialog").showModal();
 };
-byId("search").oninput = byId("hide-allowed").onchange = search;
+byId("search").oninput = byId("hide-allowed").onchange = byId("reach").onchange = () => {
+  clearTimeout(archive.timer);
+  archive.timer = setTimeout(searchArchive, TYPING_MS);
+  search();
+};
+searchArchive();
 setInterval(showAge, 1000);
 (async function poll() {
   await refresh().finally(() => setTimeout(poll, POLL_MS));

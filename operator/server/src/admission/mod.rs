@@ -1,5 +1,6 @@
 //! The webhooks: AdmissionReviews in, verdicts out. The chart decides which requests reach which route.
 
+mod audit_access;
 mod fit;
 mod pods;
 mod resources;
@@ -11,8 +12,10 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
 use k8s_openapi::api::authentication::v1::UserInfo;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use opentelemetry::KeyValue;
+use opentelemetry::trace::SpanKind;
 use outrider_control::pod::TOKEN_AUDIENCE;
-use outrider_telemetry::SpanKind;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -41,6 +44,7 @@ struct Request {
     user_info: UserInfo,
     object: Value,
     old_object: Value,
+    dry_run: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -51,6 +55,16 @@ struct Kind {
 impl Request {
     fn user(&self) -> &str {
         self.user_info.username.as_deref().unwrap_or_default()
+    }
+
+    /// Asks the API server whether the user may do this.
+    async fn user_may(&self, operator: &Operator, attributes: ResourceAttributes) -> kube::Result<bool> {
+        let UserInfo { username: user, uid, groups, extra } = self.user_info.clone();
+        let resource_attributes = Some(attributes);
+        let spec = SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        let review = kube::Api::all(operator.client.clone()).create(&Default::default(), &review).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
     }
 }
 
@@ -68,6 +82,7 @@ enum Webhook {
     MutatePods,
     ValidatePods,
     MutateResources,
+    ReviewAuditAccess,
     ValidateResources,
     ValidateAccess,
 }
@@ -77,6 +92,7 @@ pub fn routes(operator: Arc<Operator>) -> Router {
         ("/mutate/pods", Webhook::MutatePods),
         ("/validate/pods", Webhook::ValidatePods),
         ("/mutate/resources", Webhook::MutateResources),
+        ("/mutate/audit-access", Webhook::ReviewAuditAccess),
         ("/validate/resources", Webhook::ValidateResources),
         ("/validate/access", Webhook::ValidateAccess),
     ];
@@ -92,6 +108,7 @@ fn route(path: &'static str, webhook: Webhook) -> MethodRouter<Arc<Operator>> {
                 Webhook::MutatePods => pods::mutate(&operator, request).await,
                 Webhook::ValidatePods => pods::validate(&operator, request).await,
                 Webhook::MutateResources => resources::mutate(request, jiff::Timestamp::now()),
+                Webhook::ReviewAuditAccess => audit_access::review(&operator, request).await,
                 Webhook::ValidateResources => resources::validate(&operator, request).await,
                 Webhook::ValidateAccess => access(&operator, request),
             };
@@ -99,9 +116,12 @@ fn route(path: &'static str, webhook: Webhook) -> MethodRouter<Arc<Operator>> {
             let response = respond(request, verdict);
             operator.metrics.admissions.get_or_create(&[("webhook", path), ("result", result)]).inc();
             operator.metrics.admission_seconds.observe(started.elapsed().unwrap_or_default().as_secs_f64());
-            operator.trace(&format!("admit {path}"), SpanKind::Server, Some(&headers), started, |span| {
-                span.set("k8s.namespace.name", request.namespace.as_str()).set("outrider.admission.result", result);
-                span.set("outrider.admission.kind", request.kind.kind.as_str());
+            operator.trace(&format!("admit {path}"), SpanKind::Server, Some(&headers), started, || {
+                [
+                    KeyValue::new("k8s.namespace.name", request.namespace.clone()),
+                    KeyValue::new("outrider.admission.result", result),
+                    KeyValue::new("outrider.admission.kind", request.kind.kind.clone()),
+                ]
             });
             Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
         },

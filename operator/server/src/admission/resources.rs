@@ -6,8 +6,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use kube::Api;
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use outrider_api::{AUTHOR_ANNOTATION, ApprovalPhase, MAX_APPROVAL_SECONDS, ToolApproval, ToolApprovalSpec};
 use outrider_policy::{MAX_NEW_AUTOMATA_BYTES, OverrideMode, Policy, Scope, Target};
 use serde::Deserialize;
@@ -195,7 +194,6 @@ fn pull_secrets<'a>(specs: &[&'a Value]) -> BTreeSet<&'a str> {
 }
 
 async fn may_read(operator: &Operator, request: &Request, namespace: &str, secret: &str) -> Result<(), Refusal> {
-    let user = request.user_info.clone();
     let attributes = ResourceAttributes {
         namespace: Some(namespace.into()),
         verb: Some("get".into()),
@@ -203,18 +201,11 @@ async fn may_read(operator: &Operator, request: &Request, namespace: &str, secre
         name: Some(secret.into()),
         ..Default::default()
     };
-    let spec = SubjectAccessReviewSpec {
-        user: user.username,
-        uid: user.uid,
-        groups: user.groups,
-        extra: user.extra,
-        resource_attributes: Some(attributes),
-        ..Default::default()
-    };
-    let review = SubjectAccessReview { spec, ..Default::default() };
-    match Api::all(operator.client.clone()).create(&Default::default(), &review).await {
-        Ok(review) if review.status.as_ref().is_some_and(|status| status.allowed) => Ok(()),
-        Ok(_) => Err(Refusal(format!("the policy names the Secret {secret}, which {} may not read", request.user()))),
+    match request.user_may(operator, attributes).await {
+        Ok(true) => Ok(()),
+        Ok(false) => {
+            Err(Refusal(format!("the policy names the Secret {secret}, which {} may not read", request.user())))
+        }
         Err(error) => Err(Refusal(format!("cannot check who may read the Secret {secret}: {error}"))),
     }
 }

@@ -25,7 +25,12 @@ const MAX_SPEC_BYTES: usize = 16 * 1024;
 const MAX_SPECS_BYTES: usize = 48 * 1024;
 
 /// The groups of each namespace's `GuardReport`, from the reports that sidecars sent to this replica.
-pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<String, Vec<PodGroup>> {
+/// `stamps` are those that new pods get.
+pub fn groups(
+    desired: &Desired,
+    reports: &HashMap<String, Report>,
+    stamps: &[String],
+) -> BTreeMap<String, Vec<PodGroup>> {
     let mut namespaces = BTreeMap::<String, Vec<PodGroup>>::new();
     let (mut positions, mut note_bytes) = (HashMap::new(), HashMap::<_, usize>::new());
     for (uid, placement) in &desired.pods {
@@ -65,6 +70,7 @@ pub fn groups(desired: &Desired, reports: &HashMap<String, Report>) -> BTreeMap<
             refused: refused.map(|reason| if room { reason.clone() } else { "see its log".to_owned() }),
             locked: locked.map(|cause| if room { cause } else { "a cause in its log".to_owned() }),
             needs_restart: placement.pod.lacks(&assignment.needs),
+            has_old_settings: !stamps.contains(&placement.pod.settings_stamp),
             warnings: if room { report.warnings.clone() } else { Vec::new() },
         });
     }

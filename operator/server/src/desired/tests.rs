@@ -169,9 +169,11 @@ fn a_status_counts_reports_names_pods_that_lack_a_secret_and_reads_back_equal() 
     let desired = afresh(&observed(vec![policy("p", 1, spec, Value::Null)]));
     let current = Report { digest: desired.pods["running"].assignment.digest.clone(), ..Default::default() };
     let reports = HashMap::from([("running".to_owned(), current), ("new".to_owned(), Report::default())]);
-    let groups = groups(&desired, &reports).remove("red").unwrap();
-    let report =
-        GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into() });
+    let groups = groups(&desired, &reports, &[String::new()]).remove("red").unwrap();
+    let report = GuardReport::new(
+        "replica",
+        GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into(), records_not_kept: None },
+    );
     let status = policy_status(&desired.policies["p"], &rollouts(&desired, &latest_entries([&report]))["p"], now());
     assert_eq!((status.pods.selected, status.pods.current), (2, 1));
     assert_eq!(status.needs_restart, ["new", "running"]);
@@ -188,7 +190,7 @@ fn the_report_of_a_large_namespace_fits_in_an_object_even_if_every_sidecar_compl
     let text = "x".repeat(300);
     let report = json!({"digest": "d".repeat(71), "refused": {"reason": text}, "warnings": [text, text, text, text]});
     let reports = desired.pods.keys().map(|uid| (uid.clone(), from_value(report.clone()).unwrap())).collect();
-    let groups = groups(&desired, &reports).remove("red").unwrap();
+    let groups = groups(&desired, &reports, &[String::new()]).remove("red").unwrap();
     assert_eq!(groups[0].pods.iter().filter(|pod| pod.refused.is_some()).count(), 3000);
     assert!(json!(groups).to_string().len() < 1 << 20);
 }
@@ -298,10 +300,12 @@ fn a_lockdown_is_rolled_out_on_a_locked_pod_that_refuses_its_policy() {
         afresh(&Observed { overrides: vec![lockdown()], ..observed(vec![policy("p", 1, json!({}), Value::Null)]) });
     let report = json!({"digest": "lockdown:GuardOverride/red/drill", "refused": {"reason": "too new"}});
     let reports = HashMap::from([("running".to_owned(), from_value(report).unwrap())]);
-    let groups = groups(&desired, &reports).remove("red").unwrap();
+    let groups = groups(&desired, &reports, &[String::new()]).remove("red").unwrap();
     assert_eq!(groups[0].pods[0].locked.as_deref(), Some("GuardOverride/red/drill"));
-    let report =
-        GuardReport::new("replica", GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into() });
+    let report = GuardReport::new(
+        "replica",
+        GuardReportSpec { updated_at: whole_seconds(now()), groups, specs: [].into(), records_not_kept: None },
+    );
     let rollouts = rollouts(&desired, &latest_entries([&report]));
     assert_eq!([rollouts["drill"].counts.current, rollouts["p"].counts.current], [1, 0]);
 }

@@ -143,6 +143,7 @@ pub struct GuardedPod {
     pub has_eks_token: bool,
     /// Its sidecar's.
     pub memory_limit: Option<u64>,
+    pub settings_stamp: String,
     /// Whether its own containers may have begun, which they do only once the sidecar has had a bundle.
     pub started: bool,
     /// The Secrets that its sidecar mounts.
@@ -161,6 +162,9 @@ impl GuardedPod {
         let volumes = list(&spec["volumes"]).iter().filter(|v| text(&v["name"]).starts_with(volume::SECRET_PREFIX));
         let variables = list(&spec["containers"][0]["env"]).iter().map(|v| (text(&v["name"]), text(&v["value"])));
         let brokered = variables.filter(|(name, value)| *value == brokered_placeholder(name));
+        let stamp = list(&spec["initContainers"][0]["env"])
+            .iter()
+            .find(|v| v["name"] == outrider_control::pod::env::SETTINGS_STAMP);
         Some(Self {
             namespace: object.namespace()?,
             id: PodRef {
@@ -173,6 +177,7 @@ impl GuardedPod {
             node: text(&spec["nodeName"]).to_owned(),
             has_eks_token: super::identity::has_eks_token(spec),
             memory_limit: amount(&spec["initContainers"][0]["resources"]["limits"], MEMORY),
+            settings_stamp: stamp.map_or("", |variable| text(&variable["value"])).to_owned(),
             started: crate::pod::has_started(&object.data),
             secrets: volumes.map(|volume| text(&volume["secret"]["secretName"]).to_owned()).collect(),
             brokered: brokered.map(|(name, _)| name.to_owned()).collect(),

@@ -82,8 +82,10 @@ pub fn build(pod: &Value, capture: Capture, context: &Context) -> Result<(Value,
 }
 
 fn variables(capture: Capture, preset: &str, pod_secrets: &str, context: &Context) -> Vec<Value> {
+    let stamp = context.sidecar_variables.stamp(context.sidecar, preset, context.seal_key);
     let chart = context.sidecar_variables.for_pod(preset);
     let ours = [
+        (env::SETTINGS_STAMP, stamp.as_str()),
         (env::CAPTURE, capture.as_str()),
         (env::OPERATOR_URL, context.operator_url),
         (env::OPERATOR_CA, context.operator_ca),

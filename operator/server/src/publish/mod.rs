@@ -48,18 +48,22 @@ async fn all<T>(writes: Vec<impl Future<Output = T>>) -> Vec<T> {
 /// `written` holds each namespace's report as last stored. One that has emptied is left for the leader to sweep.
 async fn write_reports(operator: &Operator, written: &mut BTreeMap<String, GuardReportSpec>, specs: &mut Specs) {
     let desired = operator.desired.borrow().clone();
-    let (wanted, now) = (groups(&desired, &operator.sidecars.reports()), Timestamp::now());
+    let (sidecar, not_kept) = (&operator.args.settings.sidecar, operator.archive.problem());
+    let stamp = |preset: &String| operator.args.sidecar_variables.stamp(sidecar, preset, &operator.authority.seal_key);
+    let stamps: Vec<_> = sidecar.sizes.keys().map(stamp).collect();
+    let (wanted, now) = (groups(&desired, &operator.sidecars.reports(), &stamps), Timestamp::now());
     written.retain(|namespace, _| wanted.contains_key(namespace));
     specs.follow(&desired);
     let mut writes = Vec::new();
     for (namespace, groups) in wanted {
         let specs = specs.named_in(&namespace, &groups);
-        let is_same = |old: &GuardReportSpec| old.groups == groups && old.specs == specs;
+        let is_same =
+            |old: &GuardReportSpec| old.groups == groups && old.specs == specs && old.records_not_kept == not_kept;
         if !written.get(&namespace).is_some_and(|old| is_same(old) && now < old.updated_at.0 + REPORT_HEARTBEAT) {
             writes.push(write_report(
                 operator,
                 namespace,
-                GuardReportSpec { updated_at: whole_seconds(now), groups, specs },
+                GuardReportSpec { updated_at: whole_seconds(now), groups, specs, records_not_kept: not_kept.clone() },
             ));
         }
     }

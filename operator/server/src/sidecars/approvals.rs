@@ -15,12 +15,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, Patch, Preconditions};
 use kube::runtime::events::EventType;
+use opentelemetry::KeyValue;
+use opentelemetry::trace::SpanKind;
 use outrider_api::{ApprovalPhase, ToolApproval, ToolApprovalSpec};
 use outrider_control::display::{one_line, spell_out};
 use outrider_control::{
     Action, ApprovalReply, ApprovalRequest, MAX_ACTIONS, MAX_ARGUMENTS_BYTES, MAX_WAIT_SECONDS, Outcome,
 };
-use outrider_telemetry::SpanKind;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -57,9 +58,11 @@ pub(super) async fn ask(
     let question = question(&operator, &sidecar, &request);
     let reply = operator.stopping.run_until_cancelled(answer(&operator, &sidecar, question, &request)).await;
     let reply = reply.ok_or_else(|| Failure(StatusCode::SERVICE_UNAVAILABLE, "this replica is stopping".into()))??;
-    operator.trace("approval", SpanKind::Server, Some(&headers), started, |span| {
-        span.set(outrider_telemetry::attribute::DECISION_ID, one_line(&request.decision, 128));
-        span.set("outrider.approval.outcome", format!("{:?}", reply.outcome));
+    operator.trace("approval", SpanKind::Server, Some(&headers), started, || {
+        [
+            KeyValue::new(outrider_telemetry::attribute::DECISION_ID, one_line(&request.decision, 128)),
+            KeyValue::new("outrider.approval.outcome", format!("{:?}", reply.outcome)),
+        ]
     });
     Ok(Json(reply))
 }
@@ -77,6 +80,7 @@ fn question(operator: &Operator, sidecar: &Sidecar, request: &ApprovalRequest) -
         arguments,
         truncated,
         actions: request.actions.iter().take(MAX_ACTIONS + 1).map(shown_action).collect(),
+        held_because: request.held_because.as_deref().map(|reason| spell_out(clip(reason, 600))),
         policy: one_line(&request.policy, 400),
         rule: one_line(&request.rule, 300),
         call,

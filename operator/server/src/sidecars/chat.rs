@@ -93,7 +93,8 @@ fn message(approval: &ToolApproval) -> Value {
         Some(_) => String::new(),
     };
     let call = format!("{} on {}: {}", spec.tool, spec.server, shown.map(|shown| shown.json).unwrap_or_default());
-    let call = actions(&spec.actions) + &call;
+    let held = spec.held_because.as_ref().map(|reason| format!("Held because {reason}\n")).unwrap_or_default();
+    let call = held + &actions(&spec.actions) + &call;
     let call = call.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "\\u0060");
     let text = format!(
         "Pod {namespace}/{} waits for approval by rule {}:\n```\n{call}\n```\n{note}\

@@ -12,13 +12,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::extract::{DefaultBodyLimit, Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
 use http::StatusCode;
 use kube::runtime::events::EventType;
+use outrider_archive::Owner;
 use outrider_control::display::one_line;
 use outrider_control::{Denials, MAX_BATCH, MAX_DEFINITION_BYTES, Report, route};
 use parking_lot::{Mutex, RwLock};
@@ -158,6 +159,7 @@ pub fn routes(operator: Arc<Operator>) -> Router {
         .route(route::APPROVALS, post(approvals::ask))
         .route(route::PINS, post(pins::record))
         .route(route::CHECKPOINTS, post(checkpoints::store))
+        .route(route::RECORDS, post(records))
         .route(route::DENIALS, post(denials))
         .route(&route::module("{digest}"), get(module))
         .layer(DefaultBodyLimit::max(2 * MAX_BATCH * MAX_DEFINITION_BYTES))
@@ -187,6 +189,13 @@ async fn report(
         operator.stores.publish.notify_one();
     }
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn records(State(operator): State<Arc<Operator>>, Caller(sidecar): Caller, request: Request) -> Response {
+    let GuardedPod { namespace, id, labels, .. } = &*sidecar.pod();
+    let owner =
+        Owner { namespace: namespace.clone(), pod: id.name.clone(), uid: id.uid.clone(), labels: labels.clone() };
+    operator.archive.forward(&owner, request).await.into_response()
 }
 
 async fn denials(

@@ -108,6 +108,7 @@ impl Approvals {
             arguments: request.arguments,
             truncated: request.truncated,
             actions: request.actions,
+            held_because: request.held_because,
             waiting: Vec::new(),
             wait_seconds: 0,
         };

@@ -74,6 +74,10 @@ impl Link {
         self.whole(Method::POST, route, serde_json::to_vec(message)?, MAX_REPLY_BYTES, PROMPTLY).await.map(drop)
     }
 
+    pub async fn post_bytes(&self, route: &str, body: Vec<u8>) -> Result<(), LinkError> {
+        self.whole(Method::POST, route, body, MAX_REPLY_BYTES, 3 * PROMPTLY).await.map(drop)
+    }
+
     /// As [`post`](Self::post), with another token than the pod's.
     pub async fn post_as(&self, token: &str, route: &str, message: &impl Serialize) -> Result<(), LinkError> {
         let (bearer, body) = (bearer(token).map_err(LinkError::unreachable)?, serde_json::to_vec(message)?);

@@ -6,6 +6,7 @@ mod link;
 mod modules;
 mod outbox;
 mod settings;
+mod shipper;
 mod upstream_ca;
 mod watch;
 
@@ -15,4 +16,5 @@ pub(crate) use link::Link;
 pub(crate) use modules::ModuleStore;
 pub(crate) use outbox::Outbox;
 pub use settings::SecretSettings;
+pub(crate) use shipper::Shipper;
 pub(crate) use watch::Watcher;

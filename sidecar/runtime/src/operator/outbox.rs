@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::Shipper;
 use super::link::{Link, LinkError};
 
 /// Each checkpoint is a write to the API server, for every busy pod of the fleet.
@@ -20,6 +21,7 @@ const DISTINCT_DENIALS: usize = 16;
 
 pub(crate) struct Outbox {
     link: Arc<Link>,
+    pub shipper: Shipper,
     report: watch::Sender<Report>,
     checkpoint: watch::Sender<Option<Checkpoint>>,
     denials: Mutex<Vec<Denial>>,
@@ -34,6 +36,7 @@ impl Outbox {
     pub fn new(link: Arc<Link>, state_dir: &Path) -> Self {
         let report = Report { version: env!("CARGO_PKG_VERSION").into(), changed_at: now(), ..Report::default() };
         Self {
+            shipper: Shipper::new(link.clone(), state_dir),
             link,
             report: watch::Sender::new(report),
             checkpoint: watch::Sender::new(None),
@@ -69,6 +72,7 @@ impl Outbox {
     }
 
     pub fn checkpoint(&self, checkpoint: &outrider_audit::Checkpoint) {
+        self.shipper.checkpoint(checkpoint);
         if let (1.., Ok(line)) = (checkpoint.seq, serde_json::to_string(checkpoint)) {
             let message = Checkpoint { chain: checkpoint.chain.clone(), sequence: checkpoint.seq, line };
             self.checkpoint.send_replace(Some(message));
@@ -98,10 +102,11 @@ impl Outbox {
         });
     }
 
-    /// Sends the last checkpoint and denials, but does not keep a finished pod waiting for an operator that is away.
+    /// Sends the last records, checkpoint and denials, but does not keep a finished pod waiting for an operator that is away.
     pub async fn flush(&self) {
-        let _ =
-            timeout(Duration::from_secs(2), async { tokio::join!(self.send_checkpoint(), self.send_denials()) }).await;
+        let others =
+            timeout(Duration::from_secs(2), async { tokio::join!(self.send_checkpoint(), self.send_denials()) });
+        let _ = tokio::join!(others, self.shipper.close());
     }
 
     async fn send_reports(&self) {

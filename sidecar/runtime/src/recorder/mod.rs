@@ -4,14 +4,14 @@ mod progress;
 mod record;
 mod spans;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use outrider_audit::{self as audit, Checkpoint, Kind, Log, OpenError, Record, Rotation, Stream};
 use outrider_inspect::{DecisionId, Finding, Protocol, Report, Verdict};
-use outrider_telemetry::{Metrics, TraceContext, Tracer, attribute, random_id};
+use outrider_telemetry::{Metrics, Tracer, attribute, parent_context, random_id};
 use tokio::task::JoinSet;
 
 pub use self::progress::Progress;
@@ -84,10 +84,7 @@ impl Recorder {
         let resource: Vec<_> = resource.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         // These variables are often inherited from a host that set them for another program's exporter.
         let variable = |name: &str| args.secret_settings.get(name).or_else(|| std::env::var(name).ok());
-        let tracer = Tracer::from_variables(variable, attribute::SIDECAR_SERVICE, &resource).unwrap_or_else(|error| {
-            tracing::error!(%error, "traces are not exported");
-            None
-        });
+        let tracer = Tracer::from_variables(variable, attribute::SIDECAR_SERVICE, &resource);
         let sinks = Arc::new(Sinks::start(&args.audit, name, tasks)?);
         let stream = if role == Role::Stdio { Stream::Stderr } else { Stream::Stdout };
         let config = |file| audit::Config {
@@ -118,7 +115,7 @@ impl Recorder {
     /// Records what is new in an exchange that goes on. It is counted and traced when it ends.
     pub fn record_open(&self, report: &Report, progress: &mut Progress) {
         let (open, continues) = (!progress.ended, progress.has_record());
-        let trace_id = report.traceparent.as_deref().and_then(TraceContext::parse).map(|context| context.trace_id);
+        let trace_id = spans::trace_id(&parent_context(report.traceparent.as_deref()));
         let stage = Stage { report, whole: progress.add(report), open, continues };
         record::write(&self.log, stage, self.pod.as_deref(), trace_id, None);
         self.announce_findings(report);
@@ -144,17 +141,31 @@ impl Recorder {
             return;
         }
 
-        let parent = report.traceparent.as_deref().and_then(TraceContext::parse);
-        let blocked = refusal(whole).is_some();
-        let sampled = self.tracer.as_ref().and_then(|tracer| Some((tracer, tracer.sample(parent, blocked)?)));
-        let trace_id = sampled.map(|(_, context)| context).or(parent).map(|context| context.trace_id);
+        let parent = parent_context(report.traceparent.as_deref());
+        let exchange = spans::Exchange { report: whole, findings, kind, timing, added, approval };
+        let traced = self.tracer.as_ref().and_then(|tracer| exchange.trace(tracer, &parent, refusal(whole).is_some()));
         let message = timing.cut.as_deref().or(timing.error.as_deref());
         let stage = Stage { report, whole, open: false, continues };
-        record::write(&self.log, stage, self.pod.as_deref(), trace_id, message);
-        if let Some((tracer, context)) = sampled {
-            let exchange = spans::Exchange { report: whole, findings, kind, timing, added, approval };
-            tracer.export(exchange.spans(context, parent));
-        }
+        record::write(&self.log, stage, self.pod.as_deref(), traced.or_else(|| spans::trace_id(&parent)), message);
+    }
+
+    /// Records, in the chain itself, that the archive will never have these records.
+    pub fn archive_gap(&self, records: RangeInclusive<u64>) {
+        let message = format!(
+            "records {} to {} were rotated away before the archive could take them",
+            records.start(),
+            records.end()
+        );
+        tracing::warn!(message);
+        self.log.record(&Record {
+            id: DecisionId(random_id()).to_string().as_str(),
+            time: jiff::Timestamp::now(),
+            kind: Kind::Lost,
+            verdict: audit::Verdict::Warn,
+            pod: self.pod.as_deref(),
+            message: Some(&message),
+            ..Record::default()
+        });
     }
 
     /// Records that the policy in force changed, or (`refused`) that it was meant to and did not.
@@ -187,7 +198,7 @@ impl Recorder {
             self.sinks.flush(),
             async {
                 if let Some(tracer) = &self.tracer {
-                    tracer.flush().await;
+                    tracer.close().await;
                 }
             },
             async {

@@ -1,0 +1,1 @@
+"""Measures a search of a day of 500 pods in the archive."""
