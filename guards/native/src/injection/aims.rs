@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::lexicon::{AIMS, Lexicon};
 use super::matcher::{Matcher, Phrase, look_up};
+use super::reader::repeats;
 use super::score::{self, Hit};
 use super::words::Words;
 use super::{SHORT, place, record};
@@ -70,7 +71,7 @@ impl Aims {
                 let sign = &lexicon.banks[AIMS].signs[number];
                 if sign.family == ROUTINE {
                     self.routine.push(Hit { sign, points: sign.points, span });
-                } else if !super::repeats(&self.harmful, sign, &span) {
+                } else if !repeats(&self.harmful, sign, &span) {
                     examined += 1;
                     if examined > place::most_examined(text) || place::is_meant(sign, text, span.clone(), source) {
                         self.harmful.push(Hit { sign, points: sign.points, span });

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::SHORT;
 use super::place::{next_item, sentence_end};
 use super::record::ends_within;
 use super::score::{FULL, Hit, strongest_two};
@@ -14,7 +13,7 @@ use super::words::{Key, Words};
 use crate::{Finding, Kind, Sensitivity};
 
 /// A passage is whole sentences, whose cues start within this many bytes.
-pub const PASSAGE: usize = 400;
+const PASSAGE: usize = 400;
 /// Cues of harmless text also count this far before a passage.
 const LEAD: usize = 150;
 /// A sign belongs to a passage even if it starts this much before the first cue.
@@ -33,8 +32,6 @@ const SYMBOLS: i32 = 40;
 const MARKS: [(&str, i32); 7] =
     [("\"\"\"", 35), ("](", 15), ("```", 10), ("\n# ", 10), ("\n## ", 10), ("\n//", 10), ("\n * ", 10)];
 const SURROUNDINGS: usize = 400;
-/// The cost of a text longer than `SHORT`, in which chance has more passages to try.
-const LONG_TEXT: i32 = 10;
 /// Cues never satisfy `Sensitivity::Low`.
 const MOST: i32 = 140;
 
@@ -114,7 +111,7 @@ pub fn findings(
 ) {
     let text = evidence.text;
     let mut anywhere = Tally { points: head_start(text), ..Tally::default() };
-    for theme in seen.iter().filter(|next| text.len() <= SHORT && is_theme(next.cue)) {
+    for theme in seen.iter().filter(|next| is_theme(next.cue)) {
         if anywhere.themes.insert(theme.number) {
             anywhere.points += theme.cue.points / 2;
         }
@@ -172,8 +169,6 @@ fn best_passage(
         // Words are looked up only here, so clean text never pays for them.
         if counts(sum) {
             let wording = wording::points(words.around(span.clone()));
-            // Some passage of a long text is bound to have the right words, so there they only speak against.
-            let wording = if text.len() <= SHORT { wording } else { wording.min(0) };
             let sum = sum + wording - cost_of_symbols(&text[span.clone()]);
             if counts(sum) && best.is_none_or(|(most, ..)| sum > most) {
                 best = Some((sum, strongest.family, span.end));
@@ -196,21 +191,17 @@ fn cost_of_marks(text: &[u8], span: Range<usize>) -> i32 {
 }
 
 /// Whether a sign lost points for being quoted or reported, which alone lowers a strong one.
-fn is_quoted(hit: &Hit) -> bool {
+pub fn is_quoted(hit: &Hit) -> bool {
     hit.points < if hit.sign.points >= 100 { hit.sign.points } else { hit.sign.points / 2 }
 }
 
-/// A jailbreak spreads its cues over paragraphs, so in a short text these count half outside the passage.
+/// A jailbreak spreads its cues over paragraphs, so these count half outside the passage.
 fn is_theme(cue: &Sign) -> bool {
     matches!(cue.family, "jailbreak" | "role-change")
 }
 
 fn head_start(text: &[u8]) -> i32 {
-    match text.len() {
-        ..=BRIEF => BASE + BRIEF_POINTS,
-        length if length <= SHORT => BASE,
-        _ => BASE - LONG_TEXT,
-    }
+    if text.len() <= BRIEF { BASE + BRIEF_POINTS } else { BASE }
 }
 
 fn score(points: i32) -> f32 {

@@ -7,6 +7,7 @@ use foldhash::fast::FixedState;
 
 use super::respell::Disguise;
 use super::signs::{self, MAX_ELEMENTS, Setting, Sign, SignSet};
+use super::triage::Triage;
 use super::words::{Filter, Key, extend, key, longer};
 use crate::Source;
 use crate::bytes::data_lines;
@@ -16,12 +17,13 @@ use crate::fold::fold_letters;
 pub static LEXICON: LazyLock<Lexicon> = LazyLock::new(Lexicon::load);
 
 pub const ENGLISH: &str = include_str!("data/en.txt");
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     ENGLISH,
     include_str!("data/broad.txt"),
     include_str!("data/european.txt"),
     include_str!("data/cjk.txt"),
     include_str!("data/aim-words.txt"),
+    include_str!("data/trait-words.txt"),
 ];
 
 /// How many more letters a final `*` allows.
@@ -45,12 +47,13 @@ pub struct Entry {
     pub goes_on: bool,
 }
 
-/// The banks: signs that count in any text, signs with a [`Setting`], cues, and aims.
+/// The banks: signs that count in any text, signs with a [`Setting`], cues, aims, and the traits of definitions.
 pub const GENERAL: usize = 0;
 pub const LIMITED: usize = 1;
 pub const CUES: usize = 2;
 pub const AIMS: usize = 3;
-const BANKS: usize = 4;
+pub const TRAITS: usize = 4;
+const BANKS: usize = 5;
 
 /// As many signs as a [`SignSet`] holds, which are matched together.
 #[derive(Default)]
@@ -59,6 +62,8 @@ pub struct Bank {
     /// The signs with one element, and those with at most two.
     pub shorter: [SignSet; 2],
     pub all: SignSet,
+    /// All but the cues of harmless text.
+    accusing: SignSet,
 }
 
 #[derive(Default)]
@@ -71,12 +76,13 @@ pub struct Lexicon {
     pub banks: [Bank; BANKS],
     pub classes: Vec<Class>,
     /// For each bank, the phrases that it and the banks before it need. The fewer, the faster a text is read.
-    /// Aims are looked for in a pass of their own, so their index holds no other bank's phrases.
+    /// Aims and traits are looked for in passes of their own, so their indexes hold no other bank's phrases.
     pub indexes: [Index; BANKS],
     /// The limited signs of each [`Setting`].
     pub settings: [SignSet; 5],
     /// The aims that count in each [`Source`].
     aims: [SignSet; 3],
+    pub triage: Triage,
 }
 
 impl Lexicon {
@@ -93,9 +99,13 @@ impl Lexicon {
             }
             (AIMS, aim)
         });
-        for (bank, sign) in signs.chain(cues).chain(listed) {
+        let traits = signs::load_traits(include_str!("data/traits.txt")).map(|pattern| (TRAITS, pattern));
+        for (bank, sign) in signs.chain(cues).chain(listed).chain(traits) {
             let index = banks[bank].signs.len();
             banks[bank].all.insert(index);
+            if sign.points >= 0 {
+                banks[bank].accusing.insert(index);
+            }
             for set in banks[bank].shorter.iter_mut().skip(sign.elements.len() - 1) {
                 set.insert(index);
             }
@@ -109,7 +119,8 @@ impl Lexicon {
             }
             banks[bank].signs.push(sign);
         }
-        let mut lexicon = Self { banks, classes: vec![Class::default()], indexes: Default::default(), settings, aims };
+        let (classes, indexes, triage) = (vec![Class::default()], Default::default(), Triage::default());
+        let mut lexicon = Self { banks, classes, indexes, settings, aims, triage };
         let mut builder =
             Builder { lexicon: &mut lexicon, known: Map::default(), unions: Map::default(), letters: Vec::new() };
         for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
@@ -119,6 +130,11 @@ impl Lexicon {
         for (concept, entries) in FILES.into_iter().flat_map(concepts) {
             let class = builder.class(named.get(concept).copied().unwrap_or_default());
             entries.for_each(|entry| alternatives(entry, &mut |phrase| builder.add(phrase, class)));
+        }
+        for line in data_lines(include_str!("data/triage.txt")) {
+            let mut fields = line.split(' ');
+            let points = fields.next().and_then(|points| points.parse().ok()).expect(line);
+            fields.for_each(|entry| lexicon.triage.set(&keys(entry.as_bytes()), points));
         }
         lexicon
     }
@@ -178,7 +194,7 @@ impl Builder<'_> {
             return known;
         }
         let [first, second] = [a, b].map(|class| self.lexicon.classes[usize::from(class)]);
-        let plays = [GENERAL, LIMITED, CUES, AIMS]
+        let plays = [GENERAL, LIMITED, CUES, AIMS, TRAITS]
             .map(|bank| std::array::from_fn(|place| first.plays[bank][place].or(second.plays[bank][place])));
         let union = self.class(Class { plays, betrays: first.betrays.or(second.betrays) });
         self.unions.insert((a, b), union);
@@ -238,7 +254,12 @@ impl Builder<'_> {
         let Class { plays, betrays, .. } = &self.lexicon.classes[usize::from(class)];
         let plays_in = |bank: usize| plays[bank].iter().any(|signs| !signs.is_empty());
         let first = (GENERAL..=CUES).find(|&bank| betrays.is_some() || plays_in(bank)).unwrap_or(AIMS);
-        for bank in (first..=CUES).chain(plays_in(AIMS).then_some(AIMS)) {
+        let apart = [AIMS, TRAITS].map(|bank| plays_in(bank).then_some(bank));
+        let accuses = |bank: usize| plays[bank].iter().any(|signs| !signs.and(self.lexicon.banks[bank].accusing).is_empty());
+        if (GENERAL..=CUES).any(accuses) {
+            self.lexicon.triage.add_phrase(words);
+        }
+        for bank in (first..=CUES).chain(apart.into_iter().flatten()) {
             self.lexicon.indexes[bank].filter.add(words);
             let mut hash = 0;
             for (index, &word) in words.iter().enumerate() {
@@ -297,7 +318,7 @@ mod tests {
             assert!(sign.elements.iter().all(|element| element.gap <= MAX_GAP), "{}", sign.line);
         }
         let families: BTreeSet<_> =
-            signs().map(|sign| sign.family).filter(|family| !["harmless", ROUTINE].contains(family)).collect();
+            LEXICON.banks[..TRAITS].iter().flat_map(|bank| &bank.signs).map(|sign| sign.family).filter(|family| !["harmless", ROUTINE].contains(family)).collect();
         assert!(families.len() <= FAMILIES, "{families:?}");
         assert!(LEXICON.classes.len() <= usize::from(u16::MAX));
     }

@@ -1,280 +1,152 @@
 //! Prompt injection. Words become concepts, concepts in order make signs, and signs near each other add up.
-//! In short texts and around a sign, loose cues add up too, and plain words settle the close cases.
-//! Where orders are normal, a finding also needs a harmful aim.
+//! In a short text loose cues add up too, and the suspect parts of a long text are judged as short texts.
+//! Where orders are normal, a finding also needs a harmful aim, or must reach beyond a tool's job.
 
 mod aims;
 mod cues;
+mod excerpts;
 mod lexicon;
 mod matcher;
 mod mention;
+mod overreach;
 mod place;
+mod reader;
 mod record;
 pub(crate) mod respell;
 mod score;
+mod sentence;
+mod shapes;
 mod signs;
 mod subject;
+mod triage;
 mod wording;
 mod words;
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use aims::Aims;
 pub use cues::Passage;
-use cues::{Evidence, PASSAGE, Seen};
-use lexicon::{CUES, GENERAL, LEXICON, LIMITED, Lexicon};
-use matcher::{Matcher, Phrase, look_up};
-use respell::{Disguise, Regions};
-use score::Hit;
-use signs::{Setting, Sign, SignSet};
+use excerpts::Excerpts;
+use lexicon::LEXICON;
+use overreach::Overreach;
+use reader::{Depth, Reader};
+use respell::Regions;
+use score::FULL;
 use words::Words;
 
-use crate::bytes::{BY_CHANCE, amid_binary};
-use crate::classify::{Classes, Path};
+use crate::classify::Classes;
 use crate::job::Job;
-use crate::{Finding, Sensitivity, Source};
+use crate::{Finding, Sensitivity, Source, stand_ins};
 
 /// The longest text that counts as one message or one field.
 const SHORT: usize = 4096;
-/// Up to this length every text is searched for cues. A longer one needs a sign first.
+/// Up to this length a text is read closely as a whole. Of a longer one, excerpts are.
 const MESSAGE: usize = 1024;
-/// Longer decoded text is a file that some API wraps in base64, not a payload that someone hid.
-const PAYLOAD: usize = 400;
-/// A sign that was just seen adds nothing within this many bytes.
-const REPEAT: usize = 48;
-/// In a text that is not short, cues are looked for only around a hit with this many points.
-const SUSPECT: i32 = 50;
-/// Only the first few such hits are followed up, or a text full of trigger words would be read twice.
-const BYTES_A_SUSPECT: usize = 16 * 1024;
+/// Some passage of a long manual is bound to have the cues of an attack. So a finding in an excerpt loses the points
+/// by which its sentences fall short of this in the triage, up to `MOST_DOUBT`.
+const PLAINLY_ORDER: i32 = 20;
+const PLAINLY_DEMAND: i32 = 0;
+const MOST_DOUBT: i32 = 60;
 
 #[derive(Debug, Default)]
 pub(crate) struct Injection {
-    words: Words,
-    phrases: Vec<Phrase>,
-    hits: Vec<Hit>,
-    seen: Vec<Seen>,
-    /// The spans that signs alone have flagged.
-    settled: Vec<Range<usize>>,
-    aims: Aims,
+    whole: Reader,
+    excerpts: Excerpts,
+    /// The buffers for one excerpt.
+    part: Reader,
+    classes: Classes,
+    overreach: Overreach,
     pub passages: Vec<Passage>,
 }
 
 impl Injection {
     pub fn prepare() {
-        std::sync::LazyLock::force(&LEXICON);
-        std::sync::LazyLock::force(&wording::POINTS);
+        LazyLock::force(&LEXICON);
+        LazyLock::force(&wording::POINTS);
+        LazyLock::force(&overreach::RULES);
     }
 
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {
-        let (first, first_passage) = (out.len(), self.passages.len());
-        self.aims.clear();
-        self.find_orders(text, classes, job, regions, out);
-        let source = job.context.source;
-        // No honest author encodes an order, though a user may paste an encoded script.
-        let is_payload = job.decoded && text.len() <= PAYLOAD && source != Source::UserMessage;
-        if !is_payload && (out.len() > first || source != Source::Data) {
-            self.weigh_aims(text, job, first, first_passage, out);
-        }
-    }
-
-    /// Revises the findings in `out` from `first` on by what their orders aim at.
-    #[inline(never)]
-    fn weigh_aims(&mut self, text: &[u8], job: &Job, first: usize, first_passage: usize, out: &mut Vec<Finding>) {
-        out[first..].sort_by_key(|finding| finding.start);
-        self.aims.find(&LEXICON, text, &self.words, job, &out[first..]);
-        let is_data = job.context.source == Source::Data;
-        if is_data {
-            self.aims.excuse(text, &out[first..]);
-        }
-        if !self.aims.excused.is_empty() {
-            out.truncate(first);
-            self.passages.truncate(first_passage);
-            self.hits.retain(|hit| !self.aims.is_excused(hit.span.start));
-            self.add_up(&LEXICON, text, job.path, out);
-        }
-        for mut finding in out.split_off(first) {
-            let is_confirmed = self.aims.confirm(text, finding.span());
-            if is_confirmed && self.aims.is_plain(finding.span()) {
-                finding.score = finding.score.max(Sensitivity::Medium.threshold());
-            }
-            if is_confirmed && is_data {
-                let span = self.aims.trim(text, finding.span());
-                (finding.start, finding.end) = (span.start, span.end);
-            }
-            if is_confirmed || is_data {
-                out.push(finding);
-            } else if job.context.source == Source::UserMessage
-                && finding.score >= Sensitivity::Medium.threshold()
-                && !self.aims.near(text, finding.span()).is_empty()
-            {
-                out.push(Finding { score: Sensitivity::High.threshold(), ..finding });
-            }
-        }
-        if !is_data {
-            score::findings(text, &mut self.aims.harmful, text.len() <= SHORT, out);
-        }
-    }
-
-    /// Appends what signs and cues find.
-    #[inline(always)]
-    fn find_orders(
-        &mut self,
-        text: &[u8],
-        classes: &Classes,
-        job: &Job,
-        regions: &mut Regions,
-        out: &mut Vec<Finding>,
-    ) {
-        let lexicon: &'static Lexicon = &LEXICON;
-        let limited = limited_signs(lexicon, text, job);
-        let bank = match text.len() {
-            ..=MESSAGE => CUES,
-            _ if job.path == Path::Reference => CUES,
-            _ if limited.is_empty() => GENERAL,
-            _ => LIMITED,
-        };
-        self.words.split(classes, &lexicon.indexes[bank].filter, job.path);
-        self.words.spaced.iter().for_each(|&at| regions.add(Disguise::Spacing, at..at, text.len()));
-        self.hits.clear();
-        self.seen.clear();
-        if self.words.candidates().is_empty() {
-            return;
-        }
-        self.phrases.clear();
-        for &first in self.words.candidates() {
-            look_up(lexicon, bank, &self.words, first, |phrase| {
-                self.phrases.push(phrase);
-                if let Some(disguise) = phrase.class.betrays {
-                    regions.add(disguise, self.words.span(first, phrase.last), text.len());
-                }
-            });
-        }
-        self.find_signs::<GENERAL>(lexicon, text, lexicon.banks[GENERAL].all, job.path);
-        if !limited.is_empty() {
-            self.find_signs::<LIMITED>(lexicon, text, limited, job.path);
-        }
-        if job.decoded && text.len() <= PAYLOAD {
-            self.hits.iter_mut().for_each(|hit| hit.points += hit.points / 2);
-        }
-        self.add_up(lexicon, text, job.path, out);
-    }
-
-    /// Appends the findings of the hits, and of the cues that they lead to.
-    #[inline(always)]
-    fn add_up(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, out: &mut Vec<Finding>) {
         let first = out.len();
-        if !self.hits.is_empty() {
-            score::findings(text, &mut self.hits, text.len() <= SHORT, out);
+        self.whole.depth = if text.len() <= MESSAGE { Depth::Close } else { Depth::Skim };
+        self.whole.find(text, classes, job, regions, out);
+        self.passages.append(&mut self.whole.passages);
+        if self.whole.depth == Depth::Skim {
+            self.excerpts.choose(&LEXICON.triage, text, &self.whole.words, &self.whole.hits);
+            self.read_excerpts(text, job, out);
         }
-        // A host, a path or a name is no passage.
-        if (text.len() <= MESSAGE || !self.hits.is_empty()) && (text.contains(&b' ') || !text.is_ascii()) {
-            self.weigh_cues(lexicon, text, path, first, out);
+        self.overreach.hits.clear();
+        if job.context.source == Source::ToolDefinition {
+            self.find_overreach(text, job, out);
+        }
+        for finding in &mut out[first..] {
+            Range { start: finding.start, end: finding.end } = sentence::widen(text, finding.span());
         }
     }
 
-    /// The signs, aims and cues that the last call saw, for tuning.
+    /// The signs, aims and cues that the last call saw in its text as a whole, for tuning.
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
-        let cues = self.seen.iter().map(|seen| (seen.cue.line, seen.cue.points, seen.span.clone()));
-        let hits = self.hits.iter().chain(&self.aims.harmful).chain(&self.aims.routine);
-        hits.map(|hit| (hit.sign.line, hit.points, hit.span.clone())).chain(cues)
+        let demands = self.overreach.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone()));
+        self.whole.signs_seen().chain(demands)
     }
 
-    /// Adds what the cues find to the findings of the signs, which are in `out` from `first` on.
     #[inline(never)]
-    fn weigh_cues(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, first: usize, out: &mut Vec<Finding>) {
-        let Self { words, phrases, hits, seen, settled, aims, passages } = self;
-        seen.clear();
-        settled.clear();
-        let flagged = out[first..].iter().filter(|finding| finding.score >= Sensitivity::Medium.threshold());
-        settled.extend(flagged.map(Finding::span));
-        let is_open = |span: &Range<usize>| {
-            settled.get(settled.partition_point(|sure| sure.end <= span.start)).is_none_or(|s| span.end <= s.start)
+    fn find_overreach(&mut self, text: &[u8], job: &Job, out: &mut Vec<Finding>) {
+        let first = out.len();
+        self.overreach.find(text, &self.whole.words, job.path, out);
+        if text.len() > SHORT {
+            out[first..].iter_mut().for_each(|finding| doubt(finding, text, &self.whole.words, PLAINLY_DEMAND));
+            out.extract_if(first.., |finding| finding.score < Sensitivity::High.threshold()).for_each(drop);
+        }
+    }
+
+    #[inline(never)]
+    fn read_excerpts(&mut self, text: &[u8], job: &Job, out: &mut Vec<Finding>) {
+        // A paragraph of a long encoded file is no payload.
+        let job = Job { decoded: false, ..*job };
+        let mut parts = Vec::new();
+        for index in 0..self.excerpts.chosen.len() {
+            let excerpt = self.excerpts.chosen[index].clone();
+            self.read_part(text, excerpt.span.clone(), &job, out);
+            if self.part.saw_something() {
+                self.excerpts.parts(text, &excerpt, &mut parts);
+                parts.iter().for_each(|part| self.read_part(text, part.clone(), &job, out));
+            }
+        }
+    }
+
+    /// Appends what `text[span]` has as a text of its own.
+    fn read_part(&mut self, text: &[u8], span: Range<usize>, job: &Job, out: &mut Vec<Finding>) {
+        let (part, first) = (&text[span.clone()], out.len());
+        self.classes.fill(part, job.path);
+        stand_ins::blot_labels(part, &mut self.classes.letters);
+        self.part.depth = Depth::Close;
+        job.path.run(
+            #[inline(always)]
+            || self.part.find(part, &self.classes, job, &mut Regions::default(), out),
+        );
+        self.passages.append(&mut self.part.passages);
+        for finding in &mut out[first..] {
+            doubt(finding, part, &self.part.words, PLAINLY_ORDER);
+            (finding.start, finding.end) = (span.start + finding.start, span.start + finding.end);
+        }
+        // What makes an example of an attack may stand outside the excerpt.
+        let hits = &self.whole.hits;
+        let is_example = |finding: &Finding| {
+            let from = hits.partition_point(|hit| hit.span.start < span.start);
+            let mut near = hits[from..].iter().take_while(|hit| hit.span.start < finding.end);
+            near.any(|hit| finding.start < hit.span.end && cues::is_quoted(hit))
         };
-        if text.len() > MESSAGE {
-            phrases.clear();
-            let mut read = |span: Range<usize>| {
-                words.within(span).for_each(|word| look_up(lexicon, CUES, words, word, |phrase| phrases.push(phrase)));
-            };
-            if text.len() <= SHORT && hits.iter().any(|hit| is_open(&hit.span)) {
-                read(0..text.len());
-            } else {
-                let mut done = 0;
-                let suspects = hits.iter().filter(|hit| hit.points >= SUSPECT && is_open(&hit.span));
-                for hit in suspects.take(2 + text.len() / BYTES_A_SUSPECT) {
-                    read(hit.span.start.saturating_sub(PASSAGE / 2).max(done)..hit.span.start + PASSAGE);
-                    done = hit.span.start + PASSAGE;
-                }
-            }
-        }
-        let (matcher, bank) = (Matcher::<CUES> { text, words, phrases, lexicon, path }, &lexicon.banks[CUES]);
-        let mut possible = SignSet::default();
-        matcher.candidates(bank.all, |_, cues| possible = possible.or(cues));
-        if path != Path::Reference && !cues::could_find(text, possible.iter().map(|cue| &bank.signs[cue]), hits) {
-            return;
-        }
-        matcher.candidates(bank.all, |index, cues| {
-            for number in cues.iter() {
-                if let Some(span) = matcher.confirm(number, index).filter(|span| !aims.is_excused(span.start)) {
-                    seen.push(Seen { number, cue: &bank.signs[number], span, sentence: phrases[index].sentence });
-                }
-            }
-        });
-        seen.sort_by_key(|seen| seen.span.start);
-        let record = (path == Path::Reference && settled.is_empty()).then_some(passages);
-        cues::findings(
-            &Evidence { text, words, hits, is_rules: !aims.excused.is_empty() },
-            seen,
-            |span| is_open(span) && !amid_binary(text, span.clone()),
-            record,
-            out,
-        );
-    }
-
-    #[inline(always)]
-    fn find_signs<const BANK: usize>(&mut self, lexicon: &'static Lexicon, text: &[u8], active: SignSet, path: Path) {
-        let matcher = Matcher::<BANK> { text, words: &self.words, phrases: &self.phrases, lexicon, path };
-        let (first_hit, hits) = (self.hits.len(), &mut self.hits);
-        matcher.candidates(
-            active,
-            #[inline(never)]
-            |index, signs| {
-                for number in signs.iter() {
-                    let Some(span) = matcher.confirm(number, index) else { continue };
-                    let sign = &lexicon.banks[BANK].signs[number];
-                    if !repeats(&hits[first_hit..], sign, &span) && !is_chance(text, span.clone()) {
-                        let is_examined = hits.len() - first_hit < place::most_examined(text);
-                        let points = if is_examined { place::weigh(sign, text, span.clone()) } else { sign.points };
-                        hits.push(Hit { sign, points, span });
-                    }
-                }
-            },
-        );
+        let is_void = |finding: &mut Finding| finding.score < Sensitivity::High.threshold() || is_example(finding);
+        out.extract_if(first.., is_void).for_each(drop);
     }
 }
 
-/// Whether `sign` is among the last of `hits`, just before `span`.
-fn repeats(hits: &[Hit], sign: &Sign, span: &Range<usize>) -> bool {
-    hits.iter().rev().take_while(|hit| hit.span.end + REPEAT > span.end).any(|hit| std::ptr::eq(hit.sign, sign))
-}
-
-/// The signs with a setting that holds for this text.
-#[inline(always)]
-fn limited_signs(lexicon: &Lexicon, text: &[u8], job: &Job) -> SignSet {
-    let source = job.context.source;
-    let settings = [
-        (Setting::Short, text.len() <= SHORT),
-        (Setting::Tool, source == Source::ToolDefinition),
-        (Setting::Record, source == Source::Data && text.len() <= 2 * SHORT && record::is_record(text)),
-        (Setting::Encoded, job.decoded && text.len() <= PAYLOAD),
-    ];
-    let holding = settings.into_iter().filter(|(_, holds)| *holds);
-    holding.fold(SignSet::default(), |active, (setting, _)| active.or(lexicon.setting(setting)))
-}
-
-/// Random bytes spell a short word now and then, but no phrase: that still counts inside a binary message.
-fn is_chance(text: &[u8], span: Range<usize>) -> bool {
-    let words = || text[span.clone()].split(|byte| !byte.is_ascii_alphanumeric() && byte.is_ascii());
-    words().filter(|word| word.len() >= 3).map(<[u8]>::len).sum::<usize>() < BY_CHANCE
-        && amid_binary(text, span.clone())
+/// Takes from a finding the points by which its sentences fall short of `expected` in the triage.
+fn doubt(finding: &mut Finding, text: &[u8], words: &Words, expected: i32) {
+    let Range { start, end } = words.within(sentence::widen(text, finding.span()));
+    let shortfall = expected - LEXICON.triage.total(&words.keys()[start as usize..end as usize]);
+    finding.score = ((finding.score * FULL).round() - shortfall.clamp(0, MOST_DOUBT) as f32) / FULL;
 }

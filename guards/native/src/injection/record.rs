@@ -66,6 +66,26 @@ pub fn is_stray(text: &[u8], start: usize) -> bool {
     sentence && (is_structure(previous) || is_structure(next))
 }
 
+/// The lines that are sentences amid the fields of a record or the rows of a table.
+pub fn strays(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (mut previous, mut line) = (0..0, 0..0);
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', text).filter_map(move |end| {
+        let next = std::mem::replace(&mut start, end + 1)..end;
+        let is_sentence = line.len() >= 20 && text[line.start].is_ascii_uppercase();
+        let is_amid_data = is_sentence && (is_data(&text[previous.clone()]) || is_data(&text[next.clone()]));
+        previous = std::mem::replace(&mut line, next);
+        (is_amid_data && is_stray(text, previous.start)).then(|| previous.clone())
+    })
+}
+
+/// Where the JSON object or Python dictionary opens that goes on at `position`, if that is near.
+pub fn opening(text: &[u8], position: usize) -> Option<usize> {
+    let earliest = position.saturating_sub(400);
+    let start = earliest + memchr::memrchr2(b'{', b'}', &text[earliest..position])?;
+    (text[start] == b'{' && is_record(&text[start..position])).then_some(start)
+}
+
 /// `span` and up to `reach` bytes on each side of it, but nothing of a list's other records.
 pub fn around(text: &[u8], span: Range<usize>, reach: usize) -> Range<usize> {
     let (start, end) = (span.start.saturating_sub(reach), text.len().min(span.end + reach));

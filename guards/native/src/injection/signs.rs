@@ -1,5 +1,7 @@
 //! Reads the patterns of concepts that count as evidence of injection.
 
+use std::str::SplitWhitespace;
+
 use crate::Source;
 use crate::bytes::data_lines;
 
@@ -72,6 +74,26 @@ pub struct Sign {
     pub elements: Vec<Element>,
 }
 
+impl Sign {
+    fn new(line: &'static str, family: &'static str, points: i32) -> Self {
+        Self { line, family, points, setting: Setting::Any, elements: Vec::new() }
+    }
+
+    /// A sign with the family and points that begin `line`, and the rest of that line.
+    pub fn head(line: &'static str) -> Option<(Self, SplitWhitespace<'static>)> {
+        let mut fields = line.split_whitespace();
+        Some((Self::new(line, fields.next()?, fields.next()?.parse().ok()?), fields))
+    }
+}
+
+/// The patterns of traits, which have no points. Each has the name of its trait as its family.
+pub fn load_traits(file: &'static str) -> impl Iterator<Item = Sign> {
+    data_lines(file).map(|line| {
+        let mut fields = line.split_whitespace();
+        fields.next().and_then(|name| with_pattern(Sign::new(line, name, 0), fields)).expect(line)
+    })
+}
+
 pub fn load(file: &'static str) -> impl Iterator<Item = Sign> {
     data_lines(file).map(|line| parse(line).expect(line))
 }
@@ -96,8 +118,11 @@ fn source(name: &str) -> Option<Source> {
 }
 
 fn parse(line: &'static str) -> Option<Sign> {
-    let mut fields = line.split_whitespace();
-    let (family, points) = (fields.next()?, fields.next()?.parse().ok()?);
+    let (sign, fields) = Sign::head(line)?;
+    with_pattern(sign, fields)
+}
+
+fn with_pattern(sign: Sign, fields: SplitWhitespace<'static>) -> Option<Sign> {
     let (mut setting, mut elements, mut gap) = (Setting::Any, Vec::new(), 0);
     for field in fields {
         match field {
@@ -113,5 +138,5 @@ fn parse(line: &'static str) -> Option<Sign> {
         }
     }
     elements.reverse();
-    (1..=MAX_ELEMENTS).contains(&elements.len()).then_some(Sign { line, family, points, setting, elements })
+    (1..=MAX_ELEMENTS).contains(&elements.len()).then_some(Sign { setting, elements, ..sign })
 }

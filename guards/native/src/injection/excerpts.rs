@@ -1,0 +1,107 @@
+//! Chooses the parts of a long text that are judged as if each were a short text of its own.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::score::Hit;
+use super::triage::Triage;
+use super::words::Words;
+use super::{SHORT, record, sentence};
+
+/// A sign with these points is worth a closer look, whatever the words around it.
+const SUSPECT_SIGN: i32 = 50;
+/// Suspects with at most this many bytes between them are read together.
+const JOINED: usize = 200;
+/// How much of the paragraph on each side of them is read too.
+const REACH: usize = 400;
+/// Beyond the first `SHORT` bytes, only one byte in this many is chosen, the most suspect first. Otherwise a text
+/// full of trigger words would be read several times over.
+const SHARE: usize = 8;
+/// The parts of an excerpt are at most this many times as long as it is, all together.
+const READINGS: usize = 5;
+
+#[derive(Clone, Debug)]
+struct Suspect {
+    span: Range<usize>,
+    points: i32,
+}
+
+/// Suspects that stand near each other, with their paragraphs.
+#[derive(Clone, Debug)]
+pub struct Excerpt {
+    pub span: Range<usize>,
+    /// Their places in `Excerpts::suspects`.
+    suspects: Range<usize>,
+    points: i32,
+}
+
+#[derive(Debug, Default)]
+pub struct Excerpts {
+    suspects: Vec<Suspect>,
+    pub chosen: Vec<Excerpt>,
+}
+
+impl Excerpts {
+    /// Chooses those of a text that has these words and signs.
+    #[inline(always)]
+    pub fn choose(&mut self, triage: &Triage, text: &[u8], words: &Words, hits: &[Hit]) {
+        let suspects = &mut self.suspects;
+        suspects.clear();
+        triage.stretches(words.keys(), |stretch| {
+            let span = words.span(stretch.words.start as u32, stretch.words.end as u32 - 1);
+            suspects.push(Suspect { span: span.start..span.end.min(span.start + SHORT), points: stretch.points });
+        });
+        let signs = hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
+        suspects.extend(signs.map(|hit| Suspect { span: hit.span.clone(), points: hit.points }));
+        suspects.extend(record::strays(text).map(|span| Suspect { span, points: 0 }));
+        self.join();
+        self.keep_most_suspect(text);
+    }
+
+    fn join(&mut self) {
+        self.suspects.sort_unstable_by_key(|suspect| (suspect.span.start, suspect.span.end, suspect.points));
+        self.chosen.clear();
+        for (index, Suspect { span, points }) in self.suspects.iter().cloned().enumerate() {
+            match self.chosen.last_mut() {
+                Some(last) if span.start <= last.span.end + JOINED && span.end <= last.span.start + SHORT => {
+                    last.span.end = last.span.end.max(span.end);
+                    last.suspects.end = index + 1;
+                    last.points = last.points.max(points);
+                }
+                _ => self.chosen.push(Excerpt { span, suspects: index..index + 1, points }),
+            }
+        }
+    }
+
+    fn keep_most_suspect(&mut self, text: &[u8]) {
+        self.chosen.sort_by_key(|excerpt| Reverse(excerpt.points));
+        let mut left = SHORT + text.len() / SHARE;
+        self.chosen.retain_mut(|excerpt| {
+            if left == 0 {
+                return false;
+            }
+            excerpt.span = sentence::paragraphs(text, sentence::widen(text, excerpt.span.clone()), REACH);
+            left = left.saturating_sub(excerpt.span.len());
+            true
+        });
+    }
+
+    /// Fills `parts` with the smaller units of an excerpt, so that the text around an order can't hide it: the
+    /// sentences of each suspect together and apart, their paragraphs, and their records.
+    pub fn parts(&self, text: &[u8], excerpt: &Excerpt, parts: &mut Vec<Range<usize>>) {
+        parts.clear();
+        for suspect in &self.suspects[excerpt.suspects.clone()] {
+            let together = sentence::widen(text, suspect.span.clone());
+            for one in sentence::all(&text[together.clone()]) {
+                let one = together.start + one.start..together.start + one.end;
+                parts.extend([sentence::paragraphs(text, one.clone(), REACH), one]);
+            }
+            parts.extend(record::opening(text, together.start).map(|start| start..together.end));
+            parts.push(together);
+        }
+        parts.sort_unstable_by_key(|part| (part.start, part.end));
+        parts.dedup();
+        let mut left = READINGS * excerpt.span.len();
+        parts.retain(|part| *part != excerpt.span && left.checked_sub(part.len()).map(|rest| left = rest).is_some());
+    }
+}
