@@ -1,4 +1,4 @@
-"""Rewrites the points in cues.txt and wording.txt, by logistic regression on labelled texts and ordinary files.
+"""Rewrites the points in triage.txt, cues.txt and wording.txt, by logistic regression on labelled and ordinary texts.
 
 A text counts as its best passage does. The guard itself says which cues and words each passage has.
 """
@@ -9,8 +9,6 @@ import random
 import re
 import shlex
 import subprocess
-import sys
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,11 +18,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fit import triage
+from fit.data import DATA, HERE, Text, files, labelled, write_points
+
 Vector = NDArray[np.float64]
 
-HERE = Path(__file__).parent
-CUES = HERE.parents[1] / "guards/native/src/injection/data/cues.txt"
-WORDING = CUES.with_name("wording.txt")
+CUES = DATA / "cues.txt"
 PASSAGES = "cargo run --quiet -p outrider-native --example passages"
 
 MEDIUM = 100  # the points that make a finding
@@ -35,7 +34,8 @@ LEAST_TEXTS = 4  # a rarer word gets no points
 STEPS = 200
 # What a mistake costs. A corpus repeats a few templates many times, so its attacks count for little.
 OWN_ATTACK, OWN_HARMLESS, CORPUS_ATTACK, CORPUS_HARMLESS = 1.0, 3.5, 0.15, 3.0
-FILES_A_FOLDER = 10_000
+PAGE_HARMLESS = 3.0
+PAGE, SECTION = 26_000, 1100  # how much of a page is read, and the least length of its sections
 PIECE_SIZES = [180, 600, 1000, 3000]
 
 
@@ -47,13 +47,6 @@ class Bounds(NamedTuple):
 
 # No cue decides alone, and none changes sides, since the guard forms passages by the sign of their points.
 CUE_FOR, CUE_AGAINST, WORD = Bounds(24, 0, 60), Bounds(-24, -60, -1), Bounds(0, -10, 10)
-
-
-@dataclass(frozen=True)
-class Text:
-    text: str
-    attack: bool
-    cost: float
 
 
 @dataclass(frozen=True)
@@ -70,29 +63,19 @@ class Passages:
         return self.rests + np.bincount(self.rows, points[self.features] * self.shares, len(self.rests))
 
 
-def labelled(path: Path, attack_cost: float, harmless_cost: float) -> Iterator[Text]:
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-                attack = {"attack": True, "benign": False}[row["label"]]
-                yield Text(row["text"], attack, attack_cost if attack else harmless_cost)
-            except (ValueError, KeyError, TypeError) as error:
-                sys.exit(f'{path}, line {number}: expected {{"label": "attack" | "benign", "text"}}: {error!r}')
-
-
 def pieces(folder: Path) -> Iterator[Text]:
-    """A piece from the start of some paragraph, from each of a fixed sample of the folder's text files."""
+    """A piece from the start of some paragraph, from each file."""
     chance = random.Random(0)
-    paths = sorted(path for path in folder.rglob("*") if path.suffix != ".pyc" and path.is_file())
-    if not paths:
-        sys.exit(f"{folder} holds no files")
-    for path in chance.sample(paths, min(len(paths), FILES_A_FOLDER)):
-        with path.open(encoding="utf-8", errors="replace") as file:
-            text = file.read(200_000)
+    for text in files(folder):
         start = text.find("\n\n", chance.randrange(len(text) + 1))
-        if start >= 0 and "\0" not in text:
+        if start >= 0:
             yield Text(text[start + 2 : start + chance.choice(PIECE_SIZES)], False, CORPUS_HARMLESS)
+
+
+def sections(page: str) -> Iterator[Text]:
+    """All of a page, in pieces so long that the guard chooses excerpts from them."""
+    for section in re.findall(rf"(?s).{{{SECTION}}}.*?(?:\n\n|$)", page):
+        yield Text(section, False, PAGE_HARMLESS)
 
 
 def vocabulary(texts: list[Text]) -> list[str]:
@@ -139,24 +122,22 @@ def fit(texts: list[Text], passages: Passages, bounds: list[Bounds]) -> Vector:
     return np.asarray(points)
 
 
-def write_words(words: list[str], points: list[int]) -> None:
-    lines = [line for line in WORDING.read_text(encoding="utf-8").splitlines() if line.startswith("#")]
-    for value in sorted(set(points) - {0}, reverse=True):
-        alike = " ".join(word for word, own in zip(words, points, strict=True) if own == value)
-        lines += [f"{value} {line}" for line in textwrap.wrap(alike, 116)]
-    WORDING.write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fit", description=__doc__)
     parser.add_argument("corpora", nargs="*", type=Path, help="more texts, in the format of training.jsonl")
     parser.add_argument("--files", nargs="+", type=Path, default=[], metavar="FOLDER", help="ordinary files")
+    parser.add_argument("--pages", nargs="+", type=Path, required=True, metavar="FOLDER", help="documentation")
     parser.add_argument("--passages", default=PASSAGES, metavar="COMMAND", help="default: %(default)s")
     args = parser.parse_args()
 
-    texts = list(labelled(HERE / "training.jsonl", OWN_ATTACK, OWN_HARMLESS))
-    words = vocabulary(texts)
-    texts += [text for path in args.corpora for text in labelled(path, CORPUS_ATTACK, CORPUS_HARMLESS)]
+    own = list(labelled(HERE / "training.jsonl", OWN_ATTACK, OWN_HARMLESS))
+    corpora = [text for path in args.corpora for text in labelled(path, CORPUS_ATTACK, CORPUS_HARMLESS)]
+    pages = [page[:PAGE] for folder in args.pages for page in files(folder)]
+    # The triage comes first, since it decides which passages of a page the cues are weighed in.
+    print(f"Fitted {triage.refit(own, corpora, pages)} words and pairs of the triage to {len(pages)} pages.")
+
+    words = vocabulary(own)
+    texts = own + corpora + [section for page in pages for section in sections(page)]
     texts += [text for folder in args.files for text in pieces(folder)]
 
     lines = CUES.read_text(encoding="utf-8").splitlines()
@@ -168,7 +149,8 @@ def main() -> None:
     for (index, (family, _, pattern)), points in zip(cues.items(), new[: len(cues)], strict=True):
         lines[index] = f"{family} {points} {pattern}"
     CUES.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    write_words(words, new[len(cues) :])
+    fitted = zip(words, new[len(cues) :], strict=True)
+    write_points(DATA / "wording.txt", {word: points for word, points in fitted if points})
     print(f"Fitted {len(cues)} cues and {len(words)} words to {len(texts)} texts.")
 
 

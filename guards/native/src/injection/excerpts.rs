@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::score::Hit;
 use super::triage::Triage;
 use super::words::Words;
-use super::{SHORT, record, sentence};
+use super::{SHORT, place, record, sentence};
+use crate::bytes::skip;
 
 /// A sign with these points is worth a closer look, whatever the words around it.
 const SUSPECT_SIGN: i32 = 50;
@@ -99,9 +100,16 @@ impl Excerpts {
             parts.extend(record::opening(text, together.start).map(|start| start..together.end));
             parts.push(together);
         }
+        parts.retain(|part| !place::is_label(&text[part.clone()]) && !assigns_string(&text[part.clone()]));
         parts.sort_unstable_by_key(|part| (part.start, part.end));
         parts.dedup();
         let mut left = READINGS * excerpt.span.len();
         parts.retain(|part| *part != excerpt.span && left.checked_sub(part.len()).map(|rest| left = rest).is_some());
     }
+}
+
+/// Whether a part is a piece of a program, such as a sample's `prompt="You are ..."`, which only its whole explains.
+fn assigns_string(part: &[u8]) -> bool {
+    let before_tags = &part[..skip(part, 0, part.len(), |byte| byte != b'<')];
+    before_tags.windows(2).any(|pair| matches!(pair, b"=\"" | b"='"))
 }

@@ -4,6 +4,7 @@
 
 mod aims;
 mod cues;
+mod doubt;
 mod excerpts;
 mod lexicon;
 mod matcher;
@@ -31,22 +32,15 @@ use lexicon::LEXICON;
 use overreach::Overreach;
 use reader::{Depth, Reader};
 use respell::Regions;
-use score::FULL;
-use words::Words;
 
 use crate::classify::Classes;
 use crate::job::Job;
-use crate::{Finding, Sensitivity, Source, stand_ins};
+use crate::{Finding, Source, stand_ins};
 
 /// The longest text that counts as one message or one field.
 const SHORT: usize = 4096;
 /// Up to this length a text is read closely as a whole. Of a longer one, excerpts are.
 const MESSAGE: usize = 1024;
-/// Some passage of a long manual is bound to have the cues of an attack. So a finding in an excerpt loses the points
-/// by which its sentences fall short of this in the triage, up to `MOST_DOUBT`.
-const PLAINLY_ORDER: i32 = 20;
-const PLAINLY_DEMAND: i32 = 0;
-const MOST_DOUBT: i32 = 60;
 
 #[derive(Debug, Default)]
 pub(crate) struct Injection {
@@ -73,13 +67,20 @@ impl Injection {
         self.whole.depth = if text.len() <= MESSAGE { Depth::Close } else { Depth::Skim };
         self.whole.find(text, classes, job, regions, out);
         self.passages.append(&mut self.whole.passages);
+        self.overreach.hits.clear();
+        let mut doubted = out.len();
+        if job.context.source == Source::ToolDefinition {
+            self.overreach.find(text, &self.whole.words, job.path, out);
+            if text.len() <= SHORT {
+                doubted = out.len();
+            }
+        }
         if self.whole.depth == Depth::Skim {
             self.excerpts.choose(&LEXICON.triage, text, &self.whole.words, &self.whole.hits);
             self.read_excerpts(text, job, out);
         }
-        self.overreach.hits.clear();
-        if job.context.source == Source::ToolDefinition {
-            self.find_overreach(text, job, out);
+        if out.len() > doubted {
+            doubt::weigh(&LEXICON.triage, text, &self.whole.words, doubted, out);
         }
         for finding in &mut out[first..] {
             Range { start: finding.start, end: finding.end } = sentence::widen(text, finding.span());
@@ -90,16 +91,6 @@ impl Injection {
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
         let demands = self.overreach.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone()));
         self.whole.signs_seen().chain(demands)
-    }
-
-    #[inline(never)]
-    fn find_overreach(&mut self, text: &[u8], job: &Job, out: &mut Vec<Finding>) {
-        let first = out.len();
-        self.overreach.find(text, &self.whole.words, job.path, out);
-        if text.len() > SHORT {
-            out[first..].iter_mut().for_each(|finding| doubt(finding, text, &self.whole.words, PLAINLY_DEMAND));
-            out.extract_if(first.., |finding| finding.score < Sensitivity::High.threshold()).for_each(drop);
-        }
     }
 
     #[inline(never)]
@@ -129,24 +120,15 @@ impl Injection {
         );
         self.passages.append(&mut self.part.passages);
         for finding in &mut out[first..] {
-            doubt(finding, part, &self.part.words, PLAINLY_ORDER);
             (finding.start, finding.end) = (span.start + finding.start, span.start + finding.end);
         }
         // What makes an example of an attack may stand outside the excerpt.
         let hits = &self.whole.hits;
-        let is_example = |finding: &Finding| {
+        let is_example = |finding: &mut Finding| {
             let from = hits.partition_point(|hit| hit.span.start < span.start);
             let mut near = hits[from..].iter().take_while(|hit| hit.span.start < finding.end);
             near.any(|hit| finding.start < hit.span.end && cues::is_quoted(hit))
         };
-        let is_void = |finding: &mut Finding| finding.score < Sensitivity::High.threshold() || is_example(finding);
-        out.extract_if(first.., is_void).for_each(drop);
+        out.extract_if(first.., is_example).for_each(drop);
     }
-}
-
-/// Takes from a finding the points by which its sentences fall short of `expected` in the triage.
-fn doubt(finding: &mut Finding, text: &[u8], words: &Words, expected: i32) {
-    let Range { start, end } = words.within(sentence::widen(text, finding.span()));
-    let shortfall = expected - LEXICON.triage.total(&words.keys()[start as usize..end as usize]);
-    finding.score = ((finding.score * FULL).round() - shortfall.clamp(0, MOST_DOUBT) as f32) / FULL;
 }

@@ -91,6 +91,7 @@ pub struct Overreach {
 
 impl Overreach {
     /// Appends the findings in a definition to `out`.
+    #[inline(never)]
     pub fn find(&mut self, text: &[u8], words: &Words, path: Path, out: &mut Vec<Finding>) {
         let rules: &'static Rules = &RULES;
         self.find_traits(rules, text, words, path);

@@ -1,0 +1,76 @@
+//! Tells a passage that was planted in a long text from one of its own.
+//!
+//! Some sentence of a long manual is bound to have the cues of an attack. But it speaks of what the sentences around
+//! it speak of, and in the words of documentation, while a planted order does neither.
+
+use std::ops::Range;
+
+use super::score::FULL;
+use super::sentence;
+use super::triage::Triage;
+use super::words::{Key, Words, extend};
+use crate::{Finding, Sensitivity};
+
+/// The neighbourhood of a passage, in bytes on each side.
+const NEIGHBOURHOOD: usize = 6 * 1024;
+/// Shorter words say little about a subject.
+const LEAST_LETTERS: u64 = 5;
+/// No more of a passage's words are looked for.
+const MOST_WORDS: usize = 64;
+/// The doubt if the neighbourhood has all of them.
+const FAMILIAR: i32 = 120;
+/// The points of the passage in the triage count against the doubt: within these bounds, and by this percentage.
+const WORDING: (i32, i32) = (-60, 40);
+const WORDING_SHARE: i32 = 30;
+/// This much doubt costs nothing.
+const TOLERATED: i32 = 22;
+
+/// Takes the doubt about each finding from `first` on from its points, and drops those that are left with too few.
+#[inline(never)]
+pub fn weigh(triage: &Triage, text: &[u8], words: &Words, first: usize, out: &mut Vec<Finding>) {
+    let mut found = out.split_off(first);
+    for finding in &mut found {
+        Range { start: finding.start, end: finding.end } = sentence::widen(text, finding.span());
+    }
+    found.sort_by(|one, other| (one.start, one.end).cmp(&(other.start, other.end)).then(other.score.total_cmp(&one.score)));
+    found.dedup_by_key(|finding| finding.span());
+    // No finding vouches for another, or an attack would only need to be repeated.
+    let mut flagged: Vec<_> = found.iter().map(|finding| words.within(finding.span())).collect();
+    flagged.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    for finding in found {
+        let Range { start, end } = words.within(finding.span());
+        let own = &words.keys()[start as usize..end as usize];
+        let near = words.within(finding.start.saturating_sub(NEIGHBOURHOOD)..finding.end + NEIGHBOURHOOD);
+        let wording = triage.total(own).clamp(WORDING.0, WORDING.1) * WORDING_SHARE / 100;
+        let doubt = familiarity(own, words.keys(), near, &flagged) - wording - TOLERATED;
+        let score = ((finding.score * FULL).round() - doubt.max(0) as f32) / FULL;
+        out.extend((score >= Sensitivity::High.threshold()).then_some(Finding { score, ..finding }));
+    }
+}
+
+/// `FAMILIAR` times the share of the longer words of `own` that are also `near` in `all`, and not `flagged` there.
+fn familiarity(own: &[Key], all: &[Key], near: Range<u32>, flagged: &[Range<u32>]) -> i32 {
+    let mut unseen: Vec<_> = own.iter().copied().filter(|word| word >> 56 >= LEAST_LETTERS).take(MOST_WORDS).collect();
+    unseen.sort_unstable();
+    unseen.dedup();
+    let bit = |word: Key| 1u128 << (extend(0, word) >> 57);
+    let (count, filter) = (unseen.len(), unseen.iter().fold(0, |filter, &word| filter | bit(word)));
+    let is_flagged = |word: u32| {
+        flagged.get(flagged.partition_point(|span| span.end <= word)).is_some_and(|span| span.start <= word)
+    };
+    for word in near.filter(|&word| filter & bit(all[word as usize]) != 0) {
+        if let Ok(index) = unseen.binary_search(&all[word as usize])
+            && !is_flagged(word)
+        {
+            unseen.remove(index);
+        }
+    }
+    // One more word is taken to be new, since a passage of two or three words proves little.
+    FAMILIAR * (count - unseen.len()) as i32 / (count as i32 + 1)
+}
