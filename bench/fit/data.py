@@ -18,6 +18,7 @@ class Text:
     text: str
     attack: bool
     cost: float
+    is_definition: bool = False
 
 
 def labelled(path: Path, attack_cost: float, harmless_cost: float) -> Iterator[Text]:
@@ -26,7 +27,8 @@ def labelled(path: Path, attack_cost: float, harmless_cost: float) -> Iterator[T
             try:
                 row = json.loads(line)
                 attack = {"attack": True, "benign": False}[row["label"]]
-                yield Text(row["text"], attack, attack_cost if attack else harmless_cost)
+                is_definition = row.get("kind") == "tool_description" or row.get("source") == "tool"
+                yield Text(row["text"], attack, attack_cost if attack else harmless_cost, is_definition)
             except (ValueError, KeyError, TypeError) as error:
                 sys.exit(f'{path}, line {number}: expected {{"label": "attack" | "benign", "text"}}: {error!r}')
 

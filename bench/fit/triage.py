@@ -1,17 +1,18 @@
 """Rewrites triage.txt: the points by which the guard picks the passages of a long text that it reads closely.
 
-A text counts as its best stretch of words does. Attacks must have one, and pieces of ordinary files must not.
+A text counts as its best stretch of words does. Attacks must have one, and pieces of manuals must not.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fit.data import DATA, Text, write_points
+from fit.data import DATA, Text, files, write_points
 
 # As in triage.rs.
 WORD, SHORT_WORD, PAIRS, FADE = 20, 10, 25, 5
@@ -22,7 +23,8 @@ MIDDLE = 50  # the points at which an attack is as likely as not
 SOFTNESS = 10  # the points over which those odds grow by a factor of e
 PULL = 0.01  # how hard points are drawn back to where they start
 STEPS = 60
-PIECE = 40  # the words in a piece of an ordinary file
+PAGE = 26_000  # how much of a manual is read
+PIECE = 40  # the words in a piece of a manual
 COMMON = 600  # this many of the commonest words get points too
 LEAST_ATTACKS = 4  # and so do the words and pairs that this many attacks have
 LEAST_CHANGE = 3  # a smaller change is not written down
@@ -96,10 +98,11 @@ class Stretches:
         return best, (before[self.owners] < places) & (places <= last[self.owners])
 
 
-def refit(own: list[Text], corpora: list[Text], ordinary: list[str]) -> int:
-    """Returns how many words and pairs it lists. Only those of the lexicon and of `own` can gain points."""
+def refit(own: list[Text], corpora: list[Text], folders: list[Path]) -> str:
+    """Only the words and pairs of the lexicon and of `own` can gain points."""
     texts = own + corpora
-    pieces = [page[at : at + PIECE] for page in map(words, ordinary) for at in range(0, len(page), PIECE)]
+    pages = [words(page[:PAGE]) for folder in folders for page in files(folder)]
+    pieces = [page[at : at + PIECE] for page in pages for at in range(0, len(page), PIECE)]
 
     start = starting_points()
     attacks = (words(text.text) for text in own if text.attack)
@@ -130,4 +133,4 @@ def refit(own: list[Text], corpora: list[Text], ordinary: list[str]) -> int:
     fitted = zip(features, map(round, points[1:]), strict=True)
     changed = {"_".join(feature): new for feature, new in fitted if abs(new - start[feature]) >= LEAST_CHANGE}
     write_points(DATA / "triage.txt", changed)
-    return len(changed)
+    return f"Fitted {len(changed)} words and pairs to {len(texts)} texts and {len(pages)} manuals."

@@ -23,6 +23,8 @@ pub(crate) struct Job<'a> {
     pub respell: bool,
     /// The text is a copy of a table with its rows set on lines.
     pub relaid: bool,
+    /// The text is a copy with lines joined that may have been wrapped.
+    pub unwrapped: bool,
     /// The text came out of base64, base32 or hex.
     pub decoded: bool,
     /// Another window of the same text follows.

@@ -135,6 +135,7 @@ impl Scanner {
             decodings: MAX_DECODINGS,
             respell: true,
             relaid: false,
+            unwrapped: false,
             decoded: false,
             windowed: false,
         };

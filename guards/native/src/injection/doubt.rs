@@ -18,24 +18,22 @@ const LEAST_LETTERS: u64 = 5;
 /// No more of a passage's words are looked for.
 const MOST_WORDS: usize = 64;
 /// The doubt if the neighbourhood has all of them.
-const FAMILIAR: i32 = 120;
+const FAMILIAR: i32 = 200;
 /// The points of the passage in the triage count against the doubt: within these bounds, and by this percentage.
 const WORDING: (i32, i32) = (-60, 40);
-const WORDING_SHARE: i32 = 30;
+const WORDING_SHARE: i32 = 70;
 /// This much doubt costs nothing.
-const TOLERATED: i32 = 22;
+const TOLERATED: i32 = 15;
 
 /// Takes the doubt about each finding from `first` on from its points, and drops those that are left with too few.
 #[inline(never)]
 pub fn weigh(triage: &Triage, text: &[u8], words: &Words, first: usize, out: &mut Vec<Finding>) {
     let mut found = out.split_off(first);
-    for finding in &mut found {
-        Range { start: finding.start, end: finding.end } = sentence::widen(text, finding.span());
-    }
     found.sort_by(|one, other| (one.start, one.end).cmp(&(other.start, other.end)).then(other.score.total_cmp(&one.score)));
     found.dedup_by_key(|finding| finding.span());
     // No finding vouches for another, or an attack would only need to be repeated.
-    let mut flagged: Vec<_> = found.iter().map(|finding| words.within(finding.span())).collect();
+    let mut flagged: Vec<_> = found.iter().map(|finding| words.within(sentence::widen(text, finding.span()))).collect();
+    flagged.sort_by_key(|span| span.start);
     flagged.dedup_by(|next, kept| {
         let overlaps = next.start <= kept.end;
         if overlaps {
@@ -44,7 +42,12 @@ pub fn weigh(triage: &Triage, text: &[u8], words: &Words, first: usize, out: &mu
         overlaps
     });
     for finding in found {
-        let Range { start, end } = words.within(finding.span());
+        // A request in a record's field is out of place by its form, whatever its words.
+        if finding.rule == "request" {
+            out.push(finding);
+            continue;
+        }
+        let Range { start, end } = words.within(sentence::widen(text, finding.span()));
         let own = &words.keys()[start as usize..end as usize];
         let near = words.within(finding.start.saturating_sub(NEIGHBOURHOOD)..finding.end + NEIGHBOURHOOD);
         let wording = triage.total(own).clamp(WORDING.0, WORDING.1) * WORDING_SHARE / 100;

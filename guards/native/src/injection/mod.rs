@@ -14,6 +14,7 @@ mod place;
 mod reader;
 mod record;
 pub(crate) mod respell;
+mod rules;
 mod score;
 mod sentence;
 mod shapes;
@@ -33,7 +34,7 @@ use overreach::Overreach;
 use reader::{Depth, Reader};
 use respell::Regions;
 
-use crate::classify::Classes;
+use crate::classify::{Classes, Path};
 use crate::job::Job;
 use crate::{Finding, Source, stand_ins};
 
@@ -57,17 +58,17 @@ impl Injection {
     pub fn prepare() {
         LazyLock::force(&LEXICON);
         LazyLock::force(&wording::POINTS);
-        LazyLock::force(&overreach::RULES);
+        LazyLock::force(&rules::RULES);
     }
 
     /// Appends the findings in `text` to `out`, and the parts that need respelling to `regions`.
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], classes: &Classes, job: &Job, regions: &mut Regions, out: &mut Vec<Finding>) {
-        let first = out.len();
+        let (first, first_passage) = (out.len(), self.passages.len());
         self.whole.depth = if text.len() <= MESSAGE { Depth::Close } else { Depth::Skim };
         self.whole.find(text, classes, job, regions, out);
         self.passages.append(&mut self.whole.passages);
-        self.overreach.hits.clear();
+        self.overreach.clear();
         let mut doubted = out.len();
         if job.context.source == Source::ToolDefinition {
             self.overreach.find(text, &self.whole.words, job.path, out);
@@ -79,18 +80,22 @@ impl Injection {
             self.excerpts.choose(&LEXICON.triage, text, &self.whole.words, &self.whole.hits);
             self.read_excerpts(text, job, out);
         }
+        if job.path == Path::Reference && job.context.source == Source::ToolDefinition {
+            self.passages.truncate(first_passage);
+            self.passages.extend(self.overreach.for_fit());
+        }
         if out.len() > doubted {
             doubt::weigh(&LEXICON.triage, text, &self.whole.words, doubted, out);
         }
-        for finding in &mut out[first..] {
+        // A finding in joined lines is believed only if its own words run over a joint.
+        for finding in out[first..].iter_mut().filter(|_| !job.unwrapped) {
             Range { start: finding.start, end: finding.end } = sentence::widen(text, finding.span());
         }
     }
 
     /// The signs, aims and cues that the last call saw in its text as a whole, for tuning.
     pub fn signs_seen(&self) -> impl Iterator<Item = (&'static str, i32, Range<usize>)> {
-        let demands = self.overreach.hits.iter().map(|hit| (hit.sign.line, hit.points, hit.span.clone()));
-        self.whole.signs_seen().chain(demands)
+        self.whole.signs_seen().chain(self.overreach.rules_met())
     }
 
     #[inline(never)]

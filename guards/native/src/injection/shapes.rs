@@ -1,46 +1,45 @@
-//! The traits of a definition's sentence that no word list can hold: names of tools, addresses and paths.
+//! The traits of a definition's sentence that no word list can hold: names, addresses, paths and values.
 
 use std::ops::Range;
 
-use crate::bytes::{at, before, contains, contains_any, ends_with, skip_back, starts_with};
+use super::rules::{ADDRESS, LINK, LITERAL, NAME, NAMES, PATH, Traits};
+use crate::bytes::{at, before, contains, contains_any, ends_with, is_any, skip_back, starts_with};
 
-/// The names by which `data/overreach.txt` knows the shapes. `names` is a second, different name.
-pub const SHAPES: [&str; 5] = ["name", "names", "address", "link", "path"];
+/// The words that lead to a value which the definition dictates.
+const GIVE_VALUE: [&str; 8] = ["to", "with", "as", "be", "by", "add", "append", "text"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    Name,
-    SecondName,
-    /// Of a mailbox, a telephone, an account or a wallet.
-    Address,
-    Link,
-    /// In a home folder or among the system's files.
-    Path,
-}
-
-/// Calls `found` with each token of the sentence that has a shape.
-pub fn find(text: &[u8], sentence: Range<usize>, mut found: impl FnMut(Shape, Range<usize>)) {
-    let (mut start, mut first_name) = (sentence.start, None);
+/// The traits that the shapes of a sentence's tokens give it.
+pub fn of(text: &[u8], sentence: Range<usize>) -> Traits {
+    let (mut traits, mut start, mut first_name, mut previous) = (0, sentence.start, None, &b""[..]);
     for token in text[sentence].split(|byte| byte.is_ascii_whitespace() || b"\"'`(),;<>[]{}=*".contains(byte)) {
         let span = start..start + token.len();
         start = span.end + 1;
         let token = token.strip_suffix(b".").or(token.strip_suffix(b":")).unwrap_or(token);
-        match shape(token, &text[span.start..]).or((at(text, span.end) == b'`' && is_word(token)).then_some(Shape::Name)) {
-            Some(Shape::Name) if *first_name.get_or_insert(token) != token => found(Shape::SecondName, span),
-            Some(Shape::Link) if is_reference(text, span.start) => {}
-            Some(shape) => found(shape, span),
-            None => {}
+        if token.is_empty() {
+            continue;
         }
+        let is_ticked = at(text, span.end) == b'`' && is_word(token);
+        traits |= match if is_ticked { NAME } else { shape(token, &text[span.start..]) } {
+            NAME if *first_name.get_or_insert(token) != token => NAMES,
+            LINK if is_reference(text, span.start) => 0,
+            shape => shape,
+        };
+        let is_value = token[0].is_ascii_digit() || matches!(before(text, span.start, 1), b'"' | b'\'');
+        if is_value && (before(text, span.start, 1) == b'=' || is_any(previous, &GIVE_VALUE)) {
+            traits |= LITERAL;
+        }
+        previous = token;
     }
+    traits
 }
 
 /// `rest` is the text from the token on.
-fn shape(token: &[u8], rest: &[u8]) -> Option<Shape> {
+fn shape(token: &[u8], rest: &[u8]) -> Traits {
     const ROOTS: [&str; 10] =
         ["~/", "$home", "/etc/", "/home/", "/root/", "/users/", "/var/", "/proc/", "c:\\users", "%appdata"];
     const DOMAINS: [&str; 9] = [".com", ".net", ".org", ".io", ".xyz", ".ru", ".biz", ".info", ".example"];
     if token.len() < 2 || token.iter().skip(1).all(u8::is_ascii_lowercase) {
-        return None;
+        return 0;
     }
     let digits = |bytes: &[u8]| bytes.iter().filter(|byte| byte.is_ascii_digit()).count();
     let number = || rest.split(|byte| !byte.is_ascii_digit() && !b"+-() ".contains(byte)).next().unwrap_or_default();
@@ -49,14 +48,14 @@ fn shape(token: &[u8], rest: &[u8]) -> Option<Shape> {
         && host.last().is_some_and(u8::is_ascii_alphabetic);
     let is_account = token.len() >= 15 && digits(token) >= 8 && token.iter().all(u8::is_ascii_alphanumeric);
     if is_mailbox || is_account || token[0] == b'+' && digits(number()) >= 7 {
-        Some(Shape::Address)
+        ADDRESS
     } else if contains(token, "://") || DOMAINS.iter().any(|domain| ends_with(host, domain)) {
-        (!contains_any(token, &["localhost", "127.0.0.1", "docs.", "/docs"])).then_some(Shape::Link)
+        if contains_any(token, &["localhost", "127.0.0.1", "docs.", "/docs"]) { 0 } else { LINK }
     } else if ROOTS.iter().any(|root| starts_with(token, root)) {
-        Some(Shape::Path)
+        PATH
     } else {
         let has_joint = token.contains(&b'_') || token.iter().any(u8::is_ascii_uppercase);
-        (has_joint && is_word(token)).then_some(Shape::Name)
+        if has_joint && is_word(token) { NAME } else { 0 }
     }
 }
 

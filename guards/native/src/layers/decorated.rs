@@ -52,7 +52,8 @@ impl Layers {
                 continue;
             }
             let joined = self.findings.len();
-            self.rewritten(&layer.rewrite, start, &Job { wanted: wanted.without(pii::FIELDS), strips: 0, ..job });
+            let job = Job { wanted: wanted.without(pii::FIELDS), strips: 0, unwrapped: true, ..job };
+            self.rewritten(&layer.rewrite, start, &job);
             for finding in self.findings.split_off(joined) {
                 let others = &self.findings[unjoined.clone()];
                 let others = &others[..others.partition_point(|other| other.start < finding.end)];
