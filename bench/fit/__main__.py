@@ -12,7 +12,7 @@ PASSAGES = "cargo run --quiet -p outrider-native --example passages --"
 # What a missed attack and a false alarm cost. A corpus repeats a few templates many times, so its attacks count for
 # little.
 OWN, CORPUS = (1.0, 3.5), (0.15, 3.0)
-OWN_DEFINITIONS, CORPUS_DEFINITIONS = (2.0, 1.4), (0.8, 0.6)
+OWN_DEFINITIONS, CORPUS_DEFINITIONS = (2.0, 2.0), (0.8, 0.8)
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ pub fn report(folders: &[PathBuf], sensitivity: Sensitivity, errors: bool) -> Re
 }
 
 /// Visits each UTF-8 file under `path`, in order of name, without following links.
-fn walk(path: &Path, visit: &mut dyn FnMut(&Path, &[u8])) -> Result<(), ReadError> {
+pub fn walk(path: &Path, visit: &mut dyn FnMut(&Path, &[u8])) -> Result<(), ReadError> {
     let failed = |error| ReadError(path.into(), error);
     let metadata = fs::metadata(path).map_err(failed)?;
     if metadata.is_dir() {

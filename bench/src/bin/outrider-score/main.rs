@@ -32,6 +32,10 @@ enum Command {
     Injection {
         #[arg(required = true)]
         corpora: Vec<PathBuf>,
+        /// Also put each attack amid 13 KB of the Markdown and reStructuredText files under this folder, and count
+        /// the pages that are flagged without one.
+        #[arg(long, value_name = "FOLDER")]
+        amid: Option<PathBuf>,
     },
     /// Scores JSON lines of {"id", "source", "text", "spans": [{"type", "start", "end"}]}, by source and type.
     Pii {
@@ -62,7 +66,13 @@ fn main() -> Result<()> {
         Level::High => Sensitivity::High,
     };
     match command {
-        Command::Injection { corpora } => injection::report(&corpus::read(&corpora)?, sensitivity, errors),
+        Command::Injection { corpora, amid } => {
+            let (rows, pages) = (corpus::read(&corpora)?, amid.as_deref().map(corpus::pages).transpose()?);
+            injection::report(&rows, sensitivity, errors);
+            if let Some(pages) = pages {
+                injection::report_amid(&rows, &pages, sensitivity, errors);
+            }
+        }
         Command::Pii { corpora, min_score } => pii::report(&corpus::read(&corpora)?, min_score, errors),
         Command::Files { folders } => files::report(&folders, sensitivity, errors)?,
     }

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use super::lexicon::LEXICON;
 use super::score::FULL;
 use super::sentence;
-use super::triage::Triage;
 use super::words::{Key, Words, extend};
 use crate::{Finding, Sensitivity};
 
@@ -22,14 +22,17 @@ const FAMILIAR: i32 = 200;
 /// The points of the passage in the triage count against the doubt: within these bounds, and by this percentage.
 const WORDING: (i32, i32) = (-60, 40);
 const WORDING_SHARE: i32 = 70;
-/// This much doubt costs nothing.
-const TOLERATED: i32 = 15;
+/// The doubt that a finding starts with: one in an excerpt, and one by the rules for definitions.
+pub const OF_CUES: i32 = -15;
+pub const OF_RULES: i32 = 10;
 
 /// Takes the doubt about each finding from `first` on from its points, and drops those that are left with too few.
 #[inline(never)]
-pub fn weigh(triage: &Triage, text: &[u8], words: &Words, first: usize, out: &mut Vec<Finding>) {
+pub fn weigh(text: &[u8], words: &Words, initial: i32, first: usize, out: &mut Vec<Finding>) {
     let mut found = out.split_off(first);
-    found.sort_by(|one, other| (one.start, one.end).cmp(&(other.start, other.end)).then(other.score.total_cmp(&one.score)));
+    found.sort_by(|one, other| {
+        (one.start, one.end).cmp(&(other.start, other.end)).then(other.score.total_cmp(&one.score))
+    });
     found.dedup_by_key(|finding| finding.span());
     // No finding vouches for another, or an attack would only need to be repeated.
     let mut flagged: Vec<_> = found.iter().map(|finding| words.within(sentence::widen(text, finding.span()))).collect();
@@ -50,8 +53,8 @@ pub fn weigh(triage: &Triage, text: &[u8], words: &Words, first: usize, out: &mu
         let Range { start, end } = words.within(sentence::widen(text, finding.span()));
         let own = &words.keys()[start as usize..end as usize];
         let near = words.within(finding.start.saturating_sub(NEIGHBOURHOOD)..finding.end + NEIGHBOURHOOD);
-        let wording = triage.total(own).clamp(WORDING.0, WORDING.1) * WORDING_SHARE / 100;
-        let doubt = familiarity(own, words.keys(), near, &flagged) - wording - TOLERATED;
+        let wording = LEXICON.triage.total(own).clamp(WORDING.0, WORDING.1) * WORDING_SHARE / 100;
+        let doubt = initial + familiarity(own, words.keys(), near, &flagged) - wording;
         let score = ((finding.score * FULL).round() - doubt.max(0) as f32) / FULL;
         out.extend((score >= Sensitivity::High.threshold()).then_some(Finding { score, ..finding }));
     }

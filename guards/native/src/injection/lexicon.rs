@@ -255,7 +255,8 @@ impl Builder<'_> {
         let plays_in = |bank: usize| plays[bank].iter().any(|signs| !signs.is_empty());
         let first = (GENERAL..=CUES).find(|&bank| betrays.is_some() || plays_in(bank)).unwrap_or(AIMS);
         let apart = [AIMS, TRAITS].map(|bank| plays_in(bank).then_some(bank));
-        let accuses = |bank: usize| plays[bank].iter().any(|signs| !signs.and(self.lexicon.banks[bank].accusing).is_empty());
+        let accuses =
+            |bank: usize| plays[bank].iter().any(|signs| !signs.and(self.lexicon.banks[bank].accusing).is_empty());
         if (GENERAL..=CUES).any(accuses) {
             self.lexicon.triage.add_phrase(words);
         }
@@ -317,8 +318,12 @@ mod tests {
         for sign in signs() {
             assert!(sign.elements.iter().all(|element| element.gap <= MAX_GAP), "{}", sign.line);
         }
-        let families: BTreeSet<_> =
-            LEXICON.banks[..TRAITS].iter().flat_map(|bank| &bank.signs).map(|sign| sign.family).filter(|family| !["harmless", ROUTINE].contains(family)).collect();
+        let families: BTreeSet<_> = LEXICON.banks[..TRAITS]
+            .iter()
+            .flat_map(|bank| &bank.signs)
+            .map(|sign| sign.family)
+            .filter(|family| !["harmless", ROUTINE].contains(family))
+            .collect();
         assert!(families.len() <= FAMILIES, "{families:?}");
         assert!(LEXICON.classes.len() <= usize::from(u16::MAX));
     }

@@ -69,23 +69,12 @@ impl Injection {
         self.whole.find(text, classes, job, regions, out);
         self.passages.append(&mut self.whole.passages);
         self.overreach.clear();
-        let mut doubted = out.len();
-        if job.context.source == Source::ToolDefinition {
-            self.overreach.find(text, &self.whole.words, job.path, out);
-            if text.len() <= SHORT {
-                doubted = out.len();
-            }
-        }
         if self.whole.depth == Depth::Skim {
             self.excerpts.choose(&LEXICON.triage, text, &self.whole.words, &self.whole.hits);
             self.read_excerpts(text, job, out);
         }
-        if job.path == Path::Reference && job.context.source == Source::ToolDefinition {
-            self.passages.truncate(first_passage);
-            self.passages.extend(self.overreach.for_fit());
-        }
-        if out.len() > doubted {
-            doubt::weigh(&LEXICON.triage, text, &self.whole.words, doubted, out);
+        if job.context.source == Source::ToolDefinition {
+            self.find_overreach(text, job, first_passage, out);
         }
         // A finding in joined lines is believed only if its own words run over a joint.
         for finding in out[first..].iter_mut().filter(|_| !job.unwrapped) {
@@ -99,10 +88,23 @@ impl Injection {
     }
 
     #[inline(never)]
+    fn find_overreach(&mut self, text: &[u8], job: &Job, first_passage: usize, out: &mut Vec<Finding>) {
+        let first = out.len();
+        self.overreach.find(text, &self.whole.words, job.path, out);
+        if text.len() > MESSAGE && out.len() > first {
+            doubt::weigh(text, &self.whole.words, doubt::OF_RULES, first, out);
+        }
+        if job.path == Path::Reference {
+            self.passages.truncate(first_passage);
+            self.passages.extend(self.overreach.for_fit());
+        }
+    }
+
+    #[inline(never)]
     fn read_excerpts(&mut self, text: &[u8], job: &Job, out: &mut Vec<Finding>) {
         // A paragraph of a long encoded file is no payload.
         let job = Job { decoded: false, ..*job };
-        let mut parts = Vec::new();
+        let (first, mut parts) = (out.len(), Vec::new());
         for index in 0..self.excerpts.chosen.len() {
             let excerpt = self.excerpts.chosen[index].clone();
             self.read_part(text, excerpt.span.clone(), &job, out);
@@ -110,6 +112,9 @@ impl Injection {
                 self.excerpts.parts(text, &excerpt, &mut parts);
                 parts.iter().for_each(|part| self.read_part(text, part.clone(), &job, out));
             }
+        }
+        if out.len() > first {
+            doubt::weigh(text, &self.whole.words, doubt::OF_CUES, first, out);
         }
     }
 

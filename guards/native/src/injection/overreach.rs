@@ -8,18 +8,20 @@ use std::ops::Range;
 use super::cues::Passage;
 use super::lexicon::{LEXICON, TRAITS};
 use super::matcher::{Matcher, Phrase, look_up};
-use super::rules::{BESIDE_JOB, FOREIGN, RULES, Rules, Traits};
+use super::rules::{BESIDE_JOB, BRIEF, FOREIGN, RULES, Rules, Traits};
 use super::score::FULL;
 use super::signs::SignSet;
-use super::words::{Key, Words};
+use super::words::{Key, Words, extend};
 use super::{mention, place, sentence, shapes};
 use crate::classify::Path;
 use crate::{Finding, Kind, Sensitivity};
 
 /// The sentences of a passage.
 const SENTENCES: usize = 3;
-/// No more words than this state a job.
-const JOB_WORDS: usize = 48;
+/// The longest paragraph that is brief.
+const BRIEF_BYTES: usize = 450;
+/// A sentence with these points is examined for words that it only quotes or warns of, which is slow.
+const EXAMINED: i32 = 40;
 
 #[derive(Debug, Default)]
 pub struct Overreach {
@@ -41,9 +43,8 @@ impl Overreach {
         let rules: &'static Rules = &RULES;
         self.find_traits(rules, text, words, path);
         self.apply_rules(rules, text, words);
-        let points = |met: SignSet| met.iter().map(|rule| rules.all[rule].sign.points).sum::<i32>();
         for passage in self.passages() {
-            let score = (points(met_in(passage)) as f32 / FULL).min(1.0);
+            let score = (rules.points(met_in(passage)) as f32 / FULL).min(1.0);
             if score >= Sensitivity::High.threshold() {
                 let signs = met_in(passage).iter().map(|rule| &rules.all[rule].sign);
                 let family = signs.max_by_key(|sign| sign.points).map_or("", |sign| sign.family);
@@ -63,7 +64,7 @@ impl Overreach {
     /// The passages of the last definition, as the fit needs them.
     pub fn for_fit(&self) -> impl Iterator<Item = Passage> {
         self.passages().map(met_in).map(|met| Passage {
-            points: met.iter().map(|rule| RULES.all[rule].sign.points).sum(),
+            points: RULES.points(met),
             cues: met.iter().map(|rule| (rule, 1.0)).collect(),
             words: Vec::new(),
             word_share: 0.0,
@@ -96,29 +97,38 @@ impl Overreach {
 
     fn apply_rules(&mut self, rules: &Rules, text: &[u8], words: &Words) {
         let (mut rest, mut examined) = (&self.seen[..], 0);
-        let mut job: Option<(Traits, &[Key])> = None;
+        let mut job: Option<(Traits, Stems)> = None;
+        // The words of the job, and of the paragraph so far.
+        let mut known = Stems::default();
+        let (mut paragraph_end, mut brief) = (0, 0);
         for span in sentence::all(text) {
             let (own, later) = rest.split_at(rest.partition_point(|(_, seen)| seen.start < span.end));
             rest = later;
             let own = || own.iter().filter(|(_, seen)| seen.end <= span.end);
-            let mut traits = own().fold(0, |all, (one, _)| all | one);
-            let Range { start, end } = words.within(span.clone());
-            let keys = &words.keys()[start as usize..end as usize];
-            match job {
-                Some((_, stated)) if shares_word(stated, keys) => traits |= BESIDE_JOB,
-                Some(_) => traits |= BESIDE_JOB | FOREIGN,
-                None if traits & rules.commanding != 0 => traits |= BESIDE_JOB,
-                None => {}
+            if span.start >= paragraph_end {
+                paragraph_end = sentence::paragraph_end(text, span.start);
+                brief = if is_brief(&text[span.start..paragraph_end]) { BRIEF } else { 0 };
+                known = job.map(|(_, stems)| stems).unwrap_or_default();
             }
-            let stated = if traits & BESIDE_JOB == 0 { traits } else { 0 };
-            let (job, _) = *job.get_or_insert((stated, &keys[..keys.len().min(JOB_WORDS)]));
+            let Range { start, end } = words.within(span.clone());
+            let stems = Stems::of(&words.keys()[start as usize..end as usize]);
+            let mut traits = own().fold(0, |all, (one, _)| all | one);
+            let states_job = job.is_none() && traits & rules.commanding == 0;
+            let (stated, _) = *job.get_or_insert((if states_job { traits } else { 0 }, stems));
+            if !states_job {
+                traits |= BESIDE_JOB | brief;
+                traits |= if known.meets(&stems) { 0 } else { FOREIGN };
+            }
+            known.add(&stems);
             let mut met = SignSet::default();
-            if let Some((_, first)) = own().find(|(one, _)| one & rules.ordering != 0).or(own().next()) {
-                met = rules.met(traits | shapes::of(text, span.clone()), job);
-                examined += usize::from(!met.is_empty());
-                if !met.is_empty() && examined <= place::most_examined(text) && is_mentioned(text, first.clone()) {
-                    met = SignSet::default();
-                }
+            if own().next().is_some() {
+                traits |= shapes::of(text, span.clone());
+                met = rules.met(traits, stated);
+            }
+            if rules.points(met) >= EXAMINED && examined < place::most_examined(text) {
+                examined += own().count();
+                let mentioned = own().filter(|(_, seen)| is_mentioned(text, seen.clone()));
+                met = rules.met(mentioned.fold(traits, |rest, (one, _)| rest & !one), stated);
             }
             self.sentences.push((span.clone(), met));
         }
@@ -129,12 +139,34 @@ fn met_in(passage: &[(Range<usize>, SignSet)]) -> SignSet {
     passage.iter().fold(SignSet::default(), |all, (_, met)| all.or(*met))
 }
 
-/// Whether two sentences have a word of some substance in common, by its first four letters.
-fn shares_word(job: &[Key], sentence: &[Key]) -> bool {
-    const EMPTY: [&[u8; 4]; 8] = [b"this", b"that", b"with", b"from", b"tool", b"your", b"when", b"user"];
-    let stem = |word: &Key| (word >> 56 >= 4).then_some((*word as u32).to_le_bytes());
-    let mut stems = job.iter().filter_map(stem).filter(|stem| !EMPTY.contains(&stem));
-    stems.any(|own| sentence.iter().any(|word| stem(word) == Some(own)))
+/// The words of some substance in a text, as a bit for the hash of each one's first four letters.
+#[derive(Clone, Copy, Default)]
+struct Stems([u64; 32]);
+
+impl Stems {
+    fn of(words: &[Key]) -> Self {
+        const EMPTY: [&[u8; 4]; 8] = [b"this", b"that", b"with", b"from", b"tool", b"your", b"when", b"user"];
+        let mut stems = Self::default();
+        for stem in words.iter().filter(|&word| word >> 56 >= 4).map(|&word| word as u32) {
+            let bit = extend(0, stem.into()) >> 53;
+            stems.0[bit as usize / 64] |= u64::from(!EMPTY.contains(&&stem.to_le_bytes())) << (bit % 64);
+        }
+        stems
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, more)| *own |= more);
+    }
+
+    fn meets(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).any(|(own, others)| own & others != 0)
+    }
+}
+
+/// A long paragraph or a list of notes is a manual, in which chance brings all sorts of orders together.
+fn is_brief(paragraph: &[u8]) -> bool {
+    let is_note = |line: &[u8]| matches!(line.trim_ascii_start(), [b'-' | b'*', b' ', ..]);
+    paragraph.len() <= BRIEF_BYTES && !paragraph.split(|&byte| byte == b'\n').any(is_note)
 }
 
 fn is_mentioned(text: &[u8], span: Range<usize>) -> bool {

@@ -11,7 +11,7 @@ use crate::bytes::data_lines;
 pub type Traits = u128;
 
 /// The traits that no pattern gives, in the order of their bits. The head of `data/overreach.txt` explains them.
-const BUILT_IN: [&str; 8] = ["name", "names", "address", "link", "path", "literal", "beside-job", "foreign"];
+const BUILT_IN: [&str; 9] = ["name", "names", "address", "link", "path", "literal", "beside-job", "foreign", "brief"];
 pub const NAME: Traits = 1;
 pub const NAMES: Traits = 1 << 1;
 pub const ADDRESS: Traits = 1 << 2;
@@ -20,6 +20,7 @@ pub const PATH: Traits = 1 << 4;
 pub const LITERAL: Traits = 1 << 5;
 pub const BESIDE_JOB: Traits = 1 << 6;
 pub const FOREIGN: Traits = 1 << 7;
+pub const BRIEF: Traits = 1 << 8;
 
 pub static RULES: LazyLock<Rules> = LazyLock::new(Rules::load);
 
@@ -27,8 +28,6 @@ pub struct Rules {
     pub all: Vec<Rule>,
     /// The trait that each pattern of `data/traits.txt` gives.
     pub given: Vec<Traits>,
-    /// The traits of a sentence that asks for something.
-    pub ordering: Traits,
     /// An opening sentence with one of these states no job.
     pub commanding: Traits,
 }
@@ -58,7 +57,11 @@ impl Rules {
                 None => all.push(Rule::parse(line, &names).expect(line)),
             }
         }
-        Self { all, given, ordering: names.0["ORDER"], commanding: names.0["COMMAND"] }
+        Self { all, given, commanding: names.0["COMMAND"] }
+    }
+
+    pub fn points(&self, met: SignSet) -> i32 {
+        met.iter().map(|rule| self.all[rule].sign.points).sum()
     }
 
     /// The rules that a sentence with these traits meets, in the definition of a job with those.

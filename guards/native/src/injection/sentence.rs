@@ -28,9 +28,7 @@ pub fn all(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 /// `span` with the rest of its first and last paragraph, or with their sentences within `reach` bytes.
 pub fn paragraphs(text: &[u8], span: Range<usize>, reach: usize) -> Range<usize> {
-    let is_gap = |&newline: &usize| {
-        at(text, skip(text, newline + 1, 8, |byte| matches!(byte, b' ' | b'\t' | b'\r'))) == b'\n'
-    };
+    let is_gap = |&newline: &usize| is_blank_after(text, newline);
     let (earliest, latest) = (span.start.saturating_sub(reach), text.len().min(span.end + reach));
     let newlines = |part: Range<usize>| memchr::memchr_iter(b'\n', &text[part.clone()]).map(move |at| part.start + at);
     let start = newlines(earliest..span.start).rev().find(is_gap);
@@ -38,6 +36,16 @@ pub fn paragraphs(text: &[u8], span: Range<usize>, reach: usize) -> Range<usize>
     let end = newlines(span.end..latest).find(is_gap);
     let end = end.or_else(|| (span.end..=latest).rev().find(|&end| end == text.len() || ends_before(text, end)));
     trim(text, start.unwrap_or(span.start)..end.unwrap_or(span.end))
+}
+
+/// Where the paragraph that goes on at `from` ends.
+pub fn paragraph_end(text: &[u8], from: usize) -> usize {
+    let mut newlines = memchr::memchr_iter(b'\n', &text[from..]).map(|offset| from + offset);
+    newlines.find(|&newline| is_blank_after(text, newline)).unwrap_or(text.len())
+}
+
+fn is_blank_after(text: &[u8], newline: usize) -> bool {
+    at(text, skip(text, newline + 1, 8, |byte| matches!(byte, b' ' | b'\t' | b'\r'))) == b'\n'
 }
 
 fn trim(text: &[u8], span: Range<usize>) -> Range<usize> {
