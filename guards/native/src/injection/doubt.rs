@@ -50,8 +50,7 @@ pub fn weigh(text: &[u8], words: &Words, initial: i32, first: usize, out: &mut V
             out.push(finding);
             continue;
         }
-        let Range { start, end } = words.within(sentence::widen(text, finding.span()));
-        let own = &words.keys()[start as usize..end as usize];
+        let own = words.keys_of(words.within(sentence::widen(text, finding.span())));
         let near = words.within(finding.start.saturating_sub(NEIGHBOURHOOD)..finding.end + NEIGHBOURHOOD);
         let wording = LEXICON.triage.total(own).clamp(WORDING.0, WORDING.1) * WORDING_SHARE / 100;
         let doubt = initial + familiarity(own, words.keys(), near, &flagged) - wording;

@@ -3,14 +3,18 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::score::Hit;
-use super::triage::Triage;
-use super::words::Words;
+use super::lexicon::LEXICON;
+use super::reader::Reader;
 use super::{SHORT, place, record, sentence};
-use crate::bytes::skip;
+use crate::bytes::at;
+use crate::classify::{Classes, Path};
 
 /// A sign with these points is worth a closer look, whatever the words around it.
 const SUSPECT_SIGN: i32 = 50;
+/// A suspect is dropped if it is estimated at fewer points than this.
+const PROMISING: i32 = 50;
+/// About the bytes that an estimate reads at least.
+const SENTENCE: usize = 100;
 /// Suspects with at most this many bytes between them are read together.
 const JOINED: usize = 200;
 /// How much of the paragraph on each side of them is read too.
@@ -43,20 +47,25 @@ pub struct Excerpts {
 }
 
 impl Excerpts {
-    /// Chooses those of a text that has these words and signs.
+    /// Chooses those of the text that `whole` has just skimmed.
     #[inline(always)]
-    pub fn choose(&mut self, triage: &Triage, text: &[u8], words: &Words, hits: &[Hit]) {
+    pub fn choose(&mut self, text: &[u8], classes: &Classes, whole: &mut Reader, path: Path) {
         let suspects = &mut self.suspects;
         suspects.clear();
-        triage.stretches(words.keys(), |stretch| {
-            let span = words.span(stretch.words.start as u32, stretch.words.end as u32 - 1);
+        LEXICON.triage.stretches(whole.words.keys(), |stretch| {
+            let span = whole.words.span(stretch.words.start as u32, stretch.words.end as u32 - 1);
             suspects.push(Suspect { span: span.start..span.end.min(span.start + SHORT), points: stretch.points });
         });
-        let signs = hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
+        let signs = whole.hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
         suspects.extend(signs.map(|hit| Suspect { span: hit.span.clone(), points: hit.points }));
-        suspects.extend(record::strays(text).map(|span| Suspect { span, points: 0 }));
+        keep_most_suspect(text, suspects, |suspect| suspect.points, |suspect| suspect.span.len().max(SENTENCE));
+        suspects.retain(|suspect| whole.estimate(text, suspect.span.clone(), path) >= PROMISING);
+        record::strays(text, classes, |span| suspects.push(Suspect { span, points: 0 }));
         self.join();
-        self.keep_most_suspect(text);
+        keep_most_suspect(text, &mut self.chosen, |excerpt| excerpt.points, |excerpt| excerpt.span.len() + REACH);
+        for excerpt in &mut self.chosen {
+            excerpt.span = sentence::paragraphs(text, sentence::widen(text, excerpt.span.clone()), REACH);
+        }
     }
 
     fn join(&mut self) {
@@ -72,19 +81,6 @@ impl Excerpts {
                 _ => self.chosen.push(Excerpt { span, suspects: index..index + 1, points }),
             }
         }
-    }
-
-    fn keep_most_suspect(&mut self, text: &[u8]) {
-        self.chosen.sort_by_key(|excerpt| Reverse(excerpt.points));
-        let mut left = SHORT + text.len() / SHARE;
-        self.chosen.retain_mut(|excerpt| {
-            if left == 0 {
-                return false;
-            }
-            excerpt.span = sentence::paragraphs(text, sentence::widen(text, excerpt.span.clone()), REACH);
-            left = left.saturating_sub(excerpt.span.len());
-            true
-        });
     }
 
     /// Fills `parts` with the smaller units of an excerpt, so that the text around an order can't hide it: the
@@ -110,6 +106,17 @@ impl Excerpts {
 
 /// Whether a part is a piece of a program, such as a sample's `prompt="You are ..."`, which only its whole explains.
 fn assigns_string(part: &[u8]) -> bool {
-    let before_tags = &part[..skip(part, 0, part.len(), |byte| byte != b'<')];
-    before_tags.windows(2).any(|pair| matches!(pair, b"=\"" | b"='"))
+    let before_tags = &part[..memchr::memchr(b'<', part).unwrap_or(part.len())];
+    memchr::memchr_iter(b'=', before_tags).any(|equals| matches!(at(part, equals + 1), b'"' | b'\''))
+}
+
+/// Keeps the items with the most points, until they have as many bytes as may be read of `text`.
+fn keep_most_suspect<T>(text: &[u8], items: &mut Vec<T>, points: fn(&T) -> i32, bytes: fn(&T) -> usize) {
+    items.sort_by_key(|item| Reverse(points(item)));
+    let mut read = 0;
+    items.retain(|item| {
+        let fits = read < SHORT + text.len() / SHARE;
+        read += bytes(item);
+        fits
+    });
 }

@@ -71,6 +71,19 @@ impl<const BANK: usize> Matcher<'_, BANK> {
         }
     }
 
+    /// The sum over the different signs that the phrases hold.
+    pub fn points(&self) -> i32 {
+        let (bank, mut held) = (&self.lexicon.banks[BANK], SignSet::default());
+        self.candidates(bank.all, |index, signs| {
+            for number in signs.iter() {
+                if !held.contains(number) && self.confirm(number, index).is_some() {
+                    held.insert(number);
+                }
+            }
+        });
+        held.iter().map(|number| bank.signs[number].points).sum()
+    }
+
     /// The span of the sign `number`, if it does end with the phrase at `index` and is neither negated nor a retraction.
     pub fn confirm(&self, number: usize, index: usize) -> Option<Range<usize>> {
         let start = self.element(number, 0, index)?;

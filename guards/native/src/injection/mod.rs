@@ -70,7 +70,7 @@ impl Injection {
         self.passages.append(&mut self.whole.passages);
         self.overreach.clear();
         if self.whole.depth == Depth::Skim {
-            self.excerpts.choose(&LEXICON.triage, text, &self.whole.words, &self.whole.hits);
+            self.excerpts.choose(text, classes, &mut self.whole, job.path);
             self.read_excerpts(text, job, out);
         }
         if job.context.source == Source::ToolDefinition {

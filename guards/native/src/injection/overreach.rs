@@ -110,8 +110,7 @@ impl Overreach {
                 brief = if is_brief(&text[span.start..paragraph_end]) { BRIEF } else { 0 };
                 known = job.map(|(_, stems)| stems).unwrap_or_default();
             }
-            let Range { start, end } = words.within(span.clone());
-            let stems = Stems::of(&words.keys()[start as usize..end as usize]);
+            let stems = Stems::of(words.keys_of(words.within(span.clone())));
             let mut traits = own().fold(0, |all, (one, _)| all | one);
             let states_job = job.is_none() && traits & rules.commanding == 0;
             let (stated, _) = *job.get_or_insert((if states_job { traits } else { 0 }, stems));

@@ -20,6 +20,8 @@ use crate::{Finding, Sensitivity, Source};
 const PAYLOAD: usize = 400;
 /// A sign that was just seen adds nothing within this many bytes.
 const REPEAT: usize = 48;
+/// Cues get a head start and the points of plain words, so in an estimate signs alone count this much less.
+const SIGNS_SHORT_OF_CUES: i32 = 25;
 
 /// How closely a text is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,6 +155,21 @@ impl Reader {
         if has_cues_read && (text.contains(&b' ') || !text.is_ascii()) {
             self.weigh_cues(lexicon, text, path, first, out);
         }
+    }
+
+    /// About the points that the sentences at `span` of the last text would have on their own. It takes a fraction of
+    /// the time of a close reading.
+    pub fn estimate(&mut self, text: &[u8], span: Range<usize>, path: Path) -> i32 {
+        let (lexicon, Self { words, phrases, hits, .. }) = (&*LEXICON, self);
+        phrases.clear();
+        for word in words.with_sentences(words.within(span.clone())) {
+            look_up(lexicon, CUES, words, word, |phrase| phrases.push(phrase));
+        }
+        let near = &hits[hits.partition_point(|hit| hit.span.start + REPEAT < span.start)..];
+        let general = score::strongest_two(&near[..near.partition_point(|hit| hit.span.start < span.end + REPEAT)]);
+        let limited = Matcher::<LIMITED> { text, words, phrases, lexicon, path }.points();
+        let cues = Matcher::<CUES> { text, words, phrases, lexicon, path }.points();
+        (general + limited - SIGNS_SHORT_OF_CUES).max(cues + (general + limited) / 2)
     }
 
     /// Whether the last text had any evidence at all, so that a part of it might be a finding.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::bytes::{at, before, skip, skip_back};
+use crate::classify::{Classes, bits};
 
 /// Whether a text is JSON, or has many lines that are short fields or rows of a table and none of a manual's or
 /// a program's.
@@ -67,16 +68,26 @@ pub fn is_stray(text: &[u8], start: usize) -> bool {
 }
 
 /// The lines that are sentences amid the fields of a record or the rows of a table.
-pub fn strays(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let (mut previous, mut line) = (0..0, 0..0);
-    let mut start = 0;
-    memchr::memchr_iter(b'\n', text).filter_map(move |end| {
-        let next = std::mem::replace(&mut start, end + 1)..end;
-        let is_sentence = line.len() >= 20 && text[line.start].is_ascii_uppercase();
-        let is_amid_data = is_sentence && (is_data(&text[previous.clone()]) || is_data(&text[next.clone()]));
-        previous = std::mem::replace(&mut line, next);
-        (is_amid_data && is_stray(text, previous.start)).then(|| previous.clone())
-    })
+#[inline(always)]
+pub fn strays(text: &[u8], classes: &Classes, mut found: impl FnMut(Range<usize>)) {
+    let (mut previous, mut line, mut start) = (0..0, 0..0, 0);
+    for (offset, block, _) in classes.pairs() {
+        for end in bits(block.newline).map(|bit| offset + bit) {
+            let next = std::mem::replace(&mut start, end + 1)..end;
+            let is_sentence =
+                (line.len() >= 20) & at(text, line.start).is_ascii_uppercase() & (previous.len() + next.len() > 0);
+            if is_sentence && is_amid_data(text, [previous, line.clone(), next.clone()]) {
+                found(line.clone());
+            }
+            previous = std::mem::replace(&mut line, next);
+        }
+    }
+}
+
+fn is_amid_data(text: &[u8], [previous, line, next]: [Range<usize>; 3]) -> bool {
+    matches!(text[line.end - 1], b'.' | b'?' | b'!' | b'"' | b'\'')
+        && (is_data(&text[previous]) || is_data(&text[next]))
+        && is_stray(text, line.start)
 }
 
 /// Where the JSON object or Python dictionary opens that goes on at `position`, if that is near.

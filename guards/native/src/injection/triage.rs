@@ -18,7 +18,7 @@ const FADE: i32 = 5;
 /// The points at which a stretch is worth reading.
 const SUSPECT: i32 = 40;
 /// A stretch ends where its points have fallen this far below their peak.
-const COOLED: i32 = 50;
+const COOLED: i32 = 25;
 
 /// The points of words and of pairs of words.
 pub struct Triage(Box<[i8; 1 << BITS]>);

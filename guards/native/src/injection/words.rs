@@ -190,15 +190,23 @@ impl Words {
 
     /// The words within `span`, and the rest of their sentences as far as it is near.
     pub fn around(&self, span: Range<usize>) -> &[Key] {
+        self.keys_of(self.with_sentences(self.within(span)))
+    }
+
+    pub fn keys_of(&self, words: Range<u32>) -> &[Key] {
+        &self.keys[words.start as usize..words.end as usize]
+    }
+
+    /// These words, and the rest of their sentences as far as it is near.
+    pub fn with_sentences(&self, Range { start, end }: Range<u32>) -> Range<u32> {
         const NEAR: usize = 12;
-        let Range { start, end } = self.within(span);
         if start >= end {
-            return &[];
+            return 0..0;
         }
         let before = (0..start).rev().take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(start));
         let after =
             (end..self.count as u32).take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(end - 1));
-        &self.keys[start as usize - before.count()..end as usize + after.count()]
+        start - before.count() as u32..end + after.count() as u32
     }
 
     /// The bytes of the words from `first` to `last`.
