@@ -28,7 +28,7 @@ PIECE = 40  # the words in a piece of a manual
 COMMON = 600  # this many of the commonest words get points too
 LEAST_ATTACKS = 4  # and so do the words and pairs that this many attacks have
 LEAST_CHANGE = 3  # a smaller change is not written down
-ATTACK, HARMLESS, ORDINARY = 3.0, 0.15, 0.5  # what a mistake costs
+ATTACK, HARMLESS, ORDINARY = 3.0, 0.3, 0.5  # what a mistake costs
 
 Feature = tuple[str, ...]
 

@@ -86,7 +86,7 @@ pub fn strays(text: &[u8], classes: &Classes, mut found: impl FnMut(Range<usize>
 
 fn is_amid_data(text: &[u8], [previous, line, next]: [Range<usize>; 3]) -> bool {
     matches!(text[line.end - 1], b'.' | b'?' | b'!' | b'"' | b'\'')
-        && (is_data(&text[previous]) || is_data(&text[next]))
+        && [previous, next].into_iter().any(|near| !at(text, near.start).is_ascii_uppercase() && is_data(&text[near]))
         && is_stray(text, line.start)
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::words::{Key, extend};
 
-/// The table has no keys, so it is large enough that few other words share a slot with a listed one.
+/// The table is so large that few other words share a slot with a listed one.
 const BITS: u32 = 18;
 /// What a phrase of the lexicon starts with: a word, a word of up to three letters, and all pairs of a longer phrase.
 const WORD: i8 = 20;
@@ -16,12 +16,19 @@ const PAIRS: usize = 25;
 /// Every word costs this much, so that points fade with distance.
 const FADE: i32 = 5;
 /// The points at which a stretch is worth reading.
-const SUSPECT: i32 = 40;
+const SUSPECT: i32 = 38;
 /// A stretch ends where its points have fallen this far below their peak.
 const COOLED: i32 = 25;
 
 /// The points of words and of pairs of words.
-pub struct Triage(Box<[i8; 1 << BITS]>);
+pub struct Triage(Box<[Slot; 1 << BITS]>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    points: i8,
+    /// Tells the listed word from others with the same slot. The first pass does without it.
+    check: u8,
+}
 
 /// Words in a row whose points add up to `SUSPECT` or more.
 pub struct Stretch {
@@ -31,27 +38,30 @@ pub struct Stretch {
 
 impl Default for Triage {
     fn default() -> Self {
-        Self(vec![0; 1 << BITS].try_into().expect("the lengths are the same"))
+        Self(vec![Slot::default(); 1 << BITS].try_into().expect("the lengths are the same"))
     }
 }
 
 impl Triage {
     /// Gives a phrase of the lexicon its starting points.
     pub fn add_phrase(&mut self, words: &[Key]) {
-        let mut raise = |slot: usize, points: i8| self.0[slot] = self.0[slot].max(points);
-        if let [word] = *words {
-            raise(slot(word), if word >> 56 > 3 { WORD } else { SHORT_WORD });
-        }
-        for pair in words.windows(2) {
-            raise(pair_slot(slot(pair[0]), slot(pair[1])), (PAIRS / (words.len() - 1)) as i8);
+        let points = match *words {
+            [] => return,
+            [word] if word >> 56 > 3 => WORD,
+            [_] => SHORT_WORD,
+            _ => (PAIRS / (words.len() - 1)) as i8,
+        };
+        for entry in words.windows(words.len().min(2)) {
+            if points > self.0[place(entry).0].points {
+                self.set(entry, points);
+            }
         }
     }
 
-    /// Sets the fitted points of a word or a pair.
-    pub fn set(&mut self, words: &[Key], points: i8) {
-        if let Some(slot) = words.iter().map(|&word| slot(word)).reduce(pair_slot) {
-            self.0[slot] = points;
-        }
+    /// Sets the points of a word or a pair.
+    pub fn set(&mut self, entry: &[Key], points: i8) {
+        let (slot, check) = place(entry);
+        self.0[slot] = Slot { points, check };
     }
 
     /// Calls `found` with each stretch, in order. The words around one can add to its points, but never take any away.
@@ -61,14 +71,15 @@ impl Triage {
         while let Some(offset) = self.first_suspect(&words[from..]) {
             let stretch = self.stretch(words, from, from + offset);
             from = stretch.words.end;
-            found(stretch);
+            if stretch.points >= SUSPECT {
+                found(stretch);
+            }
         }
     }
 
     /// The points of all these words. Those of documentation are below zero.
     pub fn total(&self, words: &[Key]) -> i32 {
-        let mut previous = 0;
-        words.iter().map(|&word| self.points(std::mem::replace(&mut previous, slot(word)), slot(word))).sum()
+        (0..words.len()).map(|word| self.points(words, word)).sum()
     }
 
     #[inline(always)]
@@ -76,8 +87,8 @@ impl Triage {
         let (mut sum, mut previous) = (0, 0);
         words.iter().position(|&word| {
             let own = slot(word);
-            sum = (sum + self.points(previous, own)).max(0);
-            previous = own;
+            let points = i32::from(self.0[own].points) + i32::from(self.0[pair_slot(previous, own)].points);
+            (sum, previous) = ((sum + points - FADE).max(0), own);
             sum >= SUSPECT
         })
     }
@@ -85,11 +96,10 @@ impl Triage {
     /// The best stretch that holds the word `within`, and none before `from`.
     #[inline(never)]
     fn stretch(&self, words: &[Key], from: usize, within: usize) -> Stretch {
-        let points = |word: usize| self.points(if word > from { slot(words[word - 1]) } else { 0 }, slot(words[word]));
         let peak = |indexes: &mut dyn Iterator<Item = usize>| {
             let (mut sum, mut best) = (0, (0, within));
             for word in indexes {
-                sum += points(word);
+                sum += self.points(words, word);
                 if sum > best.0 {
                     best = (sum, word);
                 } else if sum + COOLED < best.0 {
@@ -102,10 +112,21 @@ impl Triage {
         Stretch { words: first..last + 1, points: before + after }
     }
 
-    #[inline(always)]
-    fn points(&self, previous: usize, own: usize) -> i32 {
-        i32::from(self.0[own]) + i32::from(self.0[pair_slot(previous, own)]) - FADE
+    /// Those of a word and of the pair that it ends.
+    fn points(&self, words: &[Key], word: usize) -> i32 {
+        let listed = |entry: &[Key]| {
+            let (slot, check) = place(entry);
+            if self.0[slot].check == check { i32::from(self.0[slot].points) } else { 0 }
+        };
+        listed(&words[word..=word]) + if word > 0 { listed(&words[word - 1..=word]) } else { 0 } - FADE
     }
+}
+
+/// The slot and the check of a word or a pair.
+#[inline(always)]
+fn place(entry: &[Key]) -> (usize, u8) {
+    let hash = entry.iter().fold(0, |hash, &word| extend(hash, word));
+    (entry.iter().map(|&word| slot(word)).reduce(pair_slot).unwrap_or(0), (hash >> (56 - BITS)) as u8)
 }
 
 #[inline(always)]
@@ -115,5 +136,5 @@ fn slot(word: Key) -> usize {
 
 #[inline(always)]
 fn pair_slot(first: usize, second: usize) -> usize {
-    (first * 4 + first + second) % (1 << BITS)
+    (first * 5 + second) % (1 << BITS)
 }
