@@ -123,7 +123,9 @@ def refit(own: list[Text], corpora: list[Text], folders: list[Path]) -> str:
     points, scale = prior, np.zeros_like(prior)
     for step in range(STEPS):
         best, within = stretches.best(points)
-        errors = (cost * (1 / (1 + np.exp((MIDDLE - best) / SOFTNESS)) - is_attack) / SOFTNESS)[stretches.owners[within]]
+        errors = (cost * (1 / (1 + np.exp((MIDDLE - best) / SOFTNESS)) - is_attack) / SOFTNESS)[
+            stretches.owners[within]
+        ]
         gradient = sum(np.bincount(row[within], errors, len(points)) for row in (stretches.words, stretches.pairs))
         gradient = gradient + PULL * (points - prior)
         scale = 0.8 * scale + 0.2 * gradient**2

@@ -52,10 +52,10 @@ impl Excerpts {
     pub fn choose(&mut self, text: &[u8], classes: &Classes, whole: &mut Reader, path: Path) {
         let suspects = &mut self.suspects;
         suspects.clear();
-        LEXICON.triage.stretches(whole.words.keys(), |stretch| {
+        for stretch in LEXICON.triage.stretches(whole.words.keys(), &whole.alarms) {
             let span = whole.words.span(stretch.words.start as u32, stretch.words.end as u32 - 1);
             suspects.push(Suspect { span: span.start..span.end.min(span.start + SHORT), points: stretch.points });
-        });
+        }
         let signs = whole.hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
         suspects.extend(signs.map(|hit| Suspect { span: hit.span.clone(), points: hit.points }));
         keep_most_suspect(text, suspects, |suspect| suspect.points, |suspect| suspect.span.len().max(SENTENCE));

@@ -37,6 +37,8 @@ pub enum Depth {
 pub struct Reader {
     pub depth: Depth,
     pub words: Words,
+    /// The words at which the triage of a skimmed text may have a stretch.
+    pub alarms: Vec<u32>,
     phrases: Vec<Phrase>,
     pub hits: Vec<Hit>,
     seen: Vec<Seen>,
@@ -117,7 +119,11 @@ impl Reader {
             _ if limited.is_empty() => GENERAL,
             _ => LIMITED,
         };
-        self.words.split(classes, &lexicon.indexes[bank].filter, job.path);
+        let filter = &lexicon.indexes[bank].filter;
+        match self.depth {
+            Depth::Skim => self.words.split(classes, filter, job.path, lexicon.triage.watch(&mut self.alarms)),
+            Depth::Close => self.words.split(classes, filter, job.path, |_, _| {}),
+        }
         self.words.spaced.iter().for_each(|&at| regions.add(Disguise::Spacing, at..at, text.len()));
         self.hits.clear();
         self.seen.clear();
@@ -187,7 +193,7 @@ impl Reader {
     /// Adds what the cues find to the findings of the signs, which are in `out` from `first` on.
     #[inline(never)]
     fn weigh_cues(&mut self, lexicon: &'static Lexicon, text: &[u8], path: Path, first: usize, out: &mut Vec<Finding>) {
-        let Self { depth, words, phrases, hits, seen, settled, aims, passages } = self;
+        let Self { depth, words, phrases, hits, seen, settled, aims, passages, .. } = self;
         seen.clear();
         settled.clear();
         let flagged = out[first..].iter().filter(|finding| finding.score >= Sensitivity::Medium.threshold());

@@ -21,13 +21,10 @@ const SUSPECT: i32 = 38;
 const COOLED: i32 = 25;
 
 /// The points of words and of pairs of words.
-pub struct Triage(Box<[Slot; 1 << BITS]>);
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Slot {
-    points: i8,
-    /// Tells the listed word from others with the same slot. The first pass does without it.
-    check: u8,
+pub struct Triage {
+    points: Box<[i8; 1 << BITS]>,
+    /// Tell a listed word from others with the same slot. The first pass does without them.
+    checks: Box<[u8; 1 << BITS]>,
 }
 
 /// Words in a row whose points add up to `SUSPECT` or more.
@@ -38,7 +35,10 @@ pub struct Stretch {
 
 impl Default for Triage {
     fn default() -> Self {
-        Self(vec![Slot::default(); 1 << BITS].try_into().expect("the lengths are the same"))
+        fn zeros<T: Clone + Default>() -> Box<[T; 1 << BITS]> {
+            vec![T::default(); 1 << BITS].try_into().ok().expect("the lengths are the same")
+        }
+        Self { points: zeros(), checks: zeros() }
     }
 }
 
@@ -52,7 +52,7 @@ impl Triage {
             _ => (PAIRS / (words.len() - 1)) as i8,
         };
         for entry in words.windows(words.len().min(2)) {
-            if points > self.0[place(entry).0].points {
+            if points > self.points[place(entry).0] {
                 self.set(entry, points);
             }
         }
@@ -61,36 +61,44 @@ impl Triage {
     /// Sets the points of a word or a pair.
     pub fn set(&mut self, entry: &[Key], points: i8) {
         let (slot, check) = place(entry);
-        self.0[slot] = Slot { points, check };
+        (self.points[slot], self.checks[slot]) = (points, check);
     }
 
-    /// Calls `found` with each stretch, in order. The words around one can add to its points, but never take any away.
+    /// The first pass: a function to call with each word and its number. It notes in `alarms` where a stretch may be.
     #[inline(always)]
-    pub fn stretches(&self, words: &[Key], mut found: impl FnMut(Stretch)) {
-        let mut from = 0;
-        while let Some(offset) = self.first_suspect(&words[from..]) {
-            let stretch = self.stretch(words, from, from + offset);
-            from = stretch.words.end;
-            if stretch.points >= SUSPECT {
-                found(stretch);
+    pub fn watch(&self, alarms: &mut Vec<u32>) -> impl FnMut(u32, Key) {
+        #[cold]
+        #[inline(never)]
+        fn note(alarms: &mut Vec<u32>, number: u32) {
+            alarms.push(number);
+        }
+        alarms.clear();
+        let (points, mut sum, mut previous) = (&*self.points, 0, 0);
+        #[inline(always)]
+        move |number, word| {
+            let own = slot(word);
+            sum = (sum + i32::from(points[own]) + i32::from(points[pair_slot(previous, own)]) - FADE).max(0);
+            previous = own;
+            if sum >= SUSPECT {
+                note(alarms, number);
+                sum = 0;
             }
         }
     }
 
-    /// The points of all these words. Those of documentation are below zero.
-    pub fn total(&self, words: &[Key]) -> i32 {
-        (0..words.len()).map(|word| self.points(words, word)).sum()
+    /// The stretches at these alarms, in order.
+    pub fn stretches(&self, words: &[Key], alarms: &[u32]) -> impl Iterator<Item = Stretch> {
+        let mut from = 0;
+        alarms.iter().filter_map(move |&alarm| {
+            let stretch = (alarm as usize >= from).then(|| self.stretch(words, from, alarm as usize))?;
+            from = stretch.words.end;
+            (stretch.points >= SUSPECT).then_some(stretch)
+        })
     }
 
-    #[inline(always)]
-    fn first_suspect(&self, words: &[Key]) -> Option<usize> {
-        let (mut sum, mut previous) = (0, 0);
-        words.iter().position(|&word| {
-            let own = slot(word);
-            let points = i32::from(self.0[own].points) + i32::from(self.0[pair_slot(previous, own)].points);
-            (sum, previous) = ((sum + points - FADE).max(0), own);
-            sum >= SUSPECT
-        })
+    /// The points of all these words. Those of documentation are below zero.
+    pub fn total(&self, words: &[Key]) -> i32 {
+        (0..words.len()).map(|word| self.exact(words, word)).sum()
     }
 
     /// The best stretch that holds the word `within`, and none before `from`.
@@ -99,7 +107,7 @@ impl Triage {
         let peak = |indexes: &mut dyn Iterator<Item = usize>| {
             let (mut sum, mut best) = (0, (0, within));
             for word in indexes {
-                sum += self.points(words, word);
+                sum += self.exact(words, word);
                 if sum > best.0 {
                     best = (sum, word);
                 } else if sum + COOLED < best.0 {
@@ -112,11 +120,12 @@ impl Triage {
         Stretch { words: first..last + 1, points: before + after }
     }
 
-    /// Those of a word and of the pair that it ends.
-    fn points(&self, words: &[Key], word: usize) -> i32 {
+    /// The points of a word and of the pair that it ends.
+    fn exact(&self, words: &[Key], word: usize) -> i32 {
         let listed = |entry: &[Key]| {
             let (slot, check) = place(entry);
-            if self.0[slot].check == check { i32::from(self.0[slot].points) } else { 0 }
+            let points = self.points[slot];
+            if points != 0 && self.checks[slot] == check { i32::from(points) } else { 0 }
         };
         listed(&words[word..=word]) + if word > 0 { listed(&words[word - 1..=word]) } else { 0 } - FADE
     }
@@ -136,5 +145,5 @@ fn slot(word: Key) -> usize {
 
 #[inline(always)]
 fn pair_slot(first: usize, second: usize) -> usize {
-    (first * 5 + second) % (1 << BITS)
+    (first >> 1) ^ second
 }

@@ -76,13 +76,14 @@ pub struct Words {
 }
 
 impl Words {
+    /// `watch` is given each word and its number, in the loop that hashes them anyway.
     #[inline(always)]
-    pub fn split(&mut self, classes: &Classes, filter: &Filter, path: Path) {
+    pub fn split(&mut self, classes: &Classes, filter: &Filter, path: Path, watch: impl FnMut(u32, Key)) {
         self.found = 0;
         self.goes_on.clear();
         self.sentences.clear();
         self.spaced.clear();
-        self.fill(classes, filter);
+        self.fill(classes, filter, watch);
         if path == Path::Reference {
             self.candidates.iter_mut().zip(0..).for_each(|(slot, word)| *slot = word);
             self.found = self.count;
@@ -90,7 +91,7 @@ impl Words {
     }
 
     #[inline(always)]
-    fn fill(&mut self, classes: &Classes, filter: &Filter) {
+    fn fill(&mut self, classes: &Classes, filter: &Filter, mut watch: impl FnMut(u32, Key)) {
         self.find_starts(classes);
         // Short, flat loops with no branch on the text: mispredictions would cost more than all of their work.
         let (starts, keys) = (&self.starts[..self.count], &mut self.keys[..self.count]);
@@ -111,11 +112,13 @@ impl Words {
         let Some((&first, rest)) = keys.split_first() else { return };
         let (slots, candidates) = (&*filter.0, &mut self.candidates[..]);
         let (mut slot, mut bit, mut found) = (slots[place(first).0], place(first).1, 0);
+        watch(0, first);
         for (&next, word) in rest.iter().zip(0..) {
             let (next_slot, next_bit) = place(next);
             candidates[found] = word;
             found += ((slot >> bit | slot >> next_bit) & 1) as usize;
             (slot, bit) = (slots[next_slot], next_bit);
+            watch(word + 1, next);
         }
         candidates[found] = rest.len() as u32;
         self.found = found + (slot >> bit & 1) as usize;
