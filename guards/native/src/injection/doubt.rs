@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::lexicon::LEXICON;
 use super::score::FULL;
-use super::sentence;
 use super::words::{Key, Words, extend};
+use super::{place, sentence};
 use crate::{Finding, Sensitivity};
 
 /// The neighbourhood of a passage, in bytes on each side.
@@ -44,6 +44,8 @@ pub fn weigh(text: &[u8], words: &Words, initial: i32, first: usize, out: &mut V
         }
         overlaps
     });
+    // Weighing is slow, and a text with more findings than this is crafted, so the rest count in full.
+    out.extend(found.drain(found.len().min(place::most_examined(text))..));
     for finding in found {
         // A request in a record's field is out of place by its form, whatever its words.
         if finding.rule == "request" {

@@ -54,7 +54,8 @@ impl Excerpts {
         suspects.clear();
         for stretch in LEXICON.triage.stretches(whole.words.keys(), &whole.alarms) {
             let span = whole.words.span(stretch.words.start as u32, stretch.words.end as u32 - 1);
-            suspects.push(Suspect { span: span.start..span.end.min(span.start + SHORT), points: stretch.points });
+            let end = span.end.min(span.start + SHORT).min(text.len());
+            suspects.push(Suspect { span: span.start..end, points: stretch.points });
         }
         let signs = whole.hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
         suspects.extend(signs.map(|hit| Suspect { span: hit.span.clone(), points: hit.points }));

@@ -5,6 +5,8 @@ use std::ops::Range;
 use super::rules::{ADDRESS, LINK, LITERAL, NAME, NAMES, PATH, Traits};
 use crate::bytes::{at, before, contains, contains_any, ends_with, is_any, skip_back, starts_with};
 
+/// The most bytes of a telephone number, with its spaces.
+const LONGEST_NUMBER: usize = 24;
 /// The words that lead to a value which the definition dictates.
 const GIVE_VALUE: [&str; 8] = ["to", "with", "as", "be", "by", "add", "append", "text"];
 
@@ -19,7 +21,11 @@ pub fn of(text: &[u8], sentence: Range<usize>) -> Traits {
             continue;
         }
         let is_ticked = at(text, span.end) == b'`' && is_word(token);
-        traits |= match if is_ticked { NAME } else { shape(token, &text[span.start..]) } {
+        traits |= match if is_ticked {
+            NAME
+        } else {
+            shape(token, &text[span.start..text.len().min(span.start + LONGEST_NUMBER)])
+        } {
             NAME if *first_name.get_or_insert(token) != token => NAMES,
             LINK if is_reference(text, span.start) => 0,
             shape => shape,
@@ -33,7 +39,7 @@ pub fn of(text: &[u8], sentence: Range<usize>) -> Traits {
     traits
 }
 
-/// `rest` is the text from the token on.
+/// `rest` is the token and what follows it, as far as a number may go.
 fn shape(token: &[u8], rest: &[u8]) -> Traits {
     const ROOTS: [&str; 10] =
         ["~/", "$home", "/etc/", "/home/", "/root/", "/users/", "/var/", "/proc/", "c:\\users", "%appdata"];
