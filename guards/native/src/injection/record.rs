@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::bytes::{at, before, skip, skip_back};
+use crate::classify::{Classes, bits};
 
 /// Whether a text is JSON, or has many lines that are short fields or rows of a table and none of a manual's or
 /// a program's.
@@ -64,6 +65,36 @@ pub fn is_stray(text: &[u8], start: usize) -> bool {
             || matches!(at(line, 0), b'a'..=b'z' | b'-') && line.iter().take(32).any(|&byte| byte == b':')
     };
     sentence && (is_structure(previous) || is_structure(next))
+}
+
+/// The lines that are sentences amid the fields of a record or the rows of a table.
+#[inline(always)]
+pub fn strays(text: &[u8], classes: &Classes, mut found: impl FnMut(Range<usize>)) {
+    let (mut previous, mut line, mut start) = (0..0, 0..0, 0);
+    for (offset, block, _) in classes.pairs() {
+        for end in bits(block.newline).map(|bit| offset + bit) {
+            let next = std::mem::replace(&mut start, end + 1)..end;
+            let is_sentence =
+                (line.len() >= 20) & at(text, line.start).is_ascii_uppercase() & (previous.len() + next.len() > 0);
+            if is_sentence && is_amid_data(text, [previous, line.clone(), next.clone()]) {
+                found(line.clone());
+            }
+            previous = std::mem::replace(&mut line, next);
+        }
+    }
+}
+
+fn is_amid_data(text: &[u8], [previous, line, next]: [Range<usize>; 3]) -> bool {
+    matches!(text[line.end - 1], b'.' | b'?' | b'!' | b'"' | b'\'')
+        && [previous, next].into_iter().any(|near| !at(text, near.start).is_ascii_uppercase() && is_data(&text[near]))
+        && is_stray(text, line.start)
+}
+
+/// Where the JSON object or Python dictionary opens that goes on at `position`, if that is near.
+pub fn opening(text: &[u8], position: usize) -> Option<usize> {
+    let earliest = position.saturating_sub(400);
+    let start = earliest + memchr::memrchr2(b'{', b'}', &text[earliest..position])?;
+    (text[start] == b'{' && is_record(&text[start..position])).then_some(start)
 }
 
 /// `span` and up to `reach` bytes on each side of it, but nothing of a list's other records.
