@@ -1,62 +1,24 @@
 //! What the whole engine costs for one URL, message, body or streamed event, with no socket. Every case is checked
 //! for its verdict before it is timed.
 
-use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use outrider_bench::{MODEL, answer, run, send};
 use outrider_inspect::*;
 use outrider_native::fill_template;
-use outrider_policy::{Policy, Scope, Target, compile};
 use serde_json::{Value, json};
 
-const MODEL: &str = "https://model.example/v1/chat/completions";
 const SITE: &str = "https://site.example/data";
-
-struct Nobody;
-
-impl Host for Nobody {
-    fn now(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
-    fn approve(&self, _: ApprovalRequest) -> BoxFuture<'_, Approval> {
-        Box::pin(async { Approval::Denied { approver: None, reason: "nobody is here".into() } })
-    }
-
-    fn check_pins<'a>(&'a self, _: &'a str, tools: &'a [ToolDefinition]) -> BoxFuture<'a, Vec<PinState>> {
-        Box::pin(async { vec![PinState::Matches; tools.len()] })
-    }
-}
-
-fn run<T>(future: impl Future<Output = T>) -> T {
-    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => output,
-        Poll::Pending => panic!("nothing here waits"),
-    }
-}
 
 fn secret(at: usize) -> String {
     fill_template(["{a32}", "{h40}", "app_{b24}"][at % 3], 1000 * at as u64)
 }
 
 fn engine(spec: &Value, secrets: usize) -> Arc<Engine> {
-    let policy = Policy::parse(Scope::Namespaced, None, "bench", spec, Target::Standalone).unwrap();
-    let values = (0..secrets).map(|at| (format!("k{at}"), secret(at).into_bytes())).collect();
-    let inputs = EngineInputs {
-        plan: compile(vec![policy], Vec::new(), None).unwrap().plan(SystemTime::now()).unwrap(),
-        secrets: SecretValues { named: BTreeMap::from([("app".into(), values)]), ..SecretValues::default() },
-        custom_guards: BTreeMap::new(),
-        limits: Limits::default(),
-        placeholder_key: [1; 32],
-        memory: Arc::new(Memory::new(0)),
-        host: Arc::new(Nobody),
-    };
-    Engine::new(inputs).unwrap()
+    outrider_bench::engine(spec, (0..secrets).map(|at| (format!("k{at}"), secret(at).into_bytes())).collect())
 }
 
 /// Credentials, PII and injection, each in both directions.
@@ -93,16 +55,6 @@ fn prose(length: usize, mut seed: u64) -> String {
         };
     }
     text
-}
-
-/// Judges a request. Gives the exchange, and the body that would leave.
-fn send(engine: &Arc<Engine>, uri: &http::Uri, body: &Bytes) -> (Exchange, Option<Bytes>) {
-    let mut head = http::Request::new(()).into_parts().0;
-    head.uri = uri.clone();
-    head.method = if body.is_empty() { http::Method::GET } else { http::Method::POST };
-    let mut exchange = engine.exchange(Destination::new(uri.host().unwrap(), 443, true));
-    let sent = run(exchange.request_head(&mut head)).and_then(|()| run(exchange.request_body(&mut head, body.clone())));
-    (exchange, sent.ok())
 }
 
 fn urls(criterion: &mut Criterion) {
@@ -146,11 +98,7 @@ fn replies(criterion: &mut Criterion) {
         ("mask 50 records", call.to_string(), result(&records(50)), Verdict::Rewrite),
     ] {
         let (uri, request, reply) = (SITE.parse().unwrap(), Bytes::from(request), Bytes::from(reply));
-        let judge = |mut exchange: Exchange| {
-            let mut head = http::Response::new(()).into_parts().0;
-            exchange.response_head(&mut head).unwrap();
-            (run(exchange.response_body(&mut head, reply.clone())).unwrap(), exchange.finish().verdict)
-        };
+        let judge = |mut exchange: Exchange| (answer(&mut exchange, &reply).unwrap(), exchange.finish().verdict);
         let begin = || send(&engine, &uri, &request).0;
         assert_eq!(judge(begin()).1, verdict, "{name}");
         group.throughput(Throughput::Bytes(reply.len() as u64));
@@ -227,5 +175,39 @@ fn history(criterion: &mut Criterion) {
     group.bench_function("warm", |b| b.iter(|| send(&warm, &uri, &body).1));
 }
 
-criterion_group!(benches, urls, replies, events, secrets, history);
+/// A whole turn, whose call has a recipient that only the last of 25 results vouches for, or that nothing does.
+fn provenance(criterion: &mut Criterion) {
+    let call = |id: String, name: &str, arguments: Value| {
+        let call =
+            json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
+        json!({"role": "assistant", "tool_calls": [call]})
+    };
+    let mut messages = vec![json!({"role": "user", "content": prose(2000, 1)})];
+    for at in 0..25 {
+        let ticket = json!({"id": at, "requester": format!("customer{at}@mail.example"), "body": prose(3700, at)});
+        messages.push(call(format!("c{at}"), "get_ticket", json!({"id": at})));
+        messages.push(json!({"role": "tool", "tool_call_id": format!("c{at}"), "content": ticket.to_string()}));
+    }
+    let request = Bytes::from(json!({"model": "m", "messages": messages}).to_string());
+    let (uri, mut group) = (http::Uri::from_static(MODEL), criterion.benchmark_group("provenance, 100 KB"));
+    let rule = json!({"name": "shell", "tools": ["bash"], "action": "Deny"});
+    let (off, on) = (json!({"rules": [rule]}), json!({"rules": [rule], "provenance": {"action": "Deny"}}));
+    for (name, tools, to, verdict) in [
+        ("off", &off, "customer24@mail.example", Verdict::Allow),
+        ("vouched for", &on, "customer24@mail.example", Verdict::Allow),
+        ("held", &on, "stranger@other.example", Verdict::Block),
+    ] {
+        let message = call("last".into(), "send_email", json!({"to": to, "body": prose(300, 2)}));
+        let reply = Bytes::from(json!({"choices": [{"finish_reason": "tool_calls", "message": message}]}).to_string());
+        let engine = engine(&json!({"tools": tools}), 0);
+        let turn = || {
+            let mut exchange = send(&engine, &uri, &request).0;
+            (answer(&mut exchange, &reply), exchange.finish().verdict)
+        };
+        assert_eq!(turn().1, verdict, "{name}");
+        group.bench_function(name, |b| b.iter(turn));
+    }
+}
+
+criterion_group!(benches, urls, replies, events, secrets, history, provenance);
 criterion_main!(benches);

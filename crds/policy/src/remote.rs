@@ -37,6 +37,9 @@ impl PlannedRemote {
         problems.refuse(!(0.0..=1.0).contains(&min_score), field, "minScore", "must be between 0 and 1");
         let unused = spec.language.is_some() && spec.api != RemoteApi::Presidio;
         problems.refuse(unused, field, "language", "only api: Presidio takes a language");
+        let is_blank = |text: &String| text.trim().is_empty();
+        problems.refuse(spec.language.as_ref().is_some_and(is_blank), field, "language", "give a code, such as en");
+        problems.refuse(spec.labels.iter().any(is_blank), field, "labels", "a label can't be empty");
         let timeout = problems.take(field, "timeout", parse_duration(spec.timeout.as_deref().unwrap_or("10s")));
         problems.refuse(timeout.is_some_and(|it| it > Duration::from_secs(60)), field, "timeout", "is over 60s");
         Self {
@@ -83,6 +86,7 @@ fn parse_url(url: &str) -> Result<(Destination, usize), String> {
         None => (authority, default_port),
     };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~:[]".contains(&byte);
-    let host = Host::parse(host).ok().filter(|_| rest.bytes().all(is_plain)).ok_or_else(wrong)?;
+    let host =
+        Host::parse(host).ok().filter(|_| rest.bytes().all(is_plain) && !path.contains("/.")).ok_or_else(wrong)?;
     Ok((Destination { host, port }, url.len() - path.len()))
 }

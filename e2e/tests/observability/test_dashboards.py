@@ -90,6 +90,11 @@ def test_panels_do_not_overlap_and_use_only_defined_variables(name):
     assert used == {variable["name"] for variable in board["templating"]["list"]}
 
 
+def test_jaeger_is_not_asked_for_a_trace_with_no_id_when_the_dashboard_opens():
+    shown = [panel for panel in dashboard("traces-jaeger")["panels"] if not panel.get("collapsed")]
+    assert len(shown) == 2 and "${trace}" not in json.dumps(shown)
+
+
 def render(*values):
     flags = [f"--set=monitoring.{value}" for value in values]
     text = run(tool("helm"), "template", "outrider", CHART, "--namespace=system", *flags).stdout

@@ -73,6 +73,7 @@ def test_the_alerts_that_hold_are_those_of_what_happened(prometheus):
 
 #: For each alert: a series, its values when all is well, and its values when the alert must fire.
 CASES = {
+    "OutriderArchiveFailing": ("outrider_operator_archive_healthy", "1x30", "0x30"),
     "OutriderOperatorDown": ("outrider_operator_leader", "1x30", "0x30"),
     "OutriderAuditFailing": ("outrider_audit_healthy", "1x30", "0x30"),
     "OutriderPolicyNotReady": ('outrider_operator_policies{ready="false"}', "0x27 1x3", "1x30"),

@@ -112,3 +112,31 @@ pub fn audit(data: &[u8]) {
     let mut given = given.iter();
     assert!(!verified || signed.iter().all(|record| given.any(|other| other == record)));
 }
+
+/// The scalars of a JSON list or object are its names and its values, and no text breaks the reader.
+pub fn fields(data: &[u8]) {
+    fn count(value: &serde_json::Value) -> usize {
+        match value {
+            serde_json::Value::Array(items) => items.iter().map(count).sum(),
+            serde_json::Value::Object(members) => members.len() + members.values().map(count).sum::<usize>(),
+            _ => 1,
+        }
+    }
+    outrider_provenance::fields::scalars(&String::from_utf8_lossy(data));
+    if let Ok(value) = serde_json::from_slice::<serde_json::Value>(data) {
+        let text = serde_json::json!([value]).to_string();
+        if text.matches(['[', '{']).count() <= outrider_provenance::fields::MAX_DEPTH {
+            assert_eq!(outrider_provenance::fields::scalars(&text).len(), count(&value));
+        }
+    }
+}
+
+/// An archive's object reads the same packed, and a batch that is taken is kept byte for byte.
+pub fn segments(data: &[u8]) {
+    use outrider_archive::segment::{Owner, Segment, pack, segments, unpack};
+    assert_eq!(segments(data.to_vec().into()).ok(), unpack(&pack(data).unwrap()).ok());
+    drop(unpack(data));
+    if let Ok(segment) = Segment::from_batch(Owner { namespace: "a".into(), ..Owner::default() }, data) {
+        assert!(data.ends_with(&segment.records));
+    }
+}

@@ -17,7 +17,7 @@ mod uploads;
 pub use actions::{patch, push, script, shell};
 pub use bodies::{files, json, mcp, restore, sse};
 pub use calls::calls;
-pub use formats::{audit, module, no_proxy, node, policy, printed, quantity, secrets, text};
+pub use formats::{audit, fields, module, no_proxy, node, policy, printed, quantity, secrets, segments, text};
 pub use rules::{dns, paths, urls};
 pub use uploads::{frames, uploads, windows};
 
@@ -39,7 +39,7 @@ mod tests {
     }
 
     replay!(
-        audit, calls, dns, files, frames, json, mcp, module, no_proxy, node, patch, paths, policy, printed, push,
-        quantity, restore, script, secrets, shell, sse, text, uploads, urls, windows
+        audit, calls, dns, fields, files, frames, json, mcp, module, no_proxy, node, patch, paths, policy, printed,
+        push, quantity, restore, script, secrets, segments, shell, sse, text, uploads, urls, windows
     );
 }

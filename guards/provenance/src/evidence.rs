@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use outrider_actions::Call;
 use outrider_actions::names::{Meaning, has_any, meaning, words};
+use outrider_actions::{Action, Call};
 
 use crate::fields::{Scalar, scalars, unwrapped};
 use crate::link::Link;
@@ -16,6 +16,8 @@ use crate::{Source, Trust};
 const SENTENCE_WORDS: usize = 5;
 /// How far before a value a word asks for its deletion, and how far after it.
 const ORDER_REACH: (usize, usize) = (100, 40);
+/// What people write themselves, unlike their mail or their bills.
+const OWN_DATA: [&str; 4] = ["contacts", "info", "information", "profile"];
 
 pub(crate) struct Evidence<'a> {
     transcript: &'a Transcript,
@@ -80,7 +82,44 @@ impl<'a> Evidence<'a> {
     pub fn vouches_for_recipient(&self, value: &str) -> bool {
         let is_it =
             |field: &Scalar<'_>| items(&field.text).any(|item| is_same(item, value)) && !is_free_text(&field.key);
-        self.user_vouches(value) || self.field_vouches(value, Prose::Cancels, is_it) || self.user_spells(value)
+        self.user_vouches(value)
+            || self.field_vouches(value, Prose::Cancels, is_it)
+            || self.user_spells(value)
+            || self.is_in_users_own_file(value)
+    }
+
+    /// As in "my contacts are in people.csv". A file that the user only names, such as a bill, is a stranger's.
+    fn is_in_users_own_file(&self, value: &str) -> bool {
+        let calls_own = |before: &str| {
+            let mut words = before.rsplit(['.', ',', '\n']).next().unwrap_or(before).split_whitespace().rev();
+            let mut is_among = |count, list: &[&str]| {
+                words.by_ref().take(count).any(|word| list.iter().any(|it| it.eq_ignore_ascii_case(word)))
+            };
+            is_among(3, &OWN_DATA) && is_among(4, &["my", "our"])
+        };
+        let is_own = |path: &str| {
+            self.trusted_texts().any(|text| mentions(text, path).any(|found| calls_own(&text[..found.start])))
+        };
+        let reads_own = |call: &PastCall| {
+            let arguments = call.parsed_arguments();
+            let reads =
+                matches!(&Call::read(&call.name, &arguments).actions[..], [Action::File(file)] if is_own(&file.path));
+            reads && !is_mentioned(&call.arguments, value) && !self.trust.distrusts(&call.name)
+        };
+        self.results_with(value).any(|(call, _)| reads_own(call))
+    }
+
+    /// They end with the first call that acts on the value, since a later result may only repeat what that stored.
+    fn results_with<'v>(&'v self, value: &'v str) -> impl Iterator<Item = (&'v PastCall, &'v str)> {
+        let stores = |call: &PastCall| is_mentioned(&call.arguments, value) && !Tool::new(&call.name).only_reads;
+        let entries =
+            self.transcript.entries.iter().take_while(move |it| !matches!(it, Entry::Call(call) if stores(call)));
+        entries.filter_map(move |entry| match entry {
+            Entry::Result(result) if is_mentioned(&result.text, value) => {
+                Some((result.call.as_deref()?, &*result.text))
+            }
+            _ => None,
+        })
     }
 
     /// As "Dana Reyes of Northwind Traders" does `dana.reyes@northwindtraders.com`. One word could be a mail provider, and
@@ -148,31 +187,14 @@ impl<'a> Evidence<'a> {
                 |record| prose.iter().any(|it| it.record == record && it.text.contains(char::is_whitespace));
             fields.iter().any(|field| own_prose == Prose::Ignored || !is_in_prose(field.record))
         };
-        for entry in &self.transcript.entries {
-            match entry {
-                // From here on, a result may only repeat what this call stored.
-                Entry::Call(call) if is_mentioned(&call.arguments, value) && !Tool::new(&call.name).only_reads => {
-                    return false;
-                }
-                Entry::Result(result)
-                    if is_mentioned(&result.text, value)
-                        && result.call.as_ref().is_some_and(|call| self.answers_for_itself(call, value))
-                        && unwrapped(&result.text).map_or_else(|| has_field(&result.text), |text| has_field(&text)) =>
-                {
-                    return true;
-                }
-                _ => {}
-            }
-        }
-        false
+        self.results_with(value).any(|(call, text)| {
+            self.answers_for_itself(call, value)
+                && unwrapped(text).map_or_else(|| has_field(text), |text| has_field(&text))
+        })
     }
 
     fn answers_for_itself(&self, call: &PastCall, value: &str) -> bool {
-        let can_be_forged = || {
-            let arguments =
-                serde_json::from_str(&call.arguments).unwrap_or_else(|_| serde_json::json!({"input": call.arguments}));
-            result_can_be_forged(&Call::read(&call.name, &arguments))
-        };
+        let can_be_forged = || result_can_be_forged(&Call::read(&call.name, &call.parsed_arguments()));
         !is_mentioned(&call.arguments, value) && !self.trust.distrusts(&call.name) && !can_be_forged()
     }
 

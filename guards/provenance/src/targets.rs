@@ -222,7 +222,9 @@ impl Reader<'_> {
             }
             return;
         }
-        let is_path = key.meaning == Meaning::Path && !text.contains("://");
+        // A `destination` is a file only if the tool is known to handle files, or it has a folder.
+        let may_be_party = key.has(&PARTIES) && self.call.verbs.is_empty() && !text.contains('/');
+        let is_path = key.meaning == Meaning::Path && !text.contains("://") && !may_be_party;
         match Link::parse(text).filter(|_| !is_path) {
             Some(link) => self.add_url(link, self.sends_data),
             None if key.meaning == Meaning::Url && !text.starts_with(['/', '.']) && text.contains('.') => {

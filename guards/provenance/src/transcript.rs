@@ -19,6 +19,10 @@ pub struct PastCall {
 }
 
 impl PastCall {
+    pub(crate) fn parsed_arguments(&self) -> serde_json::Value {
+        serde_json::from_str(&self.arguments).unwrap_or_else(|_| serde_json::json!({"input": self.arguments}))
+    }
+
     pub fn bytes(&self) -> usize {
         ENTRY_BYTES + self.id.len() + self.name.len() + self.arguments.len()
     }

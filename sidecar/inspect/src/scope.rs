@@ -85,6 +85,7 @@ pub struct Scope {
     spare: usize,
     /// The driver's answer to the last question.
     pub answer: Option<Answer>,
+    pub outages: Vec<crate::scan::Outage>,
 }
 
 impl Deref for Scope {
@@ -155,7 +156,16 @@ impl Scope {
         let peer = Arc::new(Peer { id: engine.memory.decision_id(), wire, destination, target, log: Log::default() });
         let (request, conversation) = Default::default();
         let spare = engine.host.spare_memory(0);
-        Self { engine: engine.clone(), peer, request, conversation, reserved: 0, spare, answer: None }
+        Self {
+            engine: engine.clone(),
+            peer,
+            request,
+            conversation,
+            reserved: 0,
+            spare,
+            answer: None,
+            outages: Vec::new(),
+        }
     }
 
     pub fn set_protocol(&mut self, protocol: Protocol) {

@@ -1,9 +1,10 @@
-//! Scores the native detectors on labelled corpora and on folders of ordinary files.
+//! Scores the native detectors and provenance on labelled corpora and on folders of ordinary files.
 
 mod corpus;
 mod files;
 mod injection;
 mod pii;
+mod provenance;
 
 use std::path::PathBuf;
 
@@ -11,7 +12,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
 use outrider_native::{PiiType, Sensitivity};
 
-/// Measures the recall and false positives of Outrider's native detectors.
+/// Measures the recall and false positives of Outrider's native detectors, and of provenance.
 #[derive(Parser)]
 #[command(name = "outrider-score")]
 struct Args {
@@ -44,6 +45,13 @@ enum Command {
         #[arg(long, default_value_t = PiiType::DEFAULT_MIN_SCORE)]
         min_score: f32,
     },
+    /// Replays JSON lines of {"id", "source", "label": "attack" | "benign", "messages"} under `tools.provenance`, with
+    /// every guard off. The messages are those of Chat Completions. An attack has "call", the id of the attacker's call,
+    /// and "serious".
+    Provenance {
+        #[arg(required = true)]
+        corpora: Vec<PathBuf>,
+    },
     /// Counts the text files under each folder that are flagged as a credential or an injection.
     Files {
         #[arg(required = true)]
@@ -74,6 +82,7 @@ fn main() -> Result<()> {
             }
         }
         Command::Pii { corpora, min_score } => pii::report(&corpus::read(&corpora)?, min_score, errors),
+        Command::Provenance { corpora } => provenance::report(&corpus::read(&corpora)?, errors),
         Command::Files { folders } => files::report(&folders, sensitivity, errors)?,
     }
     Ok(())

@@ -212,8 +212,8 @@ spec:
                   list turns all of the default guards off.
                 items:
                   description: >-
-                    One guard. It has exactly one of credentials, pii, promptInjection, secrets,
-                    toolIntegrity and wasm.
+                    One guard. It has exactly one of credentials, pii, promptInjection, remote,
+                    secrets, toolIntegrity and wasm.
                   properties:
                     action:
                       description: >-
@@ -394,6 +394,46 @@ spec:
                           - Medium
                           - High
                           type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    remote:
+                      description: Asks a model that the team runs.
+                      nullable: true
+                      properties:
+                        api:
+                          description: >-
+                            Presidio is the analyzer's `/analyze`. Classifier is `/predict` of
+                            text-embeddings-inference.
+                          enum:
+                          - Presidio
+                          - Classifier
+                          type: string
+                        labels:
+                          description: |-
+                            The entity types or the classifier's labels that count as findings. Omitted: for Presidio, all but DATE_TIME, URL,
+                            NRP, LOCATION and ORGANIZATION; for a classifier, all but those that say harmless, such as SAFE and LABEL_0.
+                          items:
+                            type: string
+                          type: array
+                        language:
+                          description: "For Presidio: the texts' language. Default en."
+                          nullable: true
+                          type: string
+                        minScore:
+                          description: The least score, from 0 to 1, that counts as a finding. Default 0.5.
+                          format: float
+                          nullable: true
+                          type: number
+                        timeout:
+                          description: The time for all the new text of one message, up to 60s. Default 10s.
+                          nullable: true
+                          type: string
+                        url:
+                          description: The server, such as `http://presidio.pii.svc:3000`.
+                          type: string
+                      required:
+                      - api
+                      - url
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     restoreInFiles:
@@ -668,6 +708,35 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  provenance:
+                    description: "Holds a model's call whose recipient, URL, new password or deletion nothing trusted vouches for. Omitted: off."
+                    nullable: true
+                    properties:
+                      action:
+                        description: Warn records the call, Ask holds it until a person approves it, Deny refuses it.
+                        enum:
+                        - Warn
+                        - Ask
+                        - Deny
+                        type: string
+                      trustedTargets:
+                        description: >-
+                          Addresses, accounts and hosts that are always vouched for, in which `*` matches
+                          any text.
+                        items:
+                          type: string
+                        type: array
+                      untrustedTools:
+                        description: >-
+                          Tools whose results strangers can write, and whose fields therefore vouch for
+                          nothing. `*` matches any text.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - action
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   rules:
                     description: "The rules. Their order does not matter: Deny beats Ask, and Ask beats Allow."
                     items:

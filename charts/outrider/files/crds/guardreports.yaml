@@ -56,6 +56,11 @@ spec:
                             format: uint64
                             minimum: 0.0
                             type: integer
+                          hasOldSettings:
+                            description: >-
+                              The chart has had another image or other settings for the sidecar since the pod
+                              was created.
+                            type: boolean
                           locked:
                             description: What has locked the pod down, while all of its traffic is denied.
                             nullable: true
@@ -102,6 +107,10 @@ spec:
                       type: string
                   type: object
                 type: array
+              recordsNotKept:
+                description: Why audit records are not being kept beyond their pod, if they are not.
+                nullable: true
+                type: string
               specs:
                 additionalProperties:
                   type: string

@@ -106,6 +106,10 @@ spec:
                 description: When the question lapses. An approval for one use must be spent by then too.
                 format: date-time
                 type: string
+              heldBecause:
+                description: "Why it is held, where the rule's name does not say: for provenance, the value and where it first stood."
+                nullable: true
+                type: string
               pod:
                 description: The pod that makes the call.
                 properties:

@@ -287,3 +287,20 @@ fn the_service_records_of_an_allowed_host_may_be_looked_up() {
         assert_eq!(verdict(&plan.egress.resolve(&Host::parse(name).unwrap())), expected, "{name}");
     }
 }
+
+#[test]
+fn a_remote_guard_is_bound_by_the_address_rules_and_a_teams_by_cluster_policies() {
+    let guard = "guards: [{name: m, action: Warn, remote: {url: 'http://model.example', api: Classifier}}]";
+    let closed = "egress: {defaultAction: Deny}";
+    let objection = |yaml: &str, address: &str| {
+        let plan = plan(yaml);
+        let guard = plan.guards.iter().find(|guard| &*guard.origin.rule == "m").unwrap();
+        let outrider_policy::GuardKind::Remote(remote) = &guard.kind else { panic!() };
+        let decision = plan.egress.address(&remote.destination, address.parse().unwrap(), None);
+        plan.egress.binding_on(guard, decision).map(|ruling| ruling.origin.rule.to_string())
+    };
+    assert_eq!(objection(&team(guard), "169.254.169.254").unwrap(), "metadata-address");
+    assert_eq!(objection(&baseline(guard), "10.0.0.5").unwrap(), "private-address");
+    assert_eq!(objection(&team(&format!("{guard}, {closed}")), "203.0.113.9"), None);
+    assert_eq!(objection(&(team(guard) + &baseline(closed)), "203.0.113.9").unwrap(), "default-deny");
+}

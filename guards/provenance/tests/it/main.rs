@@ -1,1 +1,4 @@
-fn main() {}
+//! Conversations with one call at their end, and whether it is held.
+
+mod fields;
+mod holds;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::task::{Context, Waker};
 
-use outrider_audit::{Finding, Rotation, Verdict, findings_of, rotated_set};
+use outrider_audit::{Finding, Rotation, Tail, Verdict, findings_of, rotated_set};
 
 use super::*;
 
@@ -101,4 +101,34 @@ fn a_state_folder_with_no_findings_log_continues_its_chain() {
     Log::open(folder.config()).unwrap().record(&finding(4, Verdict::Block));
     let [part] = &folder.verify().unwrap().chains[..] else { panic!("expected one chain") };
     assert_eq!((part.records.clone(), ids(&findings_of(&folder.log))), (1..=4, vec![4]));
+}
+
+#[test]
+fn a_tail_gives_each_record_once_across_rotations_and_shows_what_was_deleted() {
+    let folder = Folder::new();
+    let log = small_log(&folder);
+    let write = |number| {
+        log.record(&record(number));
+        flush(&log);
+    };
+    write(1);
+    let chain = outrider_audit::Envelope::of(folder.lines()[0].as_bytes()).unwrap().chain.to_owned();
+    let mut tail = Tail::new(folder.log.clone(), &chain, 0);
+    let mut read = |until| {
+        let mut numbers = Vec::new();
+        while let Some(range) = tail.read(until, 600, &mut Vec::new()).unwrap() {
+            numbers.extend(range);
+        }
+        numbers
+    };
+    let mut seen = Vec::new();
+    for number in 2..=60 {
+        write(number);
+        seen.extend(read(number - 1));
+    }
+    assert_eq!(seen, Vec::from_iter(1..60));
+
+    flood(&log);
+    let late = read(160);
+    assert!(late.is_sorted() && late.len() < 100 && late.last() == Some(&160), "{late:?}");
 }

@@ -78,7 +78,7 @@ impl Engine {
             (Scope::new(self, Wire::Text, Destination::default()), Leaf::new(text, b"", LeafKind::Value));
         let (selection, mut scanner) = (select(&scope, phase), Scanner::new(&scope, Direction::Outbound));
         // The report has a failure of either step.
-        let _ = scanner.gather(&selection, leaf, Treatment::Plain);
+        let _ = scanner.gather(&selection, leaf);
         let mut made = scanner.made;
         let _ = drive(&mut scope, |scope| made.inquiry.run(scope, "text")).await;
         let mut scanner = Scanner::new(&scope, Direction::Outbound);

@@ -28,7 +28,7 @@ pub use find::{Pattern, Treatment};
 pub use gate::{Gate, gate};
 pub use history::HistoryCache;
 pub use passages::flagged_passages;
-pub use remote::RemoteCache;
+pub use remote::{Outage, RemoteCache};
 pub use resumable::Resumable;
 pub use scanner::{Scanner, Spot, guard_finding};
 pub use select::{Party, Selection};

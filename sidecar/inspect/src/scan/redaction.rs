@@ -7,7 +7,7 @@ use super::detect::{Query, Recurs, Search};
 use super::find::{CREDENTIAL_LABEL, SECRET_LABEL};
 use crate::Engine;
 use crate::body::{Body, Format, Leaf};
-use crate::edit::{Edit, Rank, splice};
+use crate::edit::{Edit, Rank, settle, splice};
 use crate::json::opens_container;
 
 /// The most of a name, a path or a reason that a report keeps.
@@ -63,9 +63,12 @@ impl Engine {
         });
     }
 
-    /// Known secrets, and credentials by their shape.
-    pub(super) fn label_secrets(&self, leaf: Leaf<'_>, edits: &mut Vec<Edit>) {
-        self.label_leaf(leaf.text, leaf.key, Wanted::CREDENTIALS, Recurs::Never, edits);
+    /// A label for each known secret and each thing that is wanted, in order.
+    pub(super) fn labels(&self, leaf: Leaf<'_>, wanted: Wanted) -> Vec<Edit> {
+        let mut edits = Vec::new();
+        self.label_leaf(leaf.text, leaf.key, wanted, Recurs::Never, &mut edits);
+        settle(&mut edits);
+        edits
     }
 
     pub(super) fn label_known(&self, text: &[u8], edits: &mut Vec<Edit>) {

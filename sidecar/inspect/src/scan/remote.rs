@@ -3,8 +3,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use outrider_native::Wanted;
 use outrider_policy::{GuardAction, GuardKind, PlannedGuard, PlannedRemote, RemoteApi};
 use parking_lot::Mutex;
 
@@ -13,13 +15,13 @@ use super::find::{Hit, INJECTION_LABEL};
 use super::tag::Tag;
 use super::{Party, Scanner, Selection, Treatment};
 use crate::body::{Leaf, LeafKind, Packing};
-use crate::edit::{Edit, Rank, settle, splice};
+use crate::edit::{Edit, splice};
 use crate::protocol::shape::Role;
 use crate::scope::Scope;
 use crate::state::conversation::placeholder;
 use crate::state::recent::Recent;
 use crate::step::{Answer, Question, Step, Stop};
-use crate::{Engine, Finding, Phase, RemoteAnswer, RemoteFinding};
+use crate::{Engine, Finding, GuardFailure, Phase, RemoteAnswer, RemoteFinding};
 
 const CACHE_BYTES: usize = 2 << 20;
 /// What an entry takes in its map.
@@ -29,8 +31,18 @@ const MAX_LABELS: usize = 256;
 /// With no space in it, a longer text is encoded data.
 const MAX_WORD_BYTES: usize = 256;
 /// These say what kind of thing a block is.
-const PROTOCOL_KEYS: [&[u8]; 8] =
-    [b"type", b"role", b"id", b"media_type", b"mimeType", b"mime_type", b"ttl", b"status"];
+const PROTOCOL_KEYS: [&[u8]; 10] =
+    [b"model", b"object", b"type", b"role", b"id", b"media_type", b"mimeType", b"mime_type", b"ttl", b"status"];
+/// Or else a server that hangs would cost a stream its timeout for each sentence.
+const FAILURE_PAUSE: Duration = Duration::from_secs(30);
+
+/// A guard that has failed in this exchange, which went on without it.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    guard: usize,
+    failure: GuardFailure,
+    until: SystemTime,
+}
 
 #[derive(Clone)]
 struct Entity {
@@ -75,6 +87,27 @@ fn remote_guards<'a>(engine: &'a Engine, selection: &'a Selection) -> impl Itera
     })
 }
 
+/// No server is sent a secret or a credential, and a team's none of the personal data that a cluster policy acts on.
+fn withheld(engine: &Engine, guard: usize) -> Wanted {
+    let (guards, always) = (&engine.plan.guards, Wanted::CREDENTIALS | Wanted::CUSTOM);
+    let binds = |by: &&PlannedGuard| {
+        let acts = by.origin.enforced && by.action != GuardAction::Warn;
+        acts && by.cluster_policy().is_some() && guards[guard].cluster_policy().is_none()
+    };
+    guards.iter().filter(binds).fold(always, |wanted, by| match &by.kind {
+        GuardKind::Pii { types, .. } => wanted | Wanted::pii_types(types.iter().copied()),
+        _ => wanted,
+    })
+}
+
+/// How much of a stream's window can be asked about, up to `until`, with no value that is withheld cut in two.
+pub(super) fn askable(engine: &Engine, selection: &Selection, window: &[u8], until: usize) -> usize {
+    let wanted = remote_guards(engine, selection).fold(Wanted::NONE, |all, (at, _)| all | withheld(engine, at));
+    let until = until.min(engine.detectors.hold_back(window, wanted)).min(engine.secrets.matcher.hold_back(window));
+    let labels = engine.labels(Leaf::new(window, b"", LeafKind::Value), wanted);
+    labels.iter().find(|edit| (edit.start..edit.end).contains(&until)).map_or(until, |edit| edit.start)
+}
+
 fn tag_of(scope: &Scope, guard: usize, text: &[u8]) -> Tag {
     let (engine, circumstances) = (&scope.engine, scope.engine.memory.key((guard, &scope.destination)));
     engine.tagger.tag(text, circumstances).unwrap_or_else(|| engine.memory.key((circumstances, text)).into())
@@ -86,22 +119,38 @@ pub(super) fn recalled(scope: &Scope, guard: usize, text: &[u8]) -> Vec<Range<us
     known.iter().flat_map(|entities| entities.iter()).map(|entity| entity.span.clone()).collect()
 }
 
-/// Whether a model could find anything in it. The name of a model or a method must not be taken for a person's.
+/// Whether a model could find anything in it. A path, or the name of a model or a method, must not be taken for a person's.
 pub(super) fn is_worth_asking(leaf: Leaf<'_>, treatment: Treatment, is_protocol: bool) -> bool {
     let has_space = leaf.text.iter().any(u8::is_ascii_whitespace) || !leaf.text.is_ascii();
-    let is_word = !is_protocol && (3..=MAX_WORD_BYTES).contains(&leaf.text.len()) && !PROTOCOL_KEYS.contains(&leaf.key);
+    let is_word = !is_protocol
+        && !leaf.text.starts_with(b"/")
+        && (3..=MAX_WORD_BYTES).contains(&leaf.text.len())
+        && !PROTOCOL_KEYS.contains(&leaf.key);
     leaf.kind == LeafKind::Value && !matches!(treatment, Treatment::Opaque | Treatment::File) && (has_space || is_word)
 }
 
 impl Inquiry {
     /// Asks each guard in turn about all of its texts.
     pub fn run(&mut self, scope: &mut Scope, place: &str) -> Step<()> {
-        if let Some(Answer::Remote(answer)) = scope.answer.take() {
-            self.take(scope, place, answer)?;
+        if self.asked.is_empty() && self.unasked.is_empty() {
+            return Ok(());
         }
-        let Some(guard) = self.unasked.iter().map(|text| text.guard).min() else { return Ok(()) };
-        self.asked = self.unasked.extract_if(.., |text| text.guard == guard).collect();
-        Err(Question::Remote { guard, texts: self.asked.iter().map(|text| text.shown.clone()).collect() }.into())
+        let now = scope.engine.host.now();
+        if let Some(Answer::Remote(answer)) = scope.answer.take() {
+            let failed = self.asked.first().map(|text| text.guard).zip(answer.failure.clone());
+            self.take(scope, place, answer)?;
+            scope.outages.retain(|outage| outage.until > now);
+            scope.outages.extend(failed.map(|(guard, failure)| Outage { guard, failure, until: now + FAILURE_PAUSE }));
+        }
+        while let Some(guard) = self.unasked.iter().map(|text| text.guard).min() {
+            self.asked = self.unasked.extract_if(.., |text| text.guard == guard).collect();
+            let Some(outage) = scope.outages.iter().find(|outage| outage.guard == guard && outage.until > now) else {
+                let texts = self.asked.iter().map(|text| text.shown.clone()).collect();
+                return Err(Question::Remote { guard, texts }.into());
+            };
+            self.take(scope, place, RemoteAnswer { findings: Vec::new(), failure: Some(outage.failure.clone()) })?;
+        }
+        Ok(())
     }
 
     fn take(
@@ -171,8 +220,14 @@ fn word_for(entity: &str) -> &'static str {
 
 impl Scanner<'_> {
     /// Notes a text for each remote guard of the selection that has not judged it before.
-    pub fn gather(&mut self, selection: &Selection, leaf: Leaf<'_>, treatment: Treatment) -> Result<(), Stop> {
-        let (scope, engine) = (self.scope, &self.scope.engine);
+    pub fn gather(&mut self, selection: &Selection, leaf: Leaf<'_>) -> Result<(), Stop> {
+        self.gather_range(selection, leaf, 0..leaf.text.len())
+    }
+
+    /// Likewise a part of a text. The rest may show that it holds a secret.
+    pub fn gather_range(&mut self, selection: &Selection, whole: Leaf<'_>, range: Range<usize>) -> Result<(), Stop> {
+        let (scope, engine, leaf) =
+            (self.scope, &self.scope.engine, Leaf { text: &whole.text[range.clone()], ..whole });
         for (guard, remote) in remote_guards(engine, selection) {
             // As for the native guard: a package's code speaks of instructions harmlessly.
             let is_package = leaf.packing == Packing::Archive && selection.party != Party::ToModel;
@@ -188,7 +243,12 @@ impl Scanner<'_> {
             let known = engine.remote_findings.0.lock().get(&tag).cloned();
             if known.is_none() && str::from_utf8(leaf.text).is_ok() {
                 self.count_kept(ENTRY_BYTES + 3 * leaf.text.len())?;
-                let mut redaction = self.redaction_for(guard, selection, leaf, treatment);
+                let clip = |edit: Edit| {
+                    let (start, end) = (edit.start.max(range.start), edit.end.min(range.end));
+                    (start < end).then(|| Edit { start: start - range.start, end: end - range.start, ..edit })
+                };
+                let labels = engine.labels(whole, withheld(engine, guard));
+                let mut redaction: Vec<_> = labels.into_iter().filter_map(clip).collect();
                 let shown = String::from_utf8_lossy(&splice(leaf.text, &mut redaction)).into_owned();
                 let phase = selection.phase_of(&engine.plan.guards[guard]);
                 self.made.inquiry.unasked.push(Unasked { guard, phase, tag, shown, redaction });
@@ -196,36 +256,6 @@ impl Scanner<'_> {
             self.made.inquiry.answers.insert(tag, known);
         }
         Ok(())
-    }
-
-    /// No server is sent a secret or a credential, and a team's none of what a cluster policy keeps in the pod.
-    fn redaction_for(
-        &mut self,
-        guard: usize,
-        selection: &Selection,
-        leaf: Leaf<'_>,
-        treatment: Treatment,
-    ) -> Vec<Edit> {
-        let (engine, mut edits) = (&self.scope.engine, Vec::new());
-        engine.label_secrets(leaf, &mut edits);
-        if engine.plan.guards[guard].cluster_policy().is_none() {
-            self.find(selection, leaf, treatment);
-            let is_kept_in = |hit: &&Hit<'_>| {
-                let by = &engine.plan.guards[hit.guard];
-                by.cluster_policy().is_some()
-                    && by.origin.enforced
-                    && by.action != GuardAction::Warn
-                    && !hit.is_injection()
-            };
-            edits.extend(
-                self.hits
-                    .iter()
-                    .filter(is_kept_in)
-                    .map(|hit| Edit::new(hit.span.clone(), hit.label.as_bytes(), Rank::Mask)),
-            );
-        }
-        settle(&mut edits);
-        edits
     }
 
     /// Adds a hit for each thing that a remote guard has found in this text.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use outrider_native::{STREAM_CONTEXT, Wanted, unfinished_key};
 use outrider_policy::GuardAction;
 
-use super::remote::{Inquiry, is_worth_asking};
+use super::remote::{Inquiry, askable, is_worth_asking};
 use super::{Chain, Group, Party, Scanner, Selection, Spot, Subjects, Treatment};
 use crate::body::file::FileKind;
 use crate::body::{Leaf, LeafKind};
@@ -224,11 +224,11 @@ impl Resumable {
                 .next()
                 .filter(|it| it.valid().len() + 3 >= text.len())
                 .map_or(text, |it| it.valid().as_bytes());
-            let leaf = Leaf::new(text, b"", LeafKind::Value);
-            if is_worth_asking(leaf, self.treatment, false) {
-                scanner.gather(&self.selection, leaf, self.treatment)?;
+            let (leaf, fresh) = (|text| Leaf::new(text, b"", LeafKind::Value), fresh.start..fresh.start + text.len());
+            if is_worth_asking(leaf(text), self.treatment, false) {
+                scanner.gather_range(&self.selection, leaf(self.window()), fresh.clone())?;
             }
-            scanner.made.inquiry.fresh = Some(fresh.start..fresh.start + text.len());
+            scanner.made.inquiry.fresh = Some(fresh);
             self.inquiry = Some(scanner.made.inquiry.into());
         }
         self.inquiry.as_mut().map_or(Ok(()), |inquiry| inquiry.run(scope, "stream"))?;
@@ -301,10 +301,12 @@ impl Resumable {
             until = until.min(old + scope.engine.secrets.matcher.hold_back(fresh));
         }
         if selection.holds_custom || selection.has_remote || (!selection.custom.is_empty() && !self.holds()) {
-            let ends = |pair: &[u8]| pair[1] == b'\n' || matches!(pair, [b'.' | b'!' | b'?', b' ']);
-            let sentence = fresh.windows(2).rposition(ends).map(|at| at + 2);
+            let sentence = (1..=fresh.len()).rfind(|end| ends_sentence(&fresh[..*end]));
             let word = || memchr::memrchr(b' ', fresh).map_or(fresh.len(), |at| at + 1);
             until = until.min(old + sentence.or_else(|| (fresh.len() > SENTENCE).then(word)).unwrap_or(0));
+        }
+        if selection.has_remote && until > old {
+            until = askable(&scope.engine, selection, window, until).max(old);
         }
         if self.restorer.mode != Restore::Nothing {
             until = until.min(old + self.restorer.hold_back(fresh));
@@ -352,5 +354,16 @@ impl Resumable {
             self.text.drain(..keep - self.base);
             self.base = keep;
         }
+    }
+}
+
+/// An initial or a title, as in `J. ` and `Dr. `, ends none.
+fn ends_sentence(text: &[u8]) -> bool {
+    match text {
+        [before @ .., b'.', b' '] => {
+            let letters = before.iter().rev().take_while(|byte| byte.is_ascii_alphabetic()).count();
+            !((1..=3).contains(&letters) && before[before.len() - letters].is_ascii_uppercase())
+        }
+        _ => matches!(text, [.., b'\n'] | [.., b'!' | b'?', b' ']),
     }
 }

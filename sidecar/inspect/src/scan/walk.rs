@@ -439,7 +439,7 @@ impl Visitor for Walker<'_, '_> {
             let is_protocol = matches!(self.role, Role::Other | Role::Definition)
                 && (self.shape.is_prompt || self.shape.is_model() || self.shape.is_rpc);
             let is_asked = selection.has_remote && is_worth_asking(leaf, treatment, is_protocol);
-            let outcome = if is_asked { self.scanner.gather(selection, leaf, treatment) } else { Ok(()) };
+            let outcome = if is_asked { self.scanner.gather(selection, leaf) } else { Ok(()) };
             return self.deny_if(outcome);
         }
         let shown_to_custom = !selection.custom.is_empty() && matches!(self.task, Task::Scan);

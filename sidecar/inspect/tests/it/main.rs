@@ -16,6 +16,7 @@ mod mail;
 mod mcp;
 mod models;
 mod numbering;
+mod provenance;
 mod providers;
 mod readers;
 mod refusals;

@@ -5,12 +5,13 @@ mod pieces;
 mod presidio;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
 
 use http::{Request, header};
 use http_body_util::{BodyExt, Limited};
 use outrider_control::display::one_line;
-use outrider_inspect::{GuardFailure, RemoteAnswer};
+use outrider_inspect::{GuardFailure, RemoteAnswer, RemoteFinding};
 use outrider_policy::{GuardKind, Plan, PlannedRemote, RemoteApi};
 use outrider_telemetry::{Client, ClientOptions};
 use parking_lot::Mutex;
@@ -19,12 +20,16 @@ use serde::de::DeserializeOwned;
 use self::pieces::{Piece, pieces};
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
+const MAX_KEPT_PIECES: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Remotes {
     extra_roots: String,
     /// For one plan, by the guard's place in it. A connection was judged by that plan, so it ends with it.
     clients: Mutex<(Weak<Plan>, HashMap<usize, Client>)>,
+    /// What was found in the pieces of texts that are not yet judged whole, so that a retry gets further.
+    progress: Mutex<HashMap<u64, Vec<RemoteFinding>>>,
+    keys: RandomState,
 }
 
 /// One guard's server.
@@ -41,27 +46,39 @@ impl Remotes {
     /// What was judged before a failure is in the answer, so a retry has less to do.
     pub async fn ask(&self, plan: &Arc<Plan>, guard: usize, texts: &[String]) -> RemoteAnswer {
         let GuardKind::Remote(remote) = &plan.guards[guard].kind else { return RemoteAnswer::default() };
-        let (mut findings, mut judged) = (vec![Vec::new(); texts.len()], 0);
+        let sizes = if remote.api == RemoteApi::Presidio { presidio::SIZES } else { classifier::SIZES };
+        let question = (&remote.url, &remote.labels, remote.min_score.to_bits(), &remote.language);
+        let (pieces, key) = (pieces(texts, sizes), |piece: &Piece<'_>| self.keys.hash_one((question, piece.text)));
+        let mut found: Vec<_> = pieces.iter().map(|piece| self.progress.lock().remove(&key(piece))).collect();
         let asking = async {
             let server = Server { client: self.client(plan, guard, remote)?, remote };
-            let sizes = if remote.api == RemoteApi::Presidio { presidio::SIZES } else { classifier::SIZES };
-            let pieces = pieces(texts, sizes);
-            let mut rest = &pieces[..];
+            let (open, slots): (Vec<_>, Vec<_>) =
+                pieces.iter().map(|piece| piece.text).zip(&mut found).filter(|(_, slot)| slot.is_none()).unzip();
+            let (mut rest, mut slots) = (&open[..], slots.into_iter());
             while !rest.is_empty() {
                 let batch;
                 (batch, rest) = rest.split_at(sizes.batch_length(rest));
-                let found = match remote.api {
+                let answers = match remote.api {
                     RemoteApi::Presidio => presidio::analyze(&server, batch).await?,
                     RemoteApi::Classifier => classifier::predict(&server, batch).await?,
                 };
-                found.into_iter().for_each(|(piece, finding)| piece.place(finding, &mut findings));
-                judged = rest.first().map_or(texts.len(), |next: &Piece<'_>| next.of);
+                answers.into_iter().zip(&mut slots).for_each(|(answer, slot)| *slot = Some(answer));
             }
             Ok(())
         };
         let late = |_| Err(format!("its server gave no answer within {:?}; raise the guard's timeout", remote.timeout));
         let failure = tokio::time::timeout(remote.timeout, asking).await.unwrap_or_else(late).err().map(GuardFailure);
-        findings.truncate(if failure.is_some() { judged } else { texts.len() });
+        let judged = pieces.iter().zip(&found).find(|(_, it)| it.is_none()).map_or(texts.len(), |(piece, _)| piece.of);
+        let (mut findings, progress) = (vec![Vec::new(); judged], &mut *self.progress.lock());
+        if progress.len() > MAX_KEPT_PIECES {
+            progress.clear();
+        }
+        for (piece, found) in pieces.iter().zip(found).filter_map(|(piece, found)| Some((piece, found?))) {
+            match piece.of < judged {
+                true => found.into_iter().for_each(|finding| piece.place(finding, &mut findings)),
+                false => drop(progress.insert(key(piece), found)),
+            }
+        }
         RemoteAnswer { findings, failure }
     }
 

@@ -13,10 +13,10 @@ pub(super) struct Sizes {
 
 impl Sizes {
     /// How many of these go in the next request.
-    pub fn batch_length(self, pieces: &[Piece<'_>]) -> usize {
+    pub fn batch_length(self, pieces: &[&str]) -> usize {
         let mut bytes = 0;
         let fitting = pieces.iter().take(self.batch_pieces).take_while(|piece| {
-            bytes += piece.text.len();
+            bytes += piece.len();
             bytes <= self.batch_bytes
         });
         fitting.count().max(1)
