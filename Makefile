@@ -109,7 +109,7 @@ test-local: build test-tools ## Run real clients and agents, Prometheus and Jaeg
 test-cluster: test-tools deploy ## Run the tests in the kind cluster
 	$(WITH_TOOLS) $(POD_TESTS)
 
-test-long: test-arm64 test-platforms test-upgrade test-install faults soak ## Run the long tests: the next six
+test-long: test-arm64 test-platforms test-upgrade test-install test-models faults soak ## Run the long tests: the next seven
 
 test-arm64: ## Test the detectors' NEON code under qemu-user (needs rustup)
 	e2e/tools emulator
@@ -126,12 +126,16 @@ test-upgrade: test-tools deploy ## Lock down a sidecar of the last release, buil
 test-install: ## Check that `cargo install --git` gives working programs (a cold build)
 	e2e/check-cargo-install
 
+test-models: build python ## Run remote guards against Presidio's analyzer and a real classifier (downloads models)
+	e2e/tools models
+	$(WITH_TOOLS) pytest e2e/tests/models $(PYTEST)
+
 faults: test-tools deploy ## Break things in the cluster under load, at full length
 	$(WITH_TOOLS) OUTRIDER_FULL_FAULTS=1 pytest $(CLUSTER_TESTS)/test_faults.py $(PYTEST)
 
 soak: test-tools deploy ## Watch memory and descriptors under 15 minutes of load, and keep a quiet call open for 10
 	$(WITH_TOOLS) pytest $(CLUSTER_TESTS)/test_soak.py -s $(PYTEST)
-	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) -m long $(PYTEST)
+	$(WITH_TOOLS) pytest --ignore $(CLUSTER_TESTS) --ignore e2e/tests/models -m long $(PYTEST)
 
 fuzz: ## Fuzz each parser and rewriter
 	fuzz/run
