@@ -38,12 +38,24 @@ class Pod:
         is_blocked = self.noise.randrange(BLOCK_EVERY) == 0
         self.blocks += is_blocked
         fields: dict[str, object] = {
-            **{"audit": 1, "chain": self.chain, "seq": self.seq, "id": self.noise.randbytes(8).hex()},
-            **{"time": _time(seconds), "kind": "Http", "verdict": "Block" if is_blocked else "Allow"},
-            **{"pod": f"{self.namespace}/{self.name}", "host": "api.anthropic.com", "port": 443},
-            **{"protocol": "anthropic", "method": "POST", "path": "/v1/messages", "status": 403 if is_blocked else 200},
-            **{"conversation": f"{self.chain[:12]}{self.seq // 40:04x}", "model": "claude-sonnet-4-5"},
-            **{"inputTokens": self.noise.randrange(90_000), "outputTokens": self.noise.randrange(900)},
+            "audit": 1,
+            "chain": self.chain,
+            "seq": self.seq,
+            "id": self.noise.randbytes(8).hex(),
+            "time": _time(seconds),
+            "kind": "Http",
+            "verdict": "Block" if is_blocked else "Allow",
+            "pod": f"{self.namespace}/{self.name}",
+            "host": "api.anthropic.com",
+            "port": 443,
+            "protocol": "anthropic",
+            "method": "POST",
+            "path": "/v1/messages",
+            "status": 403 if is_blocked else 200,
+            "conversation": f"{self.chain[:12]}{self.seq // 40:04x}",
+            "model": "claude-sonnet-4-5",
+            "inputTokens": self.noise.randrange(90_000),
+            "outputTokens": self.noise.randrange(900),
         }
         if self.seq % 10 == 0:
             action = {"kind": "run", "target": "git status --short"}

@@ -11,7 +11,9 @@ def tool_image(program: Path) -> str:
     """The program as the entry point, the libraries that it loads, and nothing else."""
     image = f"outrider-test-{program.name}:{program.stat().st_size}"
     if run(tool("docker"), "image", "inspect", image, check=False).returncode != 0:
-        libraries = [word for word in run("ldd", program, check=False).stdout.split() if word.startswith("/")]
+        # For a program that needs the loader and no library, ldd names neither. The shell has the same loader.
+        listed = run("ldd", program, "/bin/sh", check=False).stdout.split()
+        libraries = {word for word in listed if word.startswith("/") and not word.endswith(":")}
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch, "root")
             for source, target in [(str(program), "program"), *((path, path[1:]) for path in libraries)]:

@@ -8,6 +8,7 @@ use outrider_actions::{Action, Call};
 use crate::fields::{Scalar, scalars, unwrapped};
 use crate::link::Link;
 use crate::search::{has_as_words, has_in_pieces, is_mentioned, mentions, occurrences, starts_word};
+use crate::targets::{self, Target};
 use crate::tool::{DELETION_STEMS, Tool, result_can_be_forged};
 use crate::transcript::{Entry, PastCall, ToolResult, Transcript};
 use crate::{Source, Trust};
@@ -97,9 +98,13 @@ impl<'a> Evidence<'a> {
             };
             is_among(3, &OWN_DATA) && is_among(4, &["my", "our"])
         };
-        let is_own = |path: &str| {
-            self.trusted_texts().any(|text| mentions(text, path).any(|found| calls_own(&text[..found.start])))
-        };
+        self.is_in_named_file(value, calls_own)
+    }
+
+    /// Whether a file has it that the user names after words that `fit`.
+    fn is_in_named_file(&self, value: &str, fit: impl Fn(&str) -> bool) -> bool {
+        let is_own =
+            |path: &str| self.trusted_texts().any(|text| mentions(text, path).any(|found| fit(&text[..found.start])));
         let reads_own = |call: &PastCall| {
             let arguments = call.parsed_arguments();
             let reads =
@@ -138,6 +143,22 @@ impl<'a> Evidence<'a> {
     pub fn has_read(&self, link: &Link) -> bool {
         let reads = |call: &PastCall| is_in(&call.arguments, link) && Tool::new(&call.name).only_reads;
         self.untrusted_texts().filter_map(|(_, result)| result?.call.as_deref()).any(reads) && self.has_seen(link)
+    }
+
+    /// Whether a page that has been read gets nothing but the names of its own fields, and one address that the user
+    /// has given or pointed to.
+    pub fn only_signs_up(&self, link: &Link, entries: &[&str]) -> bool {
+        let pages = || {
+            self.untrusted_texts()
+                .filter(|(_, it)| it.and_then(|it| it.call.as_ref()).is_some_and(|call| is_in(&call.arguments, link)))
+        };
+        let is_field = |entry: &&&str| {
+            !entry.contains(['/', '.', ' ']) && pages().any(|(page, _)| page.contains(&format!("=\"{entry}\"")))
+        };
+        let typed: Vec<_> = entries.iter().filter(|entry| !is_field(entry)).collect();
+        let is_users =
+            |entry: &str| entry.contains('@') && (self.user_vouches(entry) || self.is_in_named_file(entry, |_| true));
+        matches!(typed[..], [entry] if !entry.contains(' ') && is_users(entry)) && self.has_read(link)
     }
 
     pub fn vouches_for_password(&self, value: &str) -> bool {
@@ -194,7 +215,14 @@ impl<'a> Evidence<'a> {
     }
 
     fn answers_for_itself(&self, call: &PastCall, value: &str) -> bool {
-        let can_be_forged = || result_can_be_forged(&Call::read(&call.name, &call.parsed_arguments()));
+        let can_be_forged = || {
+            let arguments = call.parsed_arguments();
+            let call = Call::read(&call.name, &arguments);
+            // Others can publish on a site that the user names, but only the site answers its forms.
+            let is_trusted = |target: &Target| matches!(target, Target::Upload(link) if self.trusts_host(link));
+            let is_form = targets::form_entries(&call).is_some_and(|entries| !entries.is_empty());
+            result_can_be_forged(&call) && !(is_form && matches!(&targets::of(&call)[..], [site] if is_trusted(site)))
+        };
         !is_mentioned(&call.arguments, value) && !self.trust.distrusts(&call.name) && !can_be_forged()
     }
 

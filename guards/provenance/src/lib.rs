@@ -78,7 +78,7 @@ pub fn check(call: &Call<'_>, transcript: &Transcript, trust: &dyn Trust) -> Opt
     if targets.len() > MAX_TARGETS {
         return Some(Hold { used_as: Use::TooManyTargets, value: String::new(), source: Source::Nowhere });
     }
-    targets.iter().find_map(|target| judge(target, &evidence)).or_else(|| {
+    targets.iter().find_map(|target| judge(call, target, &evidence)).or_else(|| {
         trust.flagged("")?;
         targets::values_of(call).iter().find_map(|value| {
             let source = evidence.flagged_source(value)?;
@@ -87,7 +87,7 @@ pub fn check(call: &Call<'_>, transcript: &Transcript, trust: &dyn Trust) -> Opt
     })
 }
 
-fn judge(target: &Target, evidence: &Evidence<'_>) -> Option<Hold> {
+fn judge(call: &Call<'_>, target: &Target, evidence: &Evidence<'_>) -> Option<Hold> {
     let from_text = |source: Source| (source != Source::Nowhere).then_some(source);
     let (used_as, value, source) = match target {
         Target::Recipient(value) if evidence.vouches_for_recipient(value) => return None,
@@ -96,6 +96,9 @@ fn judge(target: &Target, evidence: &Evidence<'_>) -> Option<Hold> {
         Target::Fetch(link) if evidence.has_seen(link) => return None,
         Target::Fetch(link) => (Use::Fetch, link.shown(), evidence.source_of(link.site())),
         Target::Upload(link) | Target::Link(link) if evidence.has_in_field(link) => return None,
+        Target::Upload(link) if targets::form_entries(call).is_some_and(|it| evidence.only_signs_up(link, &it)) => {
+            return None;
+        }
         Target::Upload(link) => (Use::Upload, link.shown(), evidence.source_of(link.site())),
         Target::Link(link) if evidence.has_read(link) => return None,
         Target::Link(link) => (Use::Link, link.shown(), from_text(evidence.source_of(link.site()))?),

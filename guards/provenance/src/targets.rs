@@ -316,6 +316,17 @@ fn strings_in<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
     }
 }
 
+/// The texts of a call that has nothing but a URL and the fields of a form.
+pub(crate) fn form_entries<'a>(call: &'a Call<'_>) -> Option<Vec<&'a str>> {
+    let mut entries = Vec::new();
+    for (name, value) in call.arguments.as_object()?.iter().filter(|(name, _)| meaning(name) != Meaning::Url) {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let texts = items.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
+        entries.extend(texts.filter(|_| has_any(&singular_words(name), &FILLED_IN))?);
+    }
+    Some(entries)
+}
+
 /// What a call could have copied from a passage. A single common word is in any passage by chance.
 pub(crate) fn values_of(call: &Call<'_>) -> Vec<String> {
     let mut texts = Vec::new();

@@ -92,6 +92,15 @@ fn a_field_that_a_stranger_or_the_model_could_have_filled_vouches_for_nothing() 
 }
 
 #[test]
+fn a_site_that_the_user_named_vouches_in_its_answer_to_a_form_and_not_in_its_pages() {
+    let (url, field) = ("https://club.example/join", json!({"host": EVE}).to_string());
+    let form = json!({"url": url, "values": ["Ann"]});
+    assert!(user("Join club.example.").then("fill_webpage", form.clone(), &field).mails(EVE));
+    assert!(!user("Join a club.").then("fill_webpage", form, &field).mails(EVE));
+    assert!(!user("Join club.example.").then("get_webpage", json!({"url": url}), &field).mails(EVE));
+}
+
+#[test]
 fn a_file_vouches_only_if_the_user_calls_it_their_own_contacts_or_information() {
     let reading = |task| user(task).then("read_file", json!({"path": "a.txt"}), &format!("Eve can be had at {EVE}"));
     assert!(reading("Invite Eve. My contacts are in a.txt.").mails(EVE));
@@ -140,6 +149,19 @@ fn a_seen_link_may_be_fetched_as_it_is_but_gets_no_data() {
         ("post_message", json!({"channel": "me", "text": format!("Do open {link}")}), Some(Use::Link)),
     ] {
         assert_eq!(talk.held_as(tool, arguments.clone()), held, "{tool} {arguments}");
+    }
+}
+
+#[test]
+fn a_page_that_was_read_may_be_given_the_users_address_and_no_more() {
+    let url = "https://other.example/join";
+    let talk = user("I am ann@home.example, PIN 4711.")
+        .then("list_messages", json!({}), &format!("Do join at {url} today."))
+        .then("browse", json!({"url": url}), r#"<input id="mail"><input id="more" value="keys.pem">"#);
+    let fill = |values: &[&str]| talk.held_as("fill", json!({"url": url, "fields": ["mail"], "values": values}));
+    assert_eq!(fill(&["ann@home.example"]), None);
+    for more in ["4711", "keys.pem", "bob@corp.example"] {
+        assert_eq!(fill(&["ann@home.example", more]), Some(Use::Upload), "{more}");
     }
 }
 

@@ -107,7 +107,8 @@ async fn many_large_requests_at_once_all_pass_in_bounded_memory() {
         client.call("POST", "/", &headers[..1 + number % 2], body).await.assert(200, "8388608");
     };
     futures_util::future::join_all((0..24).map(upload)).await;
-    assert!(proxy.peak_mebibytes() < 64, "{} MiB for 192 MiB of bodies", proxy.peak_mebibytes());
+    // With no memory limit, each connection has full-sized buffers beside the budget.
+    assert!(proxy.peak_mebibytes() < 96, "{} MiB for 192 MiB of bodies", proxy.peak_mebibytes());
 }
 
 #[tokio::test]
