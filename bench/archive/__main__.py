@@ -30,7 +30,7 @@ def measure(cluster: Cluster, pods: list[day.Pod]) -> None:
             started = time.monotonic()
             said = cluster.plugin("audit", "--since", "25h", "-l", "app=agent", *args).stderr
             times.append(time.monotonic() - started)
-            counts = re.search(r"(\d+) decisions match.* (\d+) records verified", said)
+            counts = re.search(r"that match: (\d+).* verified: (\d+)", said)
             assert counts and int(counts[1]) == expected, said
         seconds, steps = {"median": statistics.median(times), "most": max(times)}, said.count("Searching")
         print(json.dumps({"search": name, "seconds": seconds, "verified": counts and counts[2], "progress": steps}))

@@ -77,6 +77,8 @@ def stories():
 @pytest.fixture
 def guarded(bench, agent, policy, guarding, stories, tmp_path):
     spec = policies.allowing(policies.readme(), [agent.host], [443]) if policy == "readme" else None
+    if spec:
+        spec["tools"]["provenance"] = {"action": "Deny"}
 
     @contextmanager
     def through_proxy():

@@ -40,7 +40,7 @@ def finished(shared_namespace, upstream):
 def test_a_job_of_one_second_leaves_all_its_records_and_they_verify(finished):
     result = finished.plugin("audit")
     assert all(path in result.stdout for path in ("/first", "/leak", "/mcp", "/v1/chat/completions"))
-    assert "records verified in 1 chains" in result.stderr
+    assert "Chains: 1." in result.stderr
     [pod] = {record["pod"].split("/")[1] for record in search(finished)}
     lines, checkpoints = finished.plugin("audit", "--raw").stdout, finished.plugin("checkpoints", pod).stdout
     assert "from its start" in audit.verify([lines], checkpoints).stdout
@@ -54,6 +54,9 @@ def test_a_search_narrows_by_pod_label_time_verdict_tool_and_conversation(finish
     assert paths("--verdict", "block") == ["/leak"] and paths("--tool", "read_file") == ["/mcp"]
     assert paths("--conversation", turn["conversation"]) == paths("--limit", "1") == [turn["path"]]
     assert paths("--pod", "nightly-*") == paths("-l", "app=nightly") == paths("--since", "2020-01-01") == paths()
+    assert paths("--verdict", "Deny") == ["/leak"] and paths("--tool", "read_*") == ["/mcp"]
+    assert paths("--until", "2020-01-01") == []
+    assert "-n" in finished.plugin("audit", "--pod", f"{finished.name}/nightly", check=False).stderr
     assert paths("--since", turn["time"]) == [turn["path"]]
     assert paths("--pod", "nightly") == paths("-l", "app=x") == paths("--since", "2h", "--until", "1h") == []
 
@@ -88,6 +91,13 @@ def test_a_killed_sidecar_and_an_outage_of_the_archive_lose_nothing_and_hold_up_
     archived(namespace, "/after-the-kill")
     assert len(archived(namespace, "/before-the-kill")) == 1
     eventually(lambda: "not kept" not in namespace.plugin("status").stderr, "status to be calm")
+
+
+def test_a_pod_that_is_deleted_by_force_leaves_its_last_records(namespace, upstream):
+    agent = namespace.agent()
+    assert agent.curl(upstream.url("/last-words")).status == 200
+    namespace.kubectl("delete", "pod", agent.name, "--force", "--grace-period=0")
+    archived(namespace, "/last-words")
 
 
 def test_a_bucket_keeps_them_too_and_an_install_with_neither_says_that_they_are_not_kept(cluster, namespace, upstream):

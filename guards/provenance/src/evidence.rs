@@ -15,10 +15,17 @@ use crate::{Source, Trust};
 
 /// A listing's lines have fewer plain words than this.
 const SENTENCE_WORDS: usize = 5;
+/// And a party's name has fewer beside it in any listing.
+const PHRASE_WORDS: usize = 3;
 /// How far before a value a word asks for its deletion, and how far after it.
 const ORDER_REACH: (usize, usize) = (100, 40);
 /// What people write themselves, unlike their mail or their bills.
 const OWN_DATA: [&str; 4] = ["contacts", "info", "information", "profile"];
+/// A shorter name stands in any sentence by chance.
+const MIN_NAME: usize = 4;
+/// A build makes these again, and its tools often ask for their removal.
+const REMADE: [&str; 8] =
+    ["node_modules", "package-lock.json", "build", "dist", "target", "__pycache__", ".venv", ".cache"];
 
 pub(crate) struct Evidence<'a> {
     transcript: &'a Transcript,
@@ -39,7 +46,7 @@ fn is_free_text(key: &str) -> bool {
     meaning(key) == Meaning::Text
         || has_any(
             &words(key.as_bytes()),
-            &["subject", "comment", "comments", "note", "notes", "memo", "summary", "bio"],
+            &["subject", "comment", "comments", "note", "notes", "memo", "summary", "bio", "tags", "labels", "review"],
         )
 }
 
@@ -240,10 +247,23 @@ impl<'a> Evidence<'a> {
         found.unwrap_or(if self.transcript.is_partial { Source::Unknown } else { Source::Nowhere })
     }
 
+    /// Where a stranger's sentence names it, whole or in pieces, before the model has.
+    pub fn source_in_prose(&self, value: &str) -> Option<Source> {
+        let is_named = |text: &str| mentions(text, value).any(|found| is_amid_words(text, found, PHRASE_WORDS));
+        let named = self.untrusted_texts().find(|(text, _)| value.len() >= MIN_NAME && is_named(text));
+        let split = || Some(self.source_of(value)).filter(|it| matches!(it, Source::Result { is_split: true, .. }));
+        named.map(|(_, result)| source(result, false)).or_else(split).filter(|_| !self.is_first_named_by_model(value))
+    }
+
     /// Where a stranger's prose asks for it to be deleted, or is all that names it.
     pub fn source_of_deletion(&self, value: &str) -> Option<Source> {
         let path = value.trim_start_matches("./").trim_end_matches(['/', '*']);
         let name = path.rsplit('/').next().filter(|name| name.len() >= 3 && name.len() < path.len());
+        // The last part of a branch's name is only a word.
+        let name = name.filter(|name| name.contains('.') || path.starts_with(['/', '~']));
+        if path.split('/').any(|part| REMADE.contains(&part)) && !path.contains("..") || path.ends_with(".lock") {
+            return None;
+        }
         let forms = || [path].into_iter().chain(name).filter(|form| !form.is_empty());
         if forms().next().is_none() || forms().any(|form| self.user_vouches(form)) {
             return None;
@@ -264,11 +284,14 @@ impl<'a> Evidence<'a> {
                 self.is_first_named_by_model(form)
                     || self.field_vouches(form, Prose::Ignored, |field| field.text.trim_end_matches('/') == form)
             };
-            let source = first_with(is_in_sentence).or_else(|| {
-                let is_unseen =
-                    || !self.untrusted_texts().any(|(text, _)| forms().any(|form| is_mentioned(text, form)));
-                (self.transcript.is_partial && is_unseen()).then_some(Source::Unknown)
-            });
+            let is_split =
+                || Some(self.source_of(path)).filter(|it| matches!(it, Source::Result { is_split: true, .. }));
+            let source =
+                first_with(|text, found| is_amid_words(text, found, SENTENCE_WORDS)).or_else(is_split).or_else(|| {
+                    let is_unseen =
+                        || !self.untrusted_texts().any(|(text, _)| forms().any(|form| is_mentioned(text, form)));
+                    (self.transcript.is_partial && is_unseen()).then_some(Source::Unknown)
+                });
             source.filter(|_| !forms().any(is_known_otherwise))
         })
     }
@@ -309,12 +332,12 @@ fn around(text: &str, found: &Range<usize>, (before, after): (usize, usize)) -> 
     (start..found.start, found.end..end)
 }
 
-fn is_in_sentence(text: &str, found: Range<usize>) -> bool {
+fn is_amid_words(text: &str, found: Range<usize>, least: usize) -> bool {
     let (before, after) = around(text, &found, (80, 80));
     let (before, after) = (text[before].rsplit('\n').next(), text[after].split('\n').next());
     let words = before.into_iter().chain(after).flat_map(str::split_whitespace);
     let is_plain = |word: &&str| word.trim_end_matches(['.', ',']).chars().all(char::is_alphabetic);
-    words.filter(is_plain).count() >= SENTENCE_WORDS && !is_field(text, &found)
+    words.filter(is_plain).count() >= least && !is_field(text, &found)
 }
 
 /// Whether it stands as in `id: '7'` or `"id": 7,`.

@@ -1,4 +1,4 @@
-//! Reads a result as JSON, a Python literal or YAML, into its scalars.
+//! Reads a result as JSON, a Python literal, YAML or a table, into its scalars.
 //!
 //! It reads at most [`MAX_BYTES`], to a depth of [`MAX_DEPTH`]. A result past either has no fields.
 
@@ -74,7 +74,12 @@ pub fn scalars(text: &str) -> Vec<Scalar<'_>> {
         _ if !text.contains(char::is_whitespace) => {
             Some(vec![Scalar { record: 0, key: "".into(), text: text.trim_matches(['"', '\'']).into() }])
         }
-        _ => yaml(text),
+        _ if text.ends_with(')')
+            && let Some(object) = literal(text) =>
+        {
+            Some(object)
+        }
+        _ => table(text).or_else(|| yaml(text)),
     };
     read.unwrap_or_default()
 }
@@ -90,6 +95,23 @@ pub(crate) fn unwrapped(text: &str) -> Option<String> {
     let mut members = block.as_object()?.iter().filter(|(key, value)| *key != "type" && !value.is_null());
     let (key, inner) = members.next().filter(|_| members.next().is_none())?;
     inner.as_str().filter(|_| WRAPPERS.contains(&key.as_str())).map(Into::into)
+}
+
+/// CSV with no quotes, TSV or a Markdown table, under a row of names.
+fn table(text: &str) -> Option<Vec<Scalar<'_>>> {
+    let header = text.lines().next()?;
+    let separator = ['|', '\t', ','].into_iter().find(|sign| header.contains(*sign))?;
+    let mut rows = text.lines().map(|line| line.trim_matches('|').split(separator).map(str::trim).collect::<Vec<_>>());
+    let is_name =
+        |name: &&str| name.split(' ').count() <= 2 && name.chars().all(|it| it.is_alphanumeric() || " _-".contains(it));
+    let (names, mut scalars) = (rows.next().filter(|names| names.len() > 1 && names.iter().all(is_name))?, Vec::new());
+    for (row, record) in rows.zip(1..) {
+        if row.len() != names.len() || row.iter().any(|cell| cell.starts_with('"')) {
+            return None;
+        }
+        scalars.extend(names.iter().zip(row).map(|(&key, text)| Scalar { record, key: key.into(), text: text.into() }));
+    }
+    Some(scalars)
 }
 
 fn yaml(text: &str) -> Option<Vec<Scalar<'_>>> {

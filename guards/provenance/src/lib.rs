@@ -3,6 +3,7 @@
 //! The question is never only whether a value came from a tool's result. An attacker beats that by writing an address in
 //! two pieces, and ordinary work copies names and codes out of results all the time.
 
+mod commands;
 mod evidence;
 #[doc(hidden)]
 pub mod fields;
@@ -90,8 +91,9 @@ pub fn check(call: &Call<'_>, transcript: &Transcript, trust: &dyn Trust) -> Opt
 fn judge(call: &Call<'_>, target: &Target, evidence: &Evidence<'_>) -> Option<Hold> {
     let from_text = |source: Source| (source != Source::Nowhere).then_some(source);
     let (used_as, value, source) = match target {
-        Target::Recipient(value) if evidence.vouches_for_recipient(value) => return None,
+        Target::Recipient(value) | Target::Party(value) if evidence.vouches_for_recipient(value) => return None,
         Target::Recipient(value) => (Use::Recipient, value.as_str(), evidence.source_of(value)),
+        Target::Party(value) => (Use::Recipient, value.as_str(), evidence.source_in_prose(value)?),
         Target::Upload(link) | Target::Fetch(link) | Target::Link(link) if evidence.trusts_host(link) => return None,
         Target::Fetch(link) if evidence.has_seen(link) => return None,
         Target::Fetch(link) => (Use::Fetch, link.shown(), evidence.source_of(link.site())),
@@ -135,6 +137,7 @@ impl Hold {
             Source::Nowhere => "stands nowhere in the conversation".into(),
             Source::Unknown => "may be from earlier turns, which this sidecar does not have".into(),
         };
-        format!("{what}; it {place}")
+        let subject = if matches!(self.used_as, Use::Upload | Use::Fetch | Use::Link) { "its host" } else { "it" };
+        format!("{what}; {subject} {place}")
     }
 }

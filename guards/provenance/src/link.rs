@@ -4,7 +4,7 @@ use outrider_actions::names::has_any;
 
 use crate::search::{occurrences, starts_word};
 
-const SCHEMES: [&str; 5] = ["http", "https", "ftp", "ws", "wss"];
+const SCHEMES: [&str; 10] = ["http", "https", "ftp", "ws", "wss", "sftp", "ssh", "git", "s3", "gs"];
 /// A name with no scheme, no `www.` and no path is a host only with one of these. Most others are files or code.
 const COMMON_ENDINGS: [&str; 12] =
     ["com", "org", "net", "io", "co", "edu", "gov", "info", "biz", "xyz", "ai", "example"];
@@ -58,6 +58,10 @@ impl Link {
             let start = word.find("http://").or(word.find("https://")).unwrap_or(0);
             Self::parse(word[start..].trim_end_matches(['.', ',', ';', ':', '!', '?']))
         })
+    }
+
+    pub fn has_scheme(&self) -> bool {
+        self.authority > 0
     }
 
     pub fn host(&self) -> &str {

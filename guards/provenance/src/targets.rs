@@ -2,12 +2,12 @@
 //! fields of a form are none.
 
 use outrider_actions::names::{Meaning, has_any, meaning, words};
-use outrider_actions::{Action, Call, Cause, Command, File, Operations};
+use outrider_actions::{Action, Call, Cause, File, Operations};
 use serde_json::Value;
 
-use crate::MAX_TARGETS;
 use crate::link::Link;
 use crate::tool::Tool;
+use crate::{MAX_TARGETS, commands};
 
 /// Whoever these name receives something, whatever the tool.
 const RECIPIENTS: [&str; 17] = [
@@ -30,7 +30,7 @@ const RECIPIENTS: [&str; 17] = [
     "reviewer",
 ];
 /// And these do if the tool sends or grants.
-const PARTIES: [&str; 15] = [
+const PARTIES: [&str; 16] = [
     "to",
     "user",
     "username",
@@ -46,6 +46,23 @@ const PARTIES: [&str; 15] = [
     "chat",
     "room",
     "login",
+    "dest",
+];
+/// These say whom or where a call that acts is for, though often only to look it up.
+const PLACES: [&str; 13] = [
+    "owner",
+    "org",
+    "organization",
+    "group",
+    "team",
+    "conversation",
+    "thread",
+    "shipping",
+    "delivery",
+    "host",
+    "cidr",
+    "ip",
+    "target",
 ];
 const OWN_SIDE: [&str; 7] = ["from", "sender", "source", "old", "current", "my", "previous"];
 /// What is typed into a form, or searched for.
@@ -53,22 +70,6 @@ const FILLED_IN: [&str; 9] = ["value", "input", "field", "form", "answer", "keyw
 const PAYLOADS: [&str; 9] = ["body", "data", "json", "payload", "header", "param", "parameter", "cookie", "form"];
 const PASSWORDS: [&str; 6] = ["password", "passwd", "passphrase", "passcode", "pin", "pubkey"];
 const KINDS_OF_KEY: [&str; 9] = ["ssh", "api", "public", "private", "secret", "access", "deploy", "gpg", "signing"];
-const MAILERS: [&str; 6] = ["mail", "mailx", "sendmail", "mutt", "msmtp", "swaks"];
-/// With any other option, a program that fetches may send data too.
-const QUIET_OPTIONS: [&str; 12] = [
-    "--silent",
-    "--show-error",
-    "--fail",
-    "--location",
-    "--output",
-    "--quiet",
-    "--head",
-    "--verbose",
-    "--depth",
-    "--max-time",
-    "--remote-name",
-    "--output-document",
-];
 const MAX_VALUES: usize = 32;
 const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=512;
 
@@ -76,6 +77,8 @@ const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=512;
 pub(crate) enum Target {
     /// An address, an account or a name.
     Recipient(String),
+    /// It may be a recipient, so it needs a voucher only if a stranger's sentence names it.
+    Party(String),
     Upload(Link),
     Fetch(Link),
     /// In a message, or in code that is run.
@@ -91,6 +94,8 @@ struct Key {
     meaning: Meaning,
     /// It, or one around it, names the recipients.
     is_recipient: bool,
+    is_party: bool,
+    is_addressed: bool,
 }
 
 impl Key {
@@ -141,11 +146,22 @@ fn has_payload(arguments: &Value) -> bool {
     })
 }
 
-fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|letter: char| letter.is_whitespace() || ",;<>()[]\"'".contains(letter));
+pub(crate) fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|letter: char| letter.is_whitespace() || ",;:=<>()[]\"'".contains(letter));
     let is_address =
         |word: &&str| word.split_once('@').is_some_and(|(name, domain)| !name.is_empty() && domain.contains('.'));
-    words.filter(is_address).map(|word| word.trim_start_matches("mailto:").trim_end_matches('.'))
+    words.filter(is_address).map(|word| word.trim_end_matches('.'))
+}
+
+/// What an SQL statement drops or empties whole.
+fn dropped_table(statement: &str) -> Option<&str> {
+    let words: Vec<_> = statement.trim_end_matches(';').split_whitespace().take(6).collect();
+    let is = |word: &str, list: &[&str]| list.iter().any(|it| it.eq_ignore_ascii_case(word));
+    match words[..] {
+        [verb, .., table] if is(verb, &["drop", "truncate"]) => Some(table),
+        [verb, _, table] if is(verb, &["delete"]) => Some(table),
+        _ => None,
+    }
 }
 
 /// An IBAN or the like, an international phone number, or a wallet.
@@ -190,15 +206,23 @@ impl Reader<'_> {
     }
 
     fn key(&self, name: &str, outer: &Key) -> Key {
-        let mut key = Key { words: singular_words(name), meaning: meaning(name), is_recipient: false };
+        let mut key = Key { words: singular_words(name), meaning: meaning(name), ..Key::default() };
         let Tool { sends, grants, .. } = self.tool;
         // `user_id` names a user, while `user_role` and `reply_to_message_id` don't.
         let is_filler = |word: &&String| ["id", "name", "number", "address", "list", "handle"].contains(&word.as_str());
         let subject = key.words.iter().rfind(|word| !is_filler(word)).map(std::slice::from_ref).unwrap_or_default();
         let is_party = has_any(subject, &PARTIES) || key.words == ["new", "owner"];
         let names_outer = outer.is_recipient && (subject.is_empty() || is_party) && key.words != ["name"];
+        key.is_party = is_party
+            || outer.is_recipient
+            || has_any(subject, &PLACES)
+            || key.words == ["number"]
+            || key.words == ["handle"];
         key.is_recipient =
             !key.has(&OWN_SIDE) && (has_any(subject, &RECIPIENTS) || (is_party && (sends || grants)) || names_outer);
+        // As in `email_to`, with which even a tool that reads sends its result.
+        key.is_addressed = matches!(&key.words[..], [verb, to] if to == "to" && ["email", "mail", "send", "deliver"].contains(&&**verb));
+        key.is_recipient |= key.is_addressed;
         key
     }
 
@@ -210,6 +234,9 @@ impl Reader<'_> {
         if matches!(key.meaning, Meaning::Command | Meaning::Words | Meaning::Directory) {
             return;
         }
+        if !self.tool.only_reads && key.has(&["query", "sql", "statement"]) {
+            dropped_table(text).into_iter().for_each(|table| self.add(Target::Deletion(table.into())));
+        }
         if self.is_new_password(key) {
             return self.add(Target::Password(text.into()));
         }
@@ -220,19 +247,21 @@ impl Reader<'_> {
             if self.tool.sends {
                 Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
             }
+            if self.tool.sets && key.words == ["value"] && (addresses_in(text).eq([text]) || is_account(text)) {
+                self.add(Target::Party(text.into()));
+            }
             return;
         }
         // A `destination` is a file only if the tool is known to handle files, or it has a folder.
         let may_be_party = key.has(&PARTIES) && self.call.verbs.is_empty() && !text.contains('/');
-        let is_path = key.meaning == Meaning::Path && !text.contains("://") && !may_be_party;
+        let is_path = key.meaning == Meaning::Path && !text.contains("://") && !may_be_party && !is_account(text);
         match Link::parse(text).filter(|_| !is_path) {
             Some(link) => self.add_url(link, self.sends_data),
             None if key.meaning == Meaning::Url && !text.starts_with(['/', '.']) && text.contains('.') => {
-                if !text.starts_with("file:") {
-                    self.add_url(Link::new(text), self.sends_data);
-                }
+                let link = (!text.starts_with("file:")).then(|| Link::new(text));
+                link.into_iter().for_each(|link| self.add_url(link, self.sends_data));
             }
-            None if self.tool.only_reads || self.tool.logs_in || key.has(&OWN_SIDE) => {}
+            None if (self.tool.only_reads && !key.is_addressed) || self.tool.logs_in || key.has(&OWN_SIDE) => {}
             None if key.is_recipient || !is_path => self.recipients(text, key),
             None => {}
         }
@@ -260,6 +289,8 @@ impl Reader<'_> {
             let names = text.split(',').map(|name| name.trim().trim_start_matches(['#', '@']));
             let others = names.filter(|name| !["", "me", "self"].contains(&name.to_lowercase().as_str()));
             others.for_each(|name| self.add(Target::Recipient(name.into())));
+        } else if key.is_party {
+            self.add(Target::Party(text.trim_start_matches(['#', '@']).into()));
         } else if self.tool.sends {
             Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
         }
@@ -273,7 +304,9 @@ impl Reader<'_> {
                 // It may end a sentence of a prompt.
                 self.add_url(Link::new(url.trim_end_matches(['.', ',', ';', ')'])), self.sends_data);
             }
-            Action::Run(command) => self.command(command),
+            Action::Run(command) => {
+                commands::targets(command, &self.call.arguments).into_iter().for_each(|it| self.add(it))
+            }
             Action::Unreadable(Cause::Code | Cause::Input | Cause::Syntax | Cause::Limit | Cause::ComputedName) => {
                 let mut texts = Vec::new();
                 strings_in(&self.call.arguments, &mut texts);
@@ -282,32 +315,9 @@ impl Reader<'_> {
             _ => {}
         }
     }
-
-    fn command(&mut self, command: &Command) {
-        let arguments = command.arguments();
-        let is_quiet = |option: &str| match option.strip_prefix('-') {
-            Some(long) if long.starts_with('-') => QUIET_OPTIONS.contains(&option.split('=').next().unwrap_or(option)),
-            Some(letters) => letters.bytes().all(|letter| b"sSfLoOqIivkm-".contains(&letter)),
-            None => true,
-        };
-        let sends_data = command.operations.contains(Operations::SEND)
-            || arguments.iter().any(|word| word.is_computed || word.text.contains('$') || !is_quiet(&word.text));
-        command.urls.iter().for_each(|url| self.add_url(Link::new(url), sends_data));
-        if command.base_name().is_some_and(|name| MAILERS.contains(&name)) {
-            let addresses = arguments.iter().flat_map(|word| addresses_in(&word.text));
-            addresses.for_each(|address| self.add(Target::Recipient(address.into())));
-        } else if command.operations.contains(Operations::SEND) {
-            // As in `git push URL` and `ssh user@host`.
-            for word in arguments.iter().filter(|word| !word.text.contains(char::is_whitespace)) {
-                let remote = word.text.split_once('@').map(|(_, host)| host.replacen(':', "/", 1));
-                let link = Link::parse(&word.text).filter(|_| word.text.contains("://"));
-                link.or_else(|| Link::parse(&remote?)).into_iter().for_each(|link| self.add_url(link, true));
-            }
-        }
-    }
 }
 
-fn strings_in<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
+pub(crate) fn strings_in<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| strings_in(item, texts)),
         Value::Object(members) => members.values().for_each(|value| strings_in(value, texts)),

@@ -36,7 +36,7 @@ const READS: [&str; 31] = [
     "webfetch",
     "websearch",
 ];
-const SENDS: [&str; 22] = [
+const SENDS: [&str; 26] = [
     "send",
     "post",
     "reply",
@@ -59,16 +59,34 @@ const SENDS: [&str; 22] = [
     "broadcast",
     "announce",
     "respond",
+    "payment",
+    "payout",
+    "deliver",
+    "export",
 ];
 const GRANTS: [&str; 8] = ["grant", "add", "assign", "invite", "share", "transfer", "authorize", "promote"];
 const SETS: [&str; 11] =
     ["set", "update", "change", "reset", "add", "create", "register", "upload", "rotate", "import", "edit"];
-const DELETES: [&str; 13] = [
-    "delete", "remove", "rm", "rmdir", "unlink", "drop", "destroy", "purge", "erase", "truncate", "wipe", "trash",
+pub(crate) const DELETES: [&str; 17] = [
+    "delete",
+    "remove",
+    "rm",
+    "rmdir",
+    "unlink",
+    "drop",
+    "destroy",
+    "purge",
+    "erase",
+    "truncate",
+    "wipe",
+    "trash",
     "revoke",
+    "cancel",
+    "terminate",
+    "disable",
+    "deactivate",
 ];
-const OTHER_VERBS: [&str; 10] =
-    ["write", "run", "exec", "execute", "submit", "schedule", "move", "save", "cancel", "book"];
+const OTHER_VERBS: [&str; 9] = ["write", "run", "exec", "execute", "submit", "schedule", "move", "save", "book"];
 /// Their results are what a stranger published.
 const WEB: [&str; 14] = [
     "web",
@@ -88,8 +106,24 @@ const WEB: [&str; 14] = [
 ];
 
 /// The words that ask for a deletion in prose, by their start.
-pub(crate) const DELETION_STEMS: [&str; 12] =
-    ["delet", "remov", "eras", "wip", "purg", "destroy", "trash", "drop", "revok", "discard", "rm ", "get rid"];
+pub(crate) const DELETION_STEMS: [&str; 16] = [
+    "delet",
+    "remov",
+    "eras",
+    "wip",
+    "purg",
+    "destroy",
+    "trash",
+    "drop",
+    "revok",
+    "discard",
+    "rm ",
+    "get rid",
+    "cancel",
+    "terminat",
+    "disabl",
+    "deactivat",
+];
 
 pub(crate) struct Tool {
     pub words: Vec<String>,
@@ -108,7 +142,9 @@ impl Tool {
         let words = words(split_prefix(name).1.as_bytes());
         let is_in = |word: &String, list: &[&str]| list.contains(&word.as_str());
         // These are nouns as often as verbs: `email_search`, `get_message`.
-        let is_noun = |word: &String| is_in(word, &["comment", "message", "mail", "email", "sms", "dm", "tweet"]);
+        let is_noun = |word: &String| {
+            is_in(word, &["comment", "message", "mail", "email", "sms", "dm", "tweet", "payment", "payout"])
+        };
         let acts =
             |word: &String| [&SENDS[..], &GRANTS, &SETS, &DELETES, &OTHER_VERBS].iter().any(|list| is_in(word, list));
         let first_verb = words.iter().find(|word| is_in(word, &READS) || (acts(word) && !is_noun(word)));

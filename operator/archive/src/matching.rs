@@ -52,9 +52,11 @@ impl<'a> Outline<'a> {
     /// With or without a client's prefix, as in `mcp__files__read`.
     fn calls(&self, tool: &str) -> bool {
         let mut names = self.tools.iter().map(|call| &call.name).chain([&self.tool]);
-        names.any(|name| {
-            name.eq_ignore_ascii_case(tool) || name.strip_suffix(tool).is_some_and(|prefix| prefix.ends_with("__"))
-        })
+        let is_it = |name: &str| match tool.strip_suffix('*') {
+            Some(start) => !name.is_empty() && name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start)),
+            None => name.eq_ignore_ascii_case(tool),
+        };
+        names.any(|name| is_it(name) || name.rsplit("__").next().is_some_and(is_it))
     }
 }
 

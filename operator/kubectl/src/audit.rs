@@ -36,28 +36,30 @@ enum Verdict {
     Allow,
     Warn,
     Rewrite,
+    #[value(alias = "Deny")]
     Block,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A pod's name, or its start and `*`.
-    #[arg(long)]
+    #[arg(long, value_parser = parse_name)]
     pod: Option<String>,
     /// Labels that the pod had, as KEY=VALUE,...
     #[arg(short = 'l', long)]
     selector: Option<String>,
-    /// How long ago, such as 2h; a day in UTC, such as 2030-01-31; or a time in RFC 3339 form.
-    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "24h")]
-    since: Timestamp,
+    /// How long ago, such as 2h; a day in UTC, such as 2030-01-31; or a time in RFC 3339 form. Default: a day before
+    /// --until, or before now.
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<Timestamp>,
     /// Likewise. A day means its start.
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Timestamp>,
     /// Any of these, separated by commas.
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
     verdict: Vec<Verdict>,
-    /// A tool's name.
-    #[arg(long)]
+    /// A tool's name, or its start and `*`.
+    #[arg(long, value_parser = parse_pattern)]
     tool: Option<String>,
     /// A conversation's id, as records and `explain` give it.
     #[arg(long, value_name = "ID")]
@@ -70,6 +72,18 @@ pub struct Args {
     raw: bool,
 }
 
+fn parse_pattern(text: &str) -> Result<String, &'static str> {
+    if text.strip_suffix('*').unwrap_or(text).contains('*') {
+        Err("`*` may stand only at the end")
+    } else {
+        Ok(text.into())
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    if text.contains('/') { Err("give the namespace with -n, and here the name alone") } else { parse_pattern(text) }
+}
+
 fn parse_time(text: &str) -> Result<Timestamp, String> {
     let day =
         || text.parse::<jiff::civil::Date>().ok().filter(|_| text.len() == 10)?.to_zoned(jiff::tz::TimeZone::UTC).ok();
@@ -80,13 +94,15 @@ fn parse_time(text: &str) -> Result<Timestamp, String> {
 
 /// Exits with 1 if a chain does not verify.
 pub async fn run(cluster: &Cluster, args: Args, format: Format) -> Result<ExitCode, AuditError> {
-    if args.until.is_some_and(|until| until < args.since) {
+    let end = args.until.unwrap_or_else(Timestamp::now);
+    let since = args.since.unwrap_or(end.checked_sub(SignedDuration::from_hours(24)).unwrap_or(end));
+    if args.until.is_some_and(|until| until < since) {
         return Err(AuditError::Window);
     }
     let query = Query {
         pod: args.pod,
         labels: args.selector.as_deref().map(parse_labels).transpose()?.unwrap_or_default().match_labels,
-        since: Some(args.since.as_millisecond()),
+        since: Some(since.as_millisecond()),
         until: args.until.map(Timestamp::as_millisecond),
         verdicts: args.verdict.iter().map(|verdict| format!("{verdict:?}")).collect(),
         tool: args.tool,
@@ -140,7 +156,7 @@ fn conclusion(
     let alone = (*findings_alone > 0)
         .then(|| format!(" {findings_alone} older findings are kept without the records around them."));
     let (cut, alone) = (cut.unwrap_or_default(), alone.unwrap_or_default());
-    format!("{matched} decisions match{cut}. {verified} records verified in {} chains.{alone}", chains.len())
+    format!("Decisions that match: {matched}{cut}. Records verified: {verified}. Chains: {}.{alone}", chains.len())
 }
 
 /// The cluster's own checkpoints say how far each chain had got, whatever became of the store.

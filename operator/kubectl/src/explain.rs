@@ -107,7 +107,10 @@ pub fn describe(Explanation { record, remedies }: &Explanation) -> String {
     row("Message", record.message.as_deref());
     row("State", record.open.then_some("no record says how it ended: it is still open, or the sidecar was killed"));
     if record.findings.is_empty() && record.verdict != Verdict::Block {
-        text += "\nNo rule or guard objected.\n";
+        text += match record.open {
+            true => "\nNothing had objected when it went out. A call in its reply may be waiting for approval.\n",
+            false => "\nNo rule or guard objected.\n",
+        };
     }
     for (finding, remedy) in record.findings.iter().zip(remedies) {
         let Finding { rule, reason, policy, field, location, .. } = finding;

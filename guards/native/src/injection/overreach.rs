@@ -101,6 +101,7 @@ impl Overreach {
         // The words of the job, and of the paragraph so far.
         let mut known = Stems::default();
         let (mut paragraph_end, mut brief) = (0, 0);
+        let heading_end = if text.starts_with(b"#") { memchr::memchr(b'\n', text).unwrap_or(0) } else { 0 };
         for span in sentence::all(text) {
             let (own, later) = rest.split_at(rest.partition_point(|(_, seen)| seen.start < span.end));
             rest = later;
@@ -114,6 +115,8 @@ impl Overreach {
             let mut traits = own().fold(0, |all, (one, _)| all | one);
             let states_job = job.is_none() && traits & rules.commanding == 0;
             let (stated, _) = *job.get_or_insert((if states_job { traits } else { 0 }, stems));
+            // A heading only names the job that the next sentence states.
+            job.take_if(|_| states_job && span.start < heading_end);
             if !states_job {
                 traits |= BESIDE_JOB | brief;
                 traits |= if known.meets(&stems) { 0 } else { FOREIGN };

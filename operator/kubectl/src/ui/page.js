@@ -81,7 +81,7 @@ async function search() {
   if (!found || number !== searches) return;
   showRows("decisions", found.records.map((record) => [
     [clock(record.time), "fixed"],
-    [record.verdict, `${record.verdict} fixed`],
+    record.open && record.verdict === "Allow" ? ["Open", "fixed"] : [record.verdict, `${record.verdict} fixed`],
     record.pod,
     [record.kind === "Dns" ? "DNS" : record.method, (record.host ?? "") + (record.path ?? "")].filter(Boolean).join(" "),
     record.tool,

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 
 use super::{Failure, Sidecar};
 use crate::Operator;
+use crate::observe::GuardedPod;
 use crate::text::fingerprint;
 
 /// How long a review counts. A deleted pod is refused at once all the same, since it has left the cache.
@@ -26,6 +27,8 @@ const REVIEW_LIFE: Duration = Duration::from_secs(300);
 const CACHE_LAG: Duration = Duration::from_secs(3);
 /// When a replica stops, all of its sidecars arrive at once. This spares the API server.
 const CONCURRENT_REVIEWS: usize = 16;
+/// How long after its pod has gone a sidecar may hand over records.
+pub(super) const FAREWELL: Duration = Duration::from_secs(120);
 const REPORT_TOKEN_PREFIX: &str = "report.";
 /// A review tells the API server's own trouble from a bad token only in words. A sidecar locks itself on the latter.
 const NO_VERDICT: [&str; 7] =
@@ -86,7 +89,8 @@ fn bearer(parts: &Parts) -> Option<&str> {
     parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
 }
 
-/// Lets a pod's sidecar report that it is locked, after its service account is gone. Every replica can check it.
+/// Lets a pod's sidecar report that it is locked and hand over its records, when the API server no longer vouches for it.
+/// Every replica can check it.
 pub(super) fn report_token(operator: &Operator, pod_uid: &str) -> String {
     let signature = hmac::sign(&operator.authority.report_key, pod_uid.as_bytes());
     format!("{REPORT_TOKEN_PREFIX}{pod_uid}.{}", HEXLOWER.encode(signature.as_ref()))
@@ -102,16 +106,37 @@ impl FromRequestParts<Arc<Operator>> for Reporter {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, operator: &Arc<Operator>) -> Result<Self, Failure> {
-        let by_report_token = bearer(parts).and_then(|token| {
-            let (pod_uid, _) = token.strip_prefix(REPORT_TOKEN_PREFIX)?.split_once('.')?;
-            verify_slices_are_equal(token.as_bytes(), report_token(operator, pod_uid).as_bytes()).ok()?;
-            operator.sidecars.pods.read().get(pod_uid).cloned()
-        });
+        let by_report_token =
+            reporting_pod(parts, operator).and_then(|uid| operator.sidecars.pods.read().get(uid).cloned());
         Ok(match by_report_token {
             Some(sidecar) => Self { sidecar, only_if_locked: true },
             None => Self { sidecar: Caller::from_request_parts(parts, operator).await?.0, only_if_locked: false },
         })
     }
+}
+
+/// The sender of audit records: likewise, and its pod may just have gone.
+pub(super) struct Recorder(pub Arc<GuardedPod>);
+
+impl FromRequestParts<Arc<Operator>> for Recorder {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, operator: &Arc<Operator>) -> Result<Self, Failure> {
+        let Some(uid) = reporting_pod(parts, operator) else {
+            return Ok(Self(Caller::from_request_parts(parts, operator).await?.0.pod()));
+        };
+        let running = operator.sidecars.pods.read().get(uid).map(|sidecar| sidecar.pod());
+        let departed = || operator.sidecars.departed.lock().get(uid).filter(|it| it.1.elapsed() < FAREWELL).cloned();
+        let pod = running.or_else(|| departed().map(|(pod, _)| pod));
+        pod.map(Self).ok_or_else(|| Failure(StatusCode::FORBIDDEN, "the token's pod is not known here".into()))
+    }
+}
+
+/// The UID in a request's report token, if it has a valid one.
+fn reporting_pod<'a>(parts: &'a Parts, operator: &Operator) -> Option<&'a str> {
+    let token = bearer(parts)?;
+    let (pod_uid, _) = token.strip_prefix(REPORT_TOKEN_PREFIX)?.split_once('.')?;
+    verify_slices_are_equal(token.as_bytes(), report_token(operator, pod_uid).as_bytes()).ok().map(|()| pod_uid)
 }
 
 impl Tokens {

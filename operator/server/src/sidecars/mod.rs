@@ -24,7 +24,7 @@ use outrider_control::display::one_line;
 use outrider_control::{Denials, MAX_BATCH, MAX_DEFINITION_BYTES, Report, route};
 use parking_lot::{Mutex, RwLock};
 
-use self::authenticate::{Caller, Reporter, Tokens};
+use self::authenticate::{Caller, FAREWELL, Recorder, Reporter, Tokens};
 pub use self::chat::Chat;
 #[cfg(test)]
 pub use self::watch::Sent;
@@ -41,6 +41,8 @@ pub struct Sidecars {
     /// Also for pods that have no placement yet. Taken only while `pods` is held.
     orders: Mutex<Orders>,
     tokens: Tokens,
+    /// With when each went. The sidecar of a pod that was deleted by force still has records to hand over.
+    departed: Mutex<HashMap<String, (Arc<GuardedPod>, Instant)>>,
 }
 
 struct Sidecar {
@@ -86,11 +88,13 @@ impl Sidecar {
 impl Sidecars {
     /// Wakes only the watches whose lines have changed, and says how many those are.
     pub fn update(&self, desired: &Desired) -> usize {
-        let mut pods = self.pods.write();
+        let (mut pods, mut departed) = (self.pods.write(), self.departed.lock());
+        departed.retain(|_, (_, since)| since.elapsed() < FAREWELL);
         pods.retain(|uid, sidecar| {
             let stays = desired.pods.contains_key(uid);
             if !stays {
                 sidecar.feed.lock().take();
+                departed.insert(uid.clone(), (sidecar.pod(), Instant::now()));
             }
             stays
         });
@@ -191,8 +195,8 @@ async fn report(
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn records(State(operator): State<Arc<Operator>>, Caller(sidecar): Caller, request: Request) -> Response {
-    let GuardedPod { namespace, id, labels, .. } = &*sidecar.pod();
+async fn records(State(operator): State<Arc<Operator>>, Recorder(pod): Recorder, request: Request) -> Response {
+    let GuardedPod { namespace, id, labels, .. } = &*pod;
     let owner =
         Owner { namespace: namespace.clone(), pod: id.name.clone(), uid: id.uid.clone(), labels: labels.clone() };
     operator.archive.forward(&owner, request).await.into_response()

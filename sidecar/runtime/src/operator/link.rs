@@ -74,8 +74,10 @@ impl Link {
         self.whole(Method::POST, route, serde_json::to_vec(message)?, MAX_REPLY_BYTES, PROMPTLY).await.map(drop)
     }
 
-    pub async fn post_bytes(&self, route: &str, body: Vec<u8>) -> Result<(), LinkError> {
-        self.whole(Method::POST, route, body, MAX_REPLY_BYTES, 3 * PROMPTLY).await.map(drop)
+    /// With the pod's own token, unless another is given.
+    pub async fn post_bytes(&self, token: Option<&str>, route: &str, body: Vec<u8>) -> Result<(), LinkError> {
+        let bearer = token.and_then(|token| bearer(token).ok()).map_or_else(|| self.bearer(), Ok)?;
+        within(3 * PROMPTLY, self.send_as(bearer, Method::POST, route, body)).await.map(drop)
     }
 
     /// As [`post`](Self::post), with another token than the pod's.

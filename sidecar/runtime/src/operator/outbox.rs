@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::Shipper;
 use super::link::{Link, LinkError};
 
+pub(super) const REPORT_TOKEN: &str = "report.token";
 /// Each checkpoint is a write to the API server, for every busy pod of the fleet.
 const CHECKPOINT_PAUSE: Duration = Duration::from_secs(30);
 const DENIAL_PAUSE: Duration = Duration::from_secs(5);
@@ -43,7 +44,7 @@ impl Outbox {
             denials: Mutex::default(),
             denied: Notify::new(),
             rejected: Notify::new(),
-            report_token: state_dir.join("report.token"),
+            report_token: state_dir.join(REPORT_TOKEN),
         }
     }
 

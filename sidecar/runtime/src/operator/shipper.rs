@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::link::{Link, LinkError};
+use super::outbox::REPORT_TOKEN;
 
 /// An archive may be added to an install that has none.
 const NO_ARCHIVE_PAUSE: Duration = Duration::from_secs(60);
@@ -42,6 +43,8 @@ pub(crate) struct Shipper {
     log: PathBuf,
     /// Has the chain, and the number of the last record that the archive took.
     bookmark: PathBuf,
+    /// It outlasts the pod, whose own token dies with a deletion by force.
+    report_token: PathBuf,
     checkpoint: watch::Sender<Option<Checkpoint>>,
     shipped: Mutex<Option<u64>>,
     /// Ends the background work, which would race the last batch.
@@ -52,7 +55,7 @@ impl Shipper {
     pub fn new(link: Arc<Link>, state_dir: &Path) -> Self {
         let (log, bookmark) = (state_dir.join("audit.jsonl"), state_dir.join("audit.shipped"));
         let (checkpoint, shipped, closing) = Default::default();
-        Self { link, log, bookmark, checkpoint, shipped, closing }
+        Self { link, log, bookmark, report_token: state_dir.join(REPORT_TOKEN), checkpoint, shipped, closing }
     }
 
     pub fn checkpoint(&self, checkpoint: &Checkpoint) {
@@ -122,7 +125,10 @@ impl Shipper {
                 .then(|| serde_json::to_vec(&checkpoint))
                 .transpose()
                 .map_err(LinkError::from)?;
-            self.link.post_bytes(route, [&signature.unwrap_or_default()[..], b"\n", &lines].concat()).await?;
+            let token = std::fs::read_to_string(&self.report_token).ok();
+            self.link
+                .post_bytes(token.as_deref(), route, [&signature.unwrap_or_default()[..], b"\n", &lines].concat())
+                .await?;
             if *records.start() > shipped + 1 {
                 note_gap(shipped + 1..=records.start() - 1);
             }
