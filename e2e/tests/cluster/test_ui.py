@@ -189,6 +189,17 @@ def test_an_old_block_is_shown_found_and_explained(browser, agent, upstream):
         expect(page.get_by_role("dialog")).to_contain_text(re.compile("Block by github.*fingerprint", re.DOTALL))
 
 
+def test_a_block_of_a_pod_that_is_gone_is_found_in_the_archive_and_explained(browser, namespace, upstream):
+    agent = namespace.agent()
+    agent.curl(upstream.url("/long-ago"), body={"note": fakes.github_token()})
+    decision = agent.audited(verdict="Block")["id"]
+    namespace.kubectl("delete", "pod", agent.name)
+    with served(agent) as address, opened(browser, address) as page:
+        page.locator("#search").fill("long-ago")
+        page.get_by_role("button", name=decision).click()
+        expect(page.locator("#explanation")).to_contain_text("github-token")
+
+
 def test_a_role_that_lacks_logs_and_approvals_is_told_so(browser, agent, shared_namespace):
     shared_namespace.kubectl("create", "role", "pods", "--verb=list", "--resource=pods,guardreports.outrider.dev")
     shared_namespace.kubectl("create", "rolebinding", "pods", "--role=pods", "--user=dana")

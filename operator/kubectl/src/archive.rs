@@ -52,7 +52,7 @@ pub async fn search(
     let refused = |error| not_kept.clone().map_or(ArchiveError::Api(ApiError(error)), ArchiveError::NotKept);
     let mut lines = reply.map_err(refused)?.lines();
     while let Some(line) = lines.try_next().await.map_err(|error| unfinished(&error))? {
-        match line.starts_with(r#"{"audit":"#).then_some(None).unwrap_or_else(|| serde_json::from_str(&line).ok()) {
+        match if line.starts_with(r#"{"audit":"#) { None } else { serde_json::from_str(&line).ok() } {
             Some(Event::Progress { done, total }) => progress(done, total),
             Some(Event::Failed(cause)) => return Err(unfinished(&cause)),
             Some(Event::Done(summary)) => return Ok(Found { summary, not_kept }),

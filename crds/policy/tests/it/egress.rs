@@ -291,7 +291,7 @@ fn the_service_records_of_an_allowed_host_may_be_looked_up() {
 #[test]
 fn a_remote_guard_is_bound_by_the_address_rules_and_a_teams_by_cluster_policies() {
     let guard = "guards: [{name: m, action: Warn, remote: {url: 'http://model.example', api: Classifier}}]";
-    let closed = "egress: {defaultAction: Deny}";
+    let closed = "egress: {rules: [{name: closed, cidrs: [203.0.113.0/24], action: Deny}]}";
     let objection = |yaml: &str, address: &str| {
         let plan = plan(yaml);
         let guard = plan.guards.iter().find(|guard| &*guard.origin.rule == "m").unwrap();
@@ -302,5 +302,5 @@ fn a_remote_guard_is_bound_by_the_address_rules_and_a_teams_by_cluster_policies(
     assert_eq!(objection(&team(guard), "169.254.169.254").unwrap(), "metadata-address");
     assert_eq!(objection(&baseline(guard), "10.0.0.5").unwrap(), "private-address");
     assert_eq!(objection(&team(&format!("{guard}, {closed}")), "203.0.113.9"), None);
-    assert_eq!(objection(&(team(guard) + &baseline(closed)), "203.0.113.9").unwrap(), "default-deny");
+    assert_eq!(objection(&(team(guard) + &baseline(closed)), "203.0.113.9").unwrap(), "closed");
 }

@@ -200,7 +200,7 @@ fn intern(label: &str) -> &'static str {
     match labels.iter().find(|known| **known == label) {
         Some(known) => known,
         None if labels.len() == MAX_LABELS => "<OTHER>",
-        None => *labels.push_mut(label.leak()),
+        None => labels.push_mut(label.leak()),
     }
 }
 
