@@ -16,7 +16,7 @@ from . import nginx, policies, proofs
 from .client import Connection, Hop, sdk_headers
 from .loopback import Loopback
 from .pod import payloads
-from .results import OUTRIDER, Round, Section, WrongReply
+from .results import OUTRIDER, Round, Section, WrongReply, in_turns
 
 BODIES = {"200 B each way": 200, "15 KB each way": 15_000, "50 KB each way": 50_000}
 CONNECTIONS = (1, 8, 50, 64, 200, 500, 1000)
@@ -26,6 +26,8 @@ FEWER_CONNECTIONS = (50, 200, 500)
 _SCRIPT = Path(__file__).with_name("wrk.lua")
 #: Routes take turns this many times within a round over TLS, so that they meet the same speed of the machine.
 _TURNS = 5
+#: wrk runs for a second at least. A round is the median of this many turns.
+_WRK_TURNS = 3
 _numbers = itertools.count()
 
 
@@ -90,7 +92,13 @@ def plain(bench: Loopback, section: Section, peer: Hop | None = None) -> None:
         return _wrk(bench, hop, size, 1, math.ceil(bench.form.seconds) * (2 if hop is peer else 1))
 
     for case, size in _bodies(bench).items():
-        bench.compare(section, case, hops, functools.partial(measure, size))
+        print(f"  {case}", flush=True)
+        for _ in range(bench.form.rounds):
+            turns: dict[Hop, list[Round]] = {hop: [] for hop in hops}
+            for hop in in_turns(hops, 1 if bench.form.is_smoke else _WRK_TURNS):
+                turns[hop].append(measure(size, hop))
+            for hop, own in turns.items():
+                section.add(case, hop.name, sorted(own, key=lambda turn: turn.cpu or turn.p50)[len(own) // 2])
 
 
 def _back_to_back(connection: Connection, size: int, seconds: float) -> list[float]:

@@ -215,6 +215,7 @@ impl FrameScanner {
         }
         let session = if opcode.is_control() { &self.control } else { &self.messages };
         let kind = if opcode == Opcode::Text { MessageKind::Text } else { MessageKind::Binary };
+        let turn = lease.await_turn(|| outrider_inspect::likely_work(&payload)).await;
         let (engine, mut timing) = (runtime.engine(), Timing::start());
         let besides = lease.size() - payload.len();
         let judged = if receiver.is_server {
@@ -222,6 +223,7 @@ impl FrameScanner {
         } else {
             engine.inbound_message(session, payload, kind).await
         };
+        drop(turn);
         timing.inspecting = Some(timing.started.elapsed());
         runtime.record(&judged.report, &timing);
         if judged.report.is_notable() && !runtime.flush_records().await {
