@@ -91,7 +91,8 @@ def test_a_killed_sidecar_lets_nothing_out_and_comes_back_with_its_audit_chain(a
             agent.wait_for(*UNDISTURBED)
             audit.check_printed_across_restart(agent.pod)
             agent.check_logs()  # the kubelet keeps the log of only one earlier container
-    assert set(counts) > UNDISTURBED, "the load should have noticed"
+    # The first restart is so quick that it can fall between two requests. The kubelet delays the others.
+    assert set(counts) > UNDISTURBED or not FULL, "the load should have noticed"
     audit.check_stored(agent.pod)
 
 
