@@ -4,6 +4,16 @@ use std::ops::Range;
 
 /// From the most common in prose and in JSON. The search skips to the value's rarest byte.
 const COMMON: &[u8] = b" etaoinsrl\"dhcum,.:p-_f/gy'wb01v2k";
+const RARITY: [u8; 256] = {
+    let (mut ranks, mut rank) = ([u8::MAX; 256], 0);
+    while rank < COMMON.len() {
+        ranks[COMMON[rank] as usize] = rank as u8;
+        rank += 1;
+    }
+    ranks
+};
+/// It is chosen anew for each text, so only among a long value's first bytes.
+const ANCHOR_REACH: usize = 48;
 /// A shorter piece stands in any text by chance.
 const MIN_PIECE: usize = 4;
 /// How far apart the two pieces of a value may be.
@@ -14,9 +24,8 @@ const NATIONAL_DIGITS: usize = 9;
 /// Where the value stands, as a word or not.
 pub(crate) fn occurrences<'a>(text: &'a str, value: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
     let (text, value) = (text.as_bytes(), value.as_bytes());
-    let rarity =
-        |byte: u8| COMMON.iter().position(|common| *common == byte.to_ascii_lowercase()).unwrap_or(COMMON.len());
-    let anchor = (0..value.len()).max_by_key(|at| rarity(value[*at]));
+    let anchor =
+        (0..value.len().min(ANCHOR_REACH)).max_by_key(|at| RARITY[usize::from(value[*at].to_ascii_lowercase())]);
     anchor.into_iter().flat_map(move |at| {
         let found = memchr::memchr2_iter(value[at].to_ascii_lowercase(), value[at].to_ascii_uppercase(), text);
         let ranges = found.filter_map(move |found| found.checked_sub(at)).map(|start| start..start + value.len());
