@@ -180,9 +180,13 @@ impl FrameScanner {
             if end > self.proxy.limits.max_body_bytes {
                 return Err(self.refuse(TOO_LARGE, |audited| audited.too_large("a message")));
             }
+            // All at once, since frames that each held a part would leave the first no room to be judged.
+            lease.grow(end - start).await.map_err(exhausted)?;
             while payload.len() < end {
                 let (filled, step) = (payload.len(), READ_STEP.min(end - payload.len()));
-                lease.grow(step).await.map_err(exhausted)?;
+                if filled > start {
+                    lease.fill(step).await.map_err(exhausted)?;
+                }
                 payload.resize(filled + step, 0);
                 reader.read_exact(&mut payload[filled..]).await?;
             }
