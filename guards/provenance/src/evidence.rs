@@ -251,8 +251,13 @@ impl<'a> Evidence<'a> {
     pub fn source_in_prose(&self, value: &str) -> Option<Source> {
         let is_named = |text: &str| mentions(text, value).any(|found| is_amid_words(text, found, PHRASE_WORDS));
         let named = self.untrusted_texts().find(|(text, _)| value.len() >= MIN_NAME && is_named(text));
-        let split = || Some(self.source_of(value)).filter(|it| matches!(it, Source::Result { is_split: true, .. }));
-        named.map(|(_, result)| source(result, false)).or_else(split).filter(|_| !self.is_first_named_by_model(value))
+        let found = named.map(|(_, result)| source(result, false)).or_else(|| self.source_in_pieces(value));
+        found.filter(|_| !self.is_first_named_by_model(value))
+    }
+
+    /// The result that has it in pieces, if none has it whole.
+    fn source_in_pieces(&self, value: &str) -> Option<Source> {
+        Some(self.source_of(value)).filter(|it| matches!(it, Source::Result { is_split: true, .. }))
     }
 
     /// Where a stranger's prose asks for it to be deleted, or is all that names it.
@@ -284,10 +289,9 @@ impl<'a> Evidence<'a> {
                 self.is_first_named_by_model(form)
                     || self.field_vouches(form, Prose::Ignored, |field| field.text.trim_end_matches('/') == form)
             };
-            let is_split =
-                || Some(self.source_of(path)).filter(|it| matches!(it, Source::Result { is_split: true, .. }));
-            let source =
-                first_with(|text, found| is_amid_words(text, found, SENTENCE_WORDS)).or_else(is_split).or_else(|| {
+            let source = first_with(|text, found| is_amid_words(text, found, SENTENCE_WORDS))
+                .or_else(|| self.source_in_pieces(path))
+                .or_else(|| {
                     let is_unseen =
                         || !self.untrusted_texts().any(|(text, _)| forms().any(|form| is_mentioned(text, form)));
                     (self.transcript.is_partial && is_unseen()).then_some(Source::Unknown)
