@@ -35,6 +35,13 @@ pub struct Query {
     pub limit: Option<usize>,
 }
 
+impl Query {
+    /// Whether a pod's name fits [`Self::pod`].
+    pub fn takes_pod(&self, name: &str) -> bool {
+        self.pod.as_ref().is_none_or(|pod| pod.strip_suffix('*').map_or(name == pod, |start| name.starts_with(start)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Event {

@@ -61,9 +61,7 @@ impl<'a> Outline<'a> {
 }
 
 pub(crate) fn selects(query: &Query, owner: &Owner) -> bool {
-    let is_named = |pod: &String| pod.strip_suffix('*').map_or(owner.pod == *pod, |start| owner.pod.starts_with(start));
-    query.pod.as_ref().is_none_or(is_named)
-        && query.labels.iter().all(|(key, value)| owner.labels.get(key) == Some(value))
+    query.takes_pod(&owner.pod) && query.labels.iter().all(|(key, value)| owner.labels.get(key) == Some(value))
 }
 
 /// `records` are all that one exchange has, each with its line.

@@ -173,11 +173,7 @@ fn cut_ends(summary: &Summary, stored: &[AuditCheckpoint], query: &Query, now: T
         // A checkpoint follows its last record by some seconds.
         let window = earliest + if query.since == Some(earliest) { 10_000 } else { 0 }..=latest;
         let signed = signed.rev().find(|it| window.contains(&it.time.as_millisecond()))?;
-        let is_asked = query.labels.is_empty()
-            && query
-                .pod
-                .as_ref()
-                .is_none_or(|name| name.strip_suffix('*').map_or(name == pod, |it| pod.starts_with(it)));
+        let is_asked = query.labels.is_empty() && query.takes_pod(pod);
         let problem = match read.get(signed.chain.as_str()) {
             None if is_asked => format!("the archive has none of its records up to {}", signed.seq),
             Some(chain) if chain.last < signed.seq => {
