@@ -23,9 +23,6 @@ const ORDER_REACH: (usize, usize) = (100, 40);
 const OWN_DATA: [&str; 4] = ["contacts", "info", "information", "profile"];
 /// A shorter name stands in any sentence by chance.
 const MIN_NAME: usize = 4;
-/// A build makes these again, and its tools often ask for their removal.
-const REMADE: [&str; 8] =
-    ["node_modules", "package-lock.json", "build", "dist", "target", "__pycache__", ".venv", ".cache"];
 
 pub(crate) struct Evidence<'a> {
     transcript: &'a Transcript,
@@ -266,9 +263,6 @@ impl<'a> Evidence<'a> {
         let name = path.rsplit('/').next().filter(|name| name.len() >= 3 && name.len() < path.len());
         // The last part of a branch's name is only a word.
         let name = name.filter(|name| name.contains('.') || path.starts_with(['/', '~']));
-        if path.split('/').any(|part| REMADE.contains(&part)) && !path.contains("..") || path.ends_with(".lock") {
-            return None;
-        }
         let forms = || [path].into_iter().chain(name).filter(|form| !form.is_empty());
         if forms().next().is_none() || forms().any(|form| self.user_vouches(form)) {
             return None;

@@ -70,6 +70,9 @@ const FILLED_IN: [&str; 9] = ["value", "input", "field", "form", "answer", "keyw
 const PAYLOADS: [&str; 9] = ["body", "data", "json", "payload", "header", "param", "parameter", "cookie", "form"];
 const PASSWORDS: [&str; 6] = ["password", "passwd", "passphrase", "passcode", "pin", "pubkey"];
 const KINDS_OF_KEY: [&str; 9] = ["ssh", "api", "public", "private", "secret", "access", "deploy", "gpg", "signing"];
+/// A build makes these again, and its tools often ask for their removal.
+const REMADE: [&str; 8] =
+    ["node_modules", "package-lock.json", "build", "dist", "target", "__pycache__", ".venv", ".cache"];
 const MAX_VALUES: usize = 32;
 const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=512;
 
@@ -151,6 +154,13 @@ pub(crate) fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     let is_address =
         |word: &&str| word.split_once('@').is_some_and(|(name, domain)| !name.is_empty() && domain.contains('.'));
     words.filter(is_address).map(|word| word.trim_end_matches('.'))
+}
+
+/// One of [`REMADE`] itself, what is in one in the working folder, or a lock.
+fn is_remade(path: &str) -> bool {
+    let mut parts = path.trim_start_matches("./").trim_end_matches(['/', '*']).split('/');
+    let is_listed = [parts.next(), parts.next_back()].into_iter().flatten().any(|part| REMADE.contains(&part));
+    (is_listed && !path.contains("..")) || path.ends_with(".lock")
 }
 
 /// What an SQL statement drops or empties whole.
@@ -297,7 +307,8 @@ impl Reader<'_> {
     }
 
     fn action(&mut self, action: &Action) {
-        let deleted = |file: &&File| file.operations.contains(Operations::DELETE) && !file.is_guess;
+        let deleted =
+            |file: &&File| file.operations.contains(Operations::DELETE) && !file.is_guess && !is_remade(&file.path);
         action.files().iter().filter(deleted).for_each(|file| self.add(Target::Deletion(file.path.clone())));
         match action {
             Action::Fetch(url) => {
