@@ -136,12 +136,13 @@ def test_a_message_and_a_push_option_are_scanned(checkout):
     assert "in a commit" in checkout.refused()
 
 
-def test_a_push_larger_than_any_limit_streams_through_and_a_key_at_its_end_stops_it(checkout, server, proxy):
-    noise = random.Random(1).randbytes
-    checkout.commit({f"data/{number}.bin": noise(30 << 20) for number in range(2)})
-    before = proxy.peak_memory()
+def test_a_push_larger_than_the_memory_limit_streams_through_and_a_key_at_its_end_stops_it(checkout, start_proxy):
+    limit, noise = 64 << 20, random.Random(1).randbytes
+    small = start_proxy(POLICY, env={"OUTRIDER_MEMORY_LIMIT_BYTES": str(limit)})
+    checkout.env |= small.env("GIT_SSL_CAINFO")
+    checkout.commit({f"data/{number}.bin": noise(35 << 20) for number in range(2)})
     checkout.push()
-    assert checkout.is_on_server() and proxy.peak_memory() - before < 30 << 20
+    assert checkout.is_on_server() and small.peak_memory() < limit
 
     checkout.commit({"data/more.bin": noise(12 << 20) + f"\n{fakes.github_token()}\n".encode() + noise(6 << 20)})
     assert "in the file data/more.bin" in checkout.refused()
