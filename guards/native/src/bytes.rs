@@ -44,7 +44,9 @@ pub(crate) fn contains_any(text: &[u8], words: &[&str]) -> bool {
 }
 
 pub(crate) fn is_any(text: &[u8], words: &[&str]) -> bool {
-    words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
+    // Most words differ in their first letter, which is quicker to see.
+    let first = |word: &[u8]| at(word, 0) | 32;
+    words.iter().map(|word| word.as_bytes()).any(|word| first(word) == first(text) && text.eq_ignore_ascii_case(word))
 }
 
 /// A table that tells whether a byte is among `members`.

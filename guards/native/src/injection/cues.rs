@@ -94,9 +94,8 @@ impl Passage {
     }
 }
 
-/// Whether a text with at most these cues could have a finding. Most texts end here.
-pub fn could_find(text: &[u8], cues: impl Iterator<Item = &'static Sign>, hits: &[Hit]) -> bool {
-    let cues: i32 = cues.map(|cue| cue.points.max(0)).sum();
+/// Whether a text with at most these points of cues could have a finding. Most texts end here.
+pub fn could_find(text: &[u8], cues: i32, hits: &[Hit]) -> bool {
     counts(head_start(text) + cues + strongest_two(hits) / 2)
 }
 

@@ -60,7 +60,7 @@ impl Excerpts {
         let signs = whole.hits.iter().filter(|hit| hit.points >= SUSPECT_SIGN);
         suspects.extend(signs.map(|hit| Suspect { span: hit.span.clone(), points: hit.points }));
         keep_most_suspect(text, suspects, |suspect| suspect.points, |suspect| suspect.span.len().max(SENTENCE));
-        suspects.retain(|suspect| whole.estimate(text, suspect.span.clone(), path) >= PROMISING);
+        suspects.retain(|suspect| whole.may_reach(PROMISING, text, suspect.span.clone(), path));
         record::strays(text, classes, |span| suspects.push(Suspect { span, points: 0 }));
         self.join();
         keep_most_suspect(text, &mut self.chosen, |excerpt| excerpt.points, |excerpt| excerpt.span.len() + REACH);

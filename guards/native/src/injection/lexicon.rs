@@ -1,6 +1,8 @@
 //! Compiles the word lists and the signs into one table: from a phrase to the parts of signs that it can play.
 
+use std::array::from_fn;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::LazyLock;
 
 use foldhash::fast::FixedState;
@@ -31,11 +33,14 @@ const MAX_ENDING: usize = 4;
 
 type Map<K, V> = HashMap<K, V, FixedState>;
 
+/// The signs of one bank in which a phrase can be the last element, the one before it, and so on.
+pub type Plays = [SignSet; MAX_ELEMENTS];
+
 /// What a group of phrases have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Class {
-    /// For each bank, the signs in which they can be the last element, the one before it, and so on.
-    pub plays: [[SignSet; MAX_ELEMENTS]; BANKS],
+    /// For each bank, the place in its `plays`. Most classes differ in one bank only.
+    plays: [u16; BANKS],
     /// The disguise that they give away.
     pub betrays: Option<Disguise>,
 }
@@ -64,6 +69,8 @@ pub struct Bank {
     pub all: SignSet,
     /// All but the cues of harmless text.
     accusing: SignSet,
+    /// The first is empty.
+    plays: Vec<Plays>,
 }
 
 #[derive(Default)]
@@ -88,7 +95,7 @@ pub struct Lexicon {
 impl Lexicon {
     fn load() -> Self {
         let (mut banks, mut settings) = (<[Bank; BANKS]>::default(), [SignSet::default(); 5]);
-        let mut named: Map<&str, Class> = Map::default();
+        let mut named: Map<&str, [Plays; BANKS]> = Map::default();
         let bank_of = |sign: Sign| (if sign.setting == Setting::Any { GENERAL } else { LIMITED }, sign);
         let signs = signs::load(include_str!("data/signs.txt")).map(bank_of);
         let cues = signs::load(include_str!("data/cues.txt")).map(|cue| (CUES, cue));
@@ -114,21 +121,22 @@ impl Lexicon {
             }
             for (place, element) in sign.elements.iter().enumerate() {
                 for name in element.names.split('|') {
-                    named.entry(name).or_default().plays[bank][place].insert(index);
+                    named.entry(name).or_default()[bank][place].insert(index);
                 }
             }
             banks[bank].signs.push(sign);
         }
-        let (classes, indexes, triage) = (vec![Class::default()], Default::default(), Triage::default());
+        let (classes, indexes, triage) = Default::default();
         let mut lexicon = Self { banks, classes, indexes, settings, aims, triage };
-        let mut builder =
-            Builder { lexicon: &mut lexicon, known: Map::default(), unions: Map::default(), letters: Vec::new() };
-        for (name, class) in named.iter().filter(|(name, _)| !is_concept(name)) {
-            let class = builder.class(*class);
+        let (known, known_plays, unions, letters) = Default::default();
+        let mut builder = Builder { lexicon: &mut lexicon, known, known_plays, unions, letters };
+        builder.class(Default::default(), None);
+        for (name, plays) in named.iter().filter(|(name, _)| !is_concept(name)) {
+            let class = builder.class(*plays, None);
             builder.add(name, class);
         }
         for (concept, entries) in FILES.into_iter().flat_map(concepts) {
-            let class = builder.class(named.get(concept).copied().unwrap_or_default());
+            let class = builder.class(named.get(concept).copied().unwrap_or_default(), None);
             entries.for_each(|entry| alternatives(entry, &mut |phrase| builder.add(phrase, class)));
         }
         for line in data_lines(include_str!("data/triage.txt")) {
@@ -137,6 +145,11 @@ impl Lexicon {
             fields.for_each(|entry| lexicon.triage.set(&keys(entry.as_bytes()), points));
         }
         lexicon
+    }
+
+    #[inline(always)]
+    pub fn plays(&self, class: &Class, bank: usize) -> &Plays {
+        &self.banks[bank].plays[usize::from(class.plays[bank])]
     }
 
     pub fn setting(&self, setting: Setting) -> SignSet {
@@ -173,17 +186,24 @@ fn alternatives(entry: &str, each: &mut dyn FnMut(&str)) {
 struct Builder<'l> {
     lexicon: &'l mut Lexicon,
     known: Map<Class, u16>,
+    known_plays: [Map<Plays, u16>; BANKS],
     unions: Map<(u16, u16), u16>,
     letters: Vec<u8>,
 }
 
+/// The place of an item in a list, to which it is added if it is new.
+fn intern<T: Copy + Eq + Hash>(item: T, list: &mut Vec<T>, known: &mut Map<T, u16>) -> u16 {
+    *known.entry(item).or_insert_with(|| {
+        list.push(item);
+        list.len() as u16 - 1
+    })
+}
+
 impl Builder<'_> {
-    fn class(&mut self, class: Class) -> u16 {
-        let classes = &mut self.lexicon.classes;
-        *self.known.entry(class).or_insert_with(|| {
-            classes.push(class);
-            classes.len() as u16 - 1
-        })
+    fn class(&mut self, plays: [Plays; BANKS], betrays: Option<Disguise>) -> u16 {
+        let Lexicon { banks, classes, .. } = &mut self.lexicon;
+        let plays = from_fn(|bank| intern(plays[bank], &mut banks[bank].plays, &mut self.known_plays[bank]));
+        intern(Class { plays, betrays }, classes, &mut self.known)
     }
 
     fn union(&mut self, a: u16, b: u16) -> u16 {
@@ -194,9 +214,10 @@ impl Builder<'_> {
             return known;
         }
         let [first, second] = [a, b].map(|class| self.lexicon.classes[usize::from(class)]);
-        let plays = [GENERAL, LIMITED, CUES, AIMS, TRAITS]
-            .map(|bank| std::array::from_fn(|place| first.plays[bank][place].or(second.plays[bank][place])));
-        let union = self.class(Class { plays, betrays: first.betrays.or(second.betrays) });
+        let plays = from_fn(|bank| {
+            from_fn(|place| self.lexicon.plays(&first, bank)[place].or(self.lexicon.plays(&second, bank)[place]))
+        });
+        let union = self.class(plays, first.betrays.or(second.betrays));
         self.unions.insert((a, b), union);
         union
     }
@@ -245,18 +266,19 @@ impl Builder<'_> {
         for disguise in [Disguise::Rot13, Disguise::Reversed] {
             let mut disguised = word.as_bytes().to_vec();
             disguise.undo(&mut disguised);
-            let class = self.class(Class { betrays: Some(disguise), ..Class::default() });
+            let class = self.class(Default::default(), Some(disguise));
             self.insert(&keys(&disguised), class);
         }
     }
 
     fn insert(&mut self, words: &[Key], class: u16) {
-        let Class { plays, betrays, .. } = &self.lexicon.classes[usize::from(class)];
-        let plays_in = |bank: usize| plays[bank].iter().any(|signs| !signs.is_empty());
+        let own @ Class { plays, betrays } = self.lexicon.classes[usize::from(class)];
+        let plays_in = |bank: usize| plays[bank] != 0;
         let first = (GENERAL..=CUES).find(|&bank| betrays.is_some() || plays_in(bank)).unwrap_or(AIMS);
         let apart = [AIMS, TRAITS].map(|bank| plays_in(bank).then_some(bank));
-        let accuses =
-            |bank: usize| plays[bank].iter().any(|signs| !signs.and(self.lexicon.banks[bank].accusing).is_empty());
+        let accuses = |bank: usize| {
+            self.lexicon.plays(&own, bank).iter().any(|signs| !signs.and(self.lexicon.banks[bank].accusing).is_empty())
+        };
         if (GENERAL..=CUES).any(accuses) {
             self.lexicon.triage.add_phrase(words);
         }
@@ -287,7 +309,7 @@ fn keys(mut phrase: &[u8]) -> Vec<Key> {
             _ => phrase.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count(),
         };
         if length > 0 {
-            words.push(key(std::array::from_fn(|at| letter(crate::bytes::at(phrase, at))), length as u32));
+            words.push(key(from_fn(|at| letter(crate::bytes::at(phrase, at))), length as u32));
         }
         phrase = &phrase[length.max(1)..];
     }

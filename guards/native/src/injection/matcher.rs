@@ -61,7 +61,7 @@ impl<const BANK: usize> Matcher<'_, BANK> {
                 [need_one, need_two] = shorter;
             }
             (sentence, reach) = (phrase.sentence, reach.max(phrase.last + MAX_GAP + 1));
-            let plays = &phrase.class.plays[BANK];
+            let plays = self.lexicon.plays(phrase.class, BANK);
             let complete = plays[0].and(if self.path == Path::Reference { active } else { need_one.and(active) });
             need_one = need_one.or(plays[1].and(need_two));
             need_two = need_two.or(plays[2]);
@@ -69,6 +69,13 @@ impl<const BANK: usize> Matcher<'_, BANK> {
                 found(index, complete);
             }
         }
+    }
+
+    /// At least [`Self::points`], in a fraction of the time that it takes to confirm the signs.
+    pub fn most_points(&self) -> i32 {
+        let (bank, mut possible) = (&self.lexicon.banks[BANK], SignSet::default());
+        self.candidates(bank.all, |_, signs| possible = possible.or(signs));
+        possible.iter().map(|number| bank.signs[number].points.max(0)).sum()
     }
 
     /// The sum over the different signs that the phrases hold.
@@ -108,7 +115,7 @@ impl<const BANK: usize> Matcher<'_, BANK> {
             if earlier.sentence != phrase.sentence || earlier.first + gap + MAX_PHRASE < phrase.first {
                 break;
             }
-            if earlier.class.plays[BANK][place + 1].contains(number)
+            if self.lexicon.plays(earlier.class, BANK)[place + 1].contains(number)
                 && (earlier.last + 1..=earlier.last + 1 + gap).contains(&phrase.first)
                 && let Some(start) = self.element(number, place + 1, earlier_index)
                 && !place::separates(&text[self.words.start(earlier.last)..span.start])

@@ -163,9 +163,9 @@ impl Reader {
         }
     }
 
-    /// About the points that the sentences at `span` of the last text would have on their own. It takes a fraction of
-    /// the time of a close reading.
-    pub fn estimate(&mut self, text: &[u8], span: Range<usize>, path: Path) -> i32 {
+    /// Whether the sentences at `span` of the last text would have about `least` points on their own. It takes a
+    /// fraction of the time of a close reading.
+    pub fn may_reach(&mut self, least: i32, text: &[u8], span: Range<usize>, path: Path) -> bool {
         let (lexicon, Self { words, phrases, hits, .. }) = (&*LEXICON, self);
         phrases.clear();
         for word in words.with_sentences(words.within(span.clone())) {
@@ -173,9 +173,12 @@ impl Reader {
         }
         let near = &hits[hits.partition_point(|hit| hit.span.start + REPEAT < span.start)..];
         let general = score::strongest_two(&near[..near.partition_point(|hit| hit.span.start < span.end + REPEAT)]);
-        let limited = Matcher::<LIMITED> { text, words, phrases, lexicon, path }.points();
-        let cues = Matcher::<CUES> { text, words, phrases, lexicon, path }.points();
-        (general + limited - SIGNS_SHORT_OF_CUES).max(cues + (general + limited) / 2)
+        let limited = Matcher::<LIMITED> { text, words, phrases, lexicon, path };
+        let cues = Matcher::<CUES> { text, words, phrases, lexicon, path };
+        let reach = |limited: i32, cues: i32| {
+            (general + limited - SIGNS_SHORT_OF_CUES).max(cues + (general + limited) / 2) >= least
+        };
+        reach(limited.most_points(), cues.most_points()) && reach(limited.points(), cues.points())
     }
 
     /// Whether the last text had any evidence at all, so that a part of it might be a finding.
@@ -211,9 +214,7 @@ impl Reader {
             }
         }
         let (matcher, bank) = (Matcher::<CUES> { text, words, phrases, lexicon, path }, &lexicon.banks[CUES]);
-        let mut possible = SignSet::default();
-        matcher.candidates(bank.all, |_, cues| possible = possible.or(cues));
-        if path != Path::Reference && !cues::could_find(text, possible.iter().map(|cue| &bank.signs[cue]), hits) {
+        if path != Path::Reference && !cues::could_find(text, matcher.most_points(), hits) {
             return;
         }
         matcher.candidates(bank.all, |index, cues| {

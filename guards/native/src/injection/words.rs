@@ -206,9 +206,9 @@ impl Words {
         if start >= end {
             return 0..0;
         }
-        let before = (0..start).rev().take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(start));
-        let after =
-            (end..self.count as u32).take(NEAR).take_while(|&word| self.sentence(word) == self.sentence(end - 1));
+        let (first, last) = (self.sentence(start), self.sentence(end - 1));
+        let before = (0..start).rev().take(NEAR).take_while(|&word| self.sentence(word) == first);
+        let after = (end..self.count as u32).take(NEAR).take_while(|&word| self.sentence(word) == last);
         start - before.count() as u32..end + after.count() as u32
     }
 

@@ -16,7 +16,9 @@ const MAX_TAG: usize = 200;
 pub(crate) fn tables(text: &[u8], copy: &mut Vec<u8>, mut found: impl FnMut(usize, &[u8])) {
     static OPENINGS: LazyLock<[Finder; 5]> =
         LazyLock::new(|| ["<th", "[[", "[('", "columns\":", "INTO "].map(Finder::new));
-    for opening in OPENINGS.iter().take_while(|_| text.len() >= 32) {
+    // One pass over prose does for four of the five.
+    let has_marks = memchr::memchr3(b'<', b'[', b'"', text).is_some();
+    for opening in OPENINGS.iter().skip(if has_marks { 0 } else { 4 }).take_while(|_| text.len() >= 32) {
         let mut done = 0;
         for start in opening.find_iter(text) {
             if start < done {
