@@ -62,9 +62,12 @@ impl<'a> Base64<'a> {
     }
 
     fn sample(&self) -> Option<Vec<u8>> {
-        Self::decode_digits(
-            &self.digits.iter().copied().filter(|byte| !b"\r\n".contains(byte)).take(SAMPLE).collect::<Vec<_>>(),
-        )
+        let start = &self.digits[..self.digits.len().min(SAMPLE)];
+        if memchr::memchr2(b'\r', b'\n', start).is_none() {
+            return Self::decode_digits(start);
+        }
+        let digits = self.digits.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n'));
+        Self::decode_digits(&digits.take(SAMPLE).collect::<Vec<_>>())
     }
 
     /// `for_urls` decides where the digits are the same in both alphabets.

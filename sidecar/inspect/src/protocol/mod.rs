@@ -204,6 +204,11 @@ impl Endpoint {
     }
 }
 
+/// Like `split_once`, which takes longer to prepare its search than `contains` takes to say no.
+fn split_path<'p>(path: &'p str, marker: &str) -> Option<(&'p str, &'p str)> {
+    path.contains(marker).then(|| path.split_once(marker)).flatten()
+}
+
 /// A denial, for an API to put in its own words.
 pub struct Error<'a> {
     pub status: StatusCode,

@@ -2,6 +2,7 @@
 
 use http::header::{ALT_SVC, CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 /// A transfer coding other than `chunked`, under which the body could not be read.
 pub struct UnknownTransferCoding;
@@ -38,11 +39,13 @@ pub fn strip(headers: &mut HeaderMap) -> Result<Option<HeaderValue>, UnknownTran
     }
     let upgrade = headers.get(UPGRADE).filter(|_| lists(headers, &CONNECTION, "upgrade")).cloned();
     let trailers = lists(headers, &TE, "trailers");
+    let listed: SmallVec<[&[u8]; 4]> = items(headers, &CONNECTION).collect();
     let goes = |name: &&HeaderName| {
         let needed = [HOST, CONTENT_LENGTH, TRANSFER_ENCODING].contains(name);
-        !needed && (is_hop(name) || lists(headers, &CONNECTION, name.as_str()))
+        !needed && (is_hop(name) || listed.iter().any(|item| item.eq_ignore_ascii_case(name.as_ref())))
     };
-    let going: smallvec::SmallVec<[HeaderName; 4]> = headers.keys().filter(goes).cloned().collect();
+    let going: SmallVec<[HeaderName; 4]> = headers.keys().filter(goes).cloned().collect();
+    drop(listed);
     for name in going {
         headers.remove(name);
     }

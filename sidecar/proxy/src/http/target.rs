@@ -126,16 +126,20 @@ impl Cursor {
             self.keep(input);
             return input.len();
         };
-        self.keep(&input[..end]);
-        let is_blank = matches!(*self.line, [] | [b'\r']);
+        let mut line = &input[..end.min(LINE_START)];
+        if !self.line.is_empty() {
+            self.keep(line);
+            line = &self.line;
+        }
+        let is_blank = matches!(line, [] | [b'\r']);
         self.part = match self.part {
             Part::Version => Part::Header,
             Part::Header if is_blank => self.after_head,
             Part::Header => {
-                self.after_head = after_header(&self.line, self.after_head);
+                self.after_head = after_header(line, self.after_head);
                 Part::Header
             }
-            Part::ChunkSize => after_chunk_size(&self.line),
+            Part::ChunkSize => after_chunk_size(line),
             Part::Trailer if is_blank => Part::Method,
             part => part,
         };

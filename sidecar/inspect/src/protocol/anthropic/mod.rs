@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use http::{HeaderMap, StatusCode};
 
 use super::shape::{Callee, Form, Reach, Role, Shape, Slot, TYPED_TEXT};
-use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, openai_chat};
+use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, openai_chat, split_path};
 use crate::edit::Edit;
 use crate::json::{Value, quoted};
 use crate::stream::RefusedGroup;
@@ -24,14 +24,14 @@ impl ModelApi for Reader {
     }
 
     fn endpoint(&self, path: &str, headers: &HeaderMap) -> Option<Endpoint> {
-        if let Some((_, rest)) = path.split_once("/messages/batches/") {
+        if let Some((_, rest)) = split_path(path, "/messages/batches/") {
             let streams = rest.ends_with("/results");
             return Some(Endpoint { streams, ..Endpoint::storing(rest.split('/').next()?) });
         }
         let has_version = headers.contains_key("anthropic-version") && !path.ends_with("/completions");
         let is_own =
-            path.rsplit_once("/v1/messages").is_some_and(|(_, rest)| matches!(rest, "" | "/batches" | "/count_tokens"));
-        let on_vertex = path.split_once("/publishers/anthropic/models/").and_then(|(_, rest)| rest.split(':').next());
+            ["/v1/messages", "/v1/messages/batches", "/v1/messages/count_tokens"].iter().any(|own| path.ends_with(own));
+        let on_vertex = split_path(path, "/publishers/anthropic/models/").and_then(|(_, rest)| rest.split(':').next());
         let only_counts = path.ends_with("/count_tokens") || on_vertex == Some("count-tokens");
         (is_own || has_version || on_vertex.is_some()).then(|| Endpoint {
             model: on_vertex.filter(|_| !only_counts).map(Into::into),

@@ -8,7 +8,7 @@ use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
 use super::shape::{Callee, Form, Reach, Role, Shape, Slot, ToolChoice, ToolList, UNTYPED_TEXT};
-use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, openai_chat};
+use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, openai_chat, split_path};
 use crate::body::framing::{Framing, amazon};
 use crate::edit::Edit;
 use crate::json::Value;
@@ -37,7 +37,7 @@ impl ModelApi for Reader {
     }
 
     fn endpoint(&self, path: &str, _: &HeaderMap) -> Option<Endpoint> {
-        let (model, action) = path.split_once("/model/")?.1.rsplit_once('/')?;
+        let (model, action) = split_path(path, "/model/")?.1.rsplit_once('/')?;
         let (service, framing) = match action {
             "converse" | "invoke" => (Service::Generate, None),
             "converse-stream" => (Service::Generate, Some(Framing::Amazon)),

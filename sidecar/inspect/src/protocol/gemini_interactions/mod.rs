@@ -8,7 +8,7 @@ use http::HeaderMap;
 
 use super::citations::Unit;
 use super::shape::{Callee, Form, Reach, Role, Shape, Slot};
-use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, gemini, stored};
+use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, gemini, split_path, stored};
 use crate::body::framing::Framing;
 use crate::edit::Edit;
 use crate::json::{Value, quoted};
@@ -28,7 +28,7 @@ impl ModelApi for Reader {
 
     /// Other APIs have `interactions` too, but not right behind a version.
     fn endpoint(&self, path: &str, _: &HeaderMap) -> Option<Endpoint> {
-        let (before, after) = path.split_once("/interactions")?;
+        let (before, after) = split_path(path, "/interactions")?;
         let is_own = before.rsplit('/').next()?.starts_with("v1") || before.contains("/locations/");
         match after.strip_prefix('/') {
             None => (is_own && after.is_empty()).then(|| Endpoint::serving(Service::Generate)),

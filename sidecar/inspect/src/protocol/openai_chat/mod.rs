@@ -8,7 +8,7 @@ use http::HeaderMap;
 
 use super::citations::Unit;
 use super::shape::{Callee, Form, Reach, Role, Shape, Slot, TYPED_TEXT};
-use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec};
+use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec, split_path};
 use crate::body::framing::Framing;
 use crate::edit::Edit;
 use crate::json::set_member;
@@ -34,7 +34,7 @@ impl ModelApi for Reader {
             _ => return None,
         };
         // On Azure the deployment decides which model answers.
-        let deployment = path.split_once("/deployments/").and_then(|(_, rest)| rest.split('/').next());
+        let deployment = split_path(path, "/deployments/").and_then(|(_, rest)| rest.split('/').next());
         Some(Endpoint { model: deployment.map(Into::into), ..Endpoint::serving(service) })
     }
 

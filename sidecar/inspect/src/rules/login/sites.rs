@@ -89,13 +89,17 @@ fn hosts_in(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The long runs of letters and digits by which a token is known again, however it is escaped or wrapped.
-fn runs(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn runs<'t>(text: &'t [u8]) -> impl Iterator<Item = &'t [u8]> {
     let is_random = |run: &&[u8]| run.len() >= SHORTEST_RUN && run.iter().any(u8::is_ascii_digit);
-    let after_escape = text
-        .split(|&byte| byte == b'%')
-        .enumerate()
-        .map(|(at, piece)| if at > 0 { piece.get(2..).unwrap_or_default() } else { piece });
-    after_escape.flat_map(|piece| piece.split(|byte| !byte.is_ascii_alphanumeric())).filter(is_random)
+    let mut last_end = b' ';
+    let run = move |piece: &'t [u8]| {
+        let (run, end) = match piece {
+            [run @ .., end] if !end.is_ascii_alphanumeric() => (run, *end),
+            run => (run, b' '),
+        };
+        run.get(if std::mem::replace(&mut last_end, end) == b'%' { 2 } else { 0 }..)
+    };
+    text.split_inclusive(|byte| !byte.is_ascii_alphanumeric()).filter_map(run).filter(is_random)
 }
 
 impl Engine {
