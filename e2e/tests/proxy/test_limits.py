@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import brotli
@@ -203,6 +204,43 @@ def test_a_wasm_guard_reads_replies_of_very_many_small_strings_within_the_limit(
     for reply in at_once(count, lambda: post(proxy, server)):
         assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(server.reply[-1024:]), reply
     assert proxy.peak_memory() < limit
+
+
+def test_readers_that_have_paused_hold_up_no_prompt(capped, server):
+    server.reply, server.reply_headers = prompt(PROSE, 7 * MIB), (("content-type", "text/plain"),)
+    with ExitStack() as paused:
+        for _ in range(5):
+            client = paused.enter_context(socket.create_connection(("127.0.0.1", capped.port), timeout=300))
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+            client.sendall(f"POST http://127.0.0.1:{server.server_port}/ HTTP/1.1\r\ncontent-length: 0\r\n\r\n".encode())
+            assert client.recv(12) == b"HTTP/1.1 200"
+        server.reply = b"ok"
+        assert post(capped, server, prompt(PROSE, 3 * MIB)).startswith(b"HTTP/1.1 200")
+    assert_within_limit(capped)
+
+
+@pytest.fixture
+def small_with_wasm(start_proxy):
+    guard = "{name: w, wasm: {module: 'builtin://prompt-injection', timeout: 5s}, action: Block, phases: [Response]}"
+    env = {"OUTRIDER_MEMORY_LIMIT_BYTES": str(64 * MIB), "OUTRIDER_STALL_SECONDS": "600"}
+    proxy = start_proxy(f"guards: [{guard}]", env=env | {"OUTRIDER_BUILTIN_GUARDS": str(GUARDS)})
+    yield proxy
+    assert proxy.peak_memory() < 64 * MIB
+
+
+def test_under_the_smallest_preset_a_wasm_guard_reads_a_file_of_4_mib_in_base64(small_with_wasm, server):
+    server.reply = json.dumps({"content": base64.b64encode(prompt(PROSE, 4 * MIB)).decode()}).encode()
+    server.reply_headers = (("content-type", "application/json"),)
+    reply = post(small_with_wasm, server)
+    assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(server.reply[-1024:]), reply
+
+
+def test_large_events_take_turns(small_with_wasm, server):
+    rows = json.dumps([{"id": n, "name": f"item-{n}", "tags": ["a", "b"], "state": "open"} for n in range(40_000)])
+    event = json.dumps({"rows": rows, "end": "reached"}).encode()
+    server.reply, server.reply_headers = b"data: " + event + b"\n\n", (("content-type", "text/event-stream"),)
+    for reply in at_once(4, lambda: post(small_with_wasm, server)):
+        assert b'"end": "reached"}' in reply, reply
 
 
 def test_a_thousand_requests_at_once_all_pass(capped, server):

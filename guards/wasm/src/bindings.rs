@@ -18,7 +18,7 @@ pub(crate) fn destination(destination: &Destination) -> judge::Destination<'_> {
     judge::Destination { host: &destination.host, port: destination.port }
 }
 
-pub(crate) fn message<'a>(input: &GuardInput<'a>) -> judge::Message<'a> {
+pub(crate) fn message<'a>(input: &GuardInput<'a>, texts: &'a [&'a str]) -> judge::Message<'a> {
     let phase = match input.phase {
         Phase::Request | Phase::Prompt | Phase::UserMessage => judge::Phase::Request,
         Phase::Response => judge::Phase::Response,
@@ -28,7 +28,7 @@ pub(crate) fn message<'a>(input: &GuardInput<'a>) -> judge::Message<'a> {
     };
     let tool = (input.tool.is_some() || input.arguments.is_some())
         .then(|| judge::Tool { name: input.tool.unwrap_or_default(), arguments: input.arguments });
-    judge::Message { phase, destination: destination(input.destination), tool, texts: input.texts }
+    judge::Message { phase, destination: destination(input.destination), tool, texts }
 }
 
 pub(crate) fn output(verdict: judge::Verdict) -> GuardOutput {

@@ -88,7 +88,10 @@ fn ask(linked: &Linked, store: &mut Store<State>, config: &str, question: Questi
     let verdict = match question {
         Question::Start => return Ok(GuardOutput::Allow),
         Question::Connection(destination) => guard.call_connect(store, config, bindings::destination(destination)),
-        Question::Message(input) => guard.call_inspect(store, config, bindings::message(&input)),
+        Question::Message(input) => {
+            let texts: Vec<_> = input.texts.iter().map(String::as_str).collect();
+            guard.call_inspect(store, config, bindings::message(&input, &texts))
+        }
     };
     // A call fails with no trap when a value cannot cross between guard and host. wasmtime has no public type that
     // tells a value that is too large from one that is malformed, so one fault stands for both.

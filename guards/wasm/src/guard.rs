@@ -20,7 +20,7 @@ const INLINE_TEXT_BYTES: usize = 256 << 10;
 const INLINE_MEMORY_BYTES: usize = 4 << 20;
 /// Calls of one guard on blocking threads.
 const LONG_CALLS: usize = 2;
-/// How long such a call waits for the sidecar to have memory for it.
+/// How long such a call waits for other messages to leave it memory.
 const MEMORY_WAIT: Duration = Duration::from_secs(30);
 /// What one text costs in a guard's memory besides its bytes: its entry in the list, and the allocator's share.
 const BYTES_PER_TEXT: usize = 48;
@@ -56,8 +56,8 @@ impl WasmGuard {
         let stopped = || GuardFailure("the guard was stopped".to_owned());
         let permit = Arc::clone(&self.long_calls).acquire_owned().await.map_err(|_| stopped())?;
         let slot = Arc::clone(&self.inner.linked.runtime.long_calls).acquire_owned().await.map_err(|_| stopped())?;
-        // A copy for the other thread, one in the guard, and what most guards take besides.
-        if !budget().take(2 * size(question) + INLINE_MEMORY_BYTES, MEMORY_WAIT).await {
+        // A copy in the guard, and what most guards take besides.
+        if !budget().take_for_work(size(question) + INLINE_MEMORY_BYTES, MEMORY_WAIT).await {
             return self.inner.conclude(Outcome { result: Err(Fault::SidecarMemory), log: Vec::new() });
         }
         let (inner, question) = (Arc::clone(&self.inner), owned(question));
@@ -137,12 +137,12 @@ impl Inner {
 /// What the question takes of the guard's memory.
 fn size(question: Question) -> usize {
     let Question::Message(input) = question else { return 0 };
-    input.texts.iter().chain(&input.arguments).map(|text| text.len() + BYTES_PER_TEXT).sum()
+    input.texts.iter().map(String::as_str).chain(input.arguments).map(|text| text.len() + BYTES_PER_TEXT).sum()
 }
 
 type OwnedCall = Box<dyn FnOnce(&Inner) -> Result<GuardOutput, GuardFailure> + Send>;
 
-/// Copies what a question borrows, for another thread.
+/// Owns what a question borrows, for another thread.
 fn owned(question: Question) -> OwnedCall {
     match question {
         Question::Start => Box::new(|inner| inner.run_in_full(Question::Start)),
@@ -153,9 +153,8 @@ fn owned(question: Question) -> OwnedCall {
         Question::Message(input) => {
             let (phase, destination) = (input.phase, input.destination.clone());
             let (tool, arguments) = (input.tool.map(str::to_owned), input.arguments.map(str::to_owned));
-            let texts: Vec<String> = input.texts.iter().map(|&text| text.to_owned()).collect();
+            let texts = Arc::clone(input.texts);
             Box::new(move |inner| {
-                let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
                 let (tool, arguments) = (tool.as_deref(), arguments.as_deref());
                 let input = GuardInput { phase, destination: &destination, tool, arguments, texts: &texts };
                 inner.run_in_full(Question::Message(input))

@@ -2,6 +2,7 @@
 //!
 //! Bodies of unknown size grow as they are read, so several could each hold a part and wait for more. To rule that
 //! deadlock out, bodies side by side get only a share of the budget, and one at a time, the leader, may use the rest.
+//! Bytes that only wait for their reader will not grow, so they leave the share, and a slow reader holds up nobody.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-use crate::{Budget, POLL};
+use crate::{Budget, POLL, Turn};
 
 /// Leases up to this size may use a quarter more than the share, so that large bodies never starve ordinary calls.
 const SMALL: usize = 128 * 1024;
@@ -32,8 +33,7 @@ pub struct Bodies {
     shared: AtomicUsize,
     /// What judging the leader's body may take. Other large bodies leave that free.
     claim: AtomicUsize,
-    /// The work of all turns.
-    judging: AtomicUsize,
+    draining: AtomicUsize,
     waiting: AtomicUsize,
     freed: Notify,
     lead: Semaphore,
@@ -44,8 +44,8 @@ impl Bodies {
     pub const WORKING_COPIES: usize = 2;
 
     pub fn new(budget: &'static Budget, share: usize, timeout: Duration) -> Self {
-        let (shared, claim, judging, waiting, freed) = Default::default();
-        Self { budget, share, timeout, shared, claim, judging, waiting, freed, lead: Semaphore::new(1) }
+        let (shared, claim, draining, waiting, freed) = Default::default();
+        Self { budget, share, timeout, shared, claim, draining, waiting, freed, lead: Semaphore::new(1) }
     }
 
     pub fn lease(&'static self) -> Lease {
@@ -54,7 +54,7 @@ impl Bodies {
 
     /// Whether a body that has been sent should be freed, rather than kept in case it must be sent again.
     pub fn is_busy(&self) -> bool {
-        self.shared.load(SeqCst) > self.share / 2 || self.budget.is_tight()
+        self.shared.load(SeqCst) + self.draining.load(SeqCst) > self.share / 2 || self.budget.is_tight()
     }
 
     fn leaves_room(&self, bytes: usize) -> bool {
@@ -62,15 +62,16 @@ impl Bodies {
     }
 }
 
-/// Lasts while a large body is judged.
-pub struct Turn {
+/// Bytes that wait for their reader, outside the share.
+pub struct Draining {
     bodies: &'static Bodies,
-    work: usize,
+    size: usize,
 }
 
-impl Drop for Turn {
+impl Drop for Draining {
     fn drop(&mut self) {
-        self.bodies.judging.fetch_sub(self.work, SeqCst);
+        self.bodies.draining.fetch_sub(self.size, SeqCst);
+        self.bodies.budget.large_bodies.fetch_sub(1, SeqCst);
     }
 }
 
@@ -105,14 +106,15 @@ impl Lease {
             // Boxed, to keep the rare path out of every request's future.
             Box::pin(self.wait(|lease| lease.try_share(size))).await?;
         }
-        self.size = size;
+        self.set_size(size);
         if self.lead.is_some() {
             self.share(0);
             self.bodies.claim.store(Bodies::WORKING_COPIES * size, SeqCst);
             // This tells idle things to go, while there is still time.
             self.bodies.leaves_room(more);
-            if self.bodies.judging.load(SeqCst) > 0 {
-                Box::pin(self.give_way(more)).await;
+            let is_after_readers = self.bodies.draining.load(SeqCst) > 0;
+            if is_after_readers || self.bodies.budget.judging.load(SeqCst) > 0 {
+                Box::pin(self.give_way(more + if is_after_readers { Bodies::WORKING_COPIES * size } else { 0 })).await;
             }
         }
         self.fill(more).await
@@ -125,7 +127,7 @@ impl Lease {
 
     /// Records what is in memory already, such as a body that a rewrite made longer.
     pub fn settle(&mut self, size: usize) {
-        let (bodies, before) = (self.bodies, std::mem::replace(&mut self.size, size));
+        let (bodies, before) = (self.bodies, self.set_size(size));
         if size > before {
             bodies.budget.note(size - before);
         }
@@ -138,6 +140,27 @@ impl Lease {
         self.share(if self.lead.is_some() { 0 } else { size });
     }
 
+    /// Gives the size that it had.
+    fn set_size(&mut self, size: usize) -> usize {
+        let (count, before) = (&self.bodies.budget.large_bodies, std::mem::replace(&mut self.size, size));
+        match (before > SMALL, size > SMALL) {
+            (false, true) => _ = count.fetch_add(1, SeqCst),
+            (true, false) => _ = count.fetch_sub(1, SeqCst),
+            _ => {}
+        }
+        before
+    }
+
+    /// Takes `size` bytes that only wait for their reader out of the lease. None if they are few, or if such bytes
+    /// would fill more than three eighths of the memory limit.
+    pub fn set_aside(&mut self, size: usize) -> Option<Draining> {
+        let (bodies, most) = (self.bodies, self.bodies.budget.limit().filter(|_| size > SMALL)? / 8 * 3);
+        bodies.draining.fetch_update(SeqCst, SeqCst, |all| Some(all + size).filter(|all| *all <= most)).ok()?;
+        bodies.budget.large_bodies.fetch_add(1, SeqCst);
+        self.settle(self.size.saturating_sub(size));
+        Some(Draining { bodies, size })
+    }
+
     /// Waits before a step that may take up to `bytes` at once, and whose real cost is known only afterwards.
     pub async fn await_room(&mut self, bytes: usize) -> Result<(), Exhausted> {
         let bodies = self.bodies;
@@ -148,24 +171,22 @@ impl Lease {
         self.fill(bytes).await
     }
 
-    /// Call it before judging the body, which can't wait for memory once it has begun. `work` says about how much that
-    /// takes. Other large bodies leave it free until the turn is dropped.
+    /// Call it before judging the body. `work` says about how much memory that takes.
     pub async fn await_turn(&self, work: impl FnOnce() -> usize) -> Option<Turn> {
-        let limit = self.bodies.budget.limit().filter(|_| self.size > SMALL)?;
-        let work = work().min(limit / 2);
+        let budget = self.bodies.budget;
+        let work = (budget.limit().is_some() && self.size > SMALL).then(|| budget.bound_work(work()))?;
         Box::pin(self.give_way(work)).await;
-        self.bodies.judging.fetch_add(work, SeqCst);
-        Some(Turn { bodies: self.bodies, work })
+        Some(budget.await_turn(work, Duration::ZERO).await)
     }
 
     /// Waits until `bytes` fit beside what other bodies will need, or until waiting is of no more use.
     async fn give_way(&self, bytes: usize) {
         let (bodies, began) = (self.bodies, Instant::now());
         loop {
-            let judging = bodies.judging.load(SeqCst);
+            let (judging, draining) = (bodies.budget.judging.load(SeqCst), bodies.draining.load(SeqCst));
             let claimed = judging + if self.lead.is_some() { 0 } else { bodies.claim.load(SeqCst) };
-            let held = bodies.shared.load(SeqCst) - self.shared + bodies.budget.reserved.load(SeqCst);
-            let patience = if judging > 0 { bodies.timeout } else { bodies.timeout.min(TURN) };
+            let held = bodies.shared.load(SeqCst) - self.shared + draining + bodies.budget.reserved.load(SeqCst);
+            let patience = if judging + draining > 0 { bodies.timeout } else { bodies.timeout.min(TURN) };
             if claimed + held == 0 || bodies.budget.has_room(bytes + claimed) || began.elapsed() > patience {
                 return;
             }
@@ -236,14 +257,15 @@ impl Lease {
 
     /// Covers just `bytes` until their last copy is gone, which for a body is when it has been written.
     pub fn attach(mut self, bytes: Bytes) -> Bytes {
-        struct Leased(Bytes, #[expect(dead_code, reason = "held for its drop")] Lease);
+        struct Leased(Bytes, #[expect(dead_code, reason = "held for its drop")] (Lease, Option<Draining>));
         impl AsRef<[u8]> for Leased {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
         self.settle(bytes.len());
-        if bytes.is_empty() { bytes } else { Bytes::from_owner(Leased(bytes, self)) }
+        let draining = self.set_aside(bytes.len());
+        if bytes.is_empty() { bytes } else { Bytes::from_owner(Leased(bytes, (self, draining))) }
     }
 }
 
@@ -297,7 +319,33 @@ mod tests {
         assert!(bodies.lease().grow(9 * MIB).await.is_err());
         let _compressed = expanded.attach(vec![0; MIB].into());
         assert!(bodies.lease().grow(9 * MIB).await.is_ok());
-        assert_eq!(bodies.shared.load(SeqCst), MIB);
+    }
+
+    #[tokio::test]
+    async fn bodies_that_wait_for_their_readers_hold_up_no_other_until_they_fill_three_eighths_of_the_limit() {
+        let (bodies, mut unread) = (bodies(gauged().0, BRIEFLY), Vec::new());
+        for _ in 0..7 {
+            let mut lease = bodies.lease();
+            lease.grow(8 * MIB).await.unwrap();
+            unread.push(lease.attach(vec![0; 8 * MIB].into()));
+        }
+        assert_eq!(bodies.lease().grow(8 * MIB).await, Err(Exhausted::Share(4 * MIB)));
+        drop(unread);
+        assert_eq!((bodies.draining.load(SeqCst), bodies.budget.large_bodies.load(SeqCst)), (0, 0));
+    }
+
+    #[tokio::test]
+    async fn work_waits_for_memory_only_while_another_body_could_free_some() {
+        let (budget, resident) = gauged();
+        let bodies = bodies(budget, BRIEFLY);
+        let (mut own, mut other) = (bodies.lease(), bodies.lease());
+        own.grow(MIB).await.unwrap();
+        other.grow(MIB).await.unwrap();
+        resident.store(110 * MIB, SeqCst);
+        let take = || budget.take_for_work(20 * MIB, Duration::MAX);
+        assert!(tokio::time::timeout(Duration::from_secs(1), take()).await.is_err());
+        drop(other);
+        assert!(!take().await);
     }
 
     #[tokio::test]

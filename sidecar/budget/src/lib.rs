@@ -6,6 +6,7 @@
 
 mod bodies;
 mod kernel;
+mod turn;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -14,8 +15,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub use self::bodies::{Bodies, Exhausted, Lease, Turn};
+pub use self::bodies::{Bodies, Draining, Exhausted, Lease};
 pub use self::kernel::{memory_limit, trim_heap, tune_allocator};
+pub use self::turn::Turn;
 
 /// What the buffers of one socket or HTTP/2 request grow to, unless the budget is tight.
 const STREAM_BUFFERS: usize = 256 * 1024;
@@ -38,6 +40,10 @@ pub struct Budget {
     /// At most this much has been allocated since that reading.
     taken: AtomicUsize,
     reserved: AtomicUsize,
+    /// The work of all turns.
+    judging: AtomicUsize,
+    /// How many large bodies are in memory.
+    large_bodies: AtomicUsize,
     streams: AtomicUsize,
     is_tight: AtomicBool,
     times: Mutex<Times>,
@@ -64,6 +70,8 @@ impl Budget {
             gauge: Box::new(gauge),
             taken: 0.into(),
             reserved: 0.into(),
+            judging: 0.into(),
+            large_bodies: 0.into(),
             streams: 0.into(),
             is_tight: false.into(),
             times: Mutex::new(Times { read: Instant::now(), trimmed: Instant::now() }),
@@ -108,6 +116,19 @@ impl Budget {
         };
         // Boxed, to keep the rare path out of every request's future.
         self.try_take(bytes) || Box::pin(tokio::time::timeout(patience, wait)).await.is_ok()
+    }
+
+    /// Like [`Self::take`], for the work on a message. It waits only while there is another that could make room.
+    pub async fn take_for_work(&self, bytes: usize, patience: Duration) -> bool {
+        let is_alone = || self.large_bodies.load(Relaxed) <= 1 && self.reserved.load(Relaxed) == 0;
+        let began = Instant::now();
+        // One round lets idle things go, and the heap be trimmed.
+        while !self.take(bytes, 4 * TRIM_IN_NEED_EVERY).await {
+            if is_alone() || began.elapsed() > patience {
+                return false;
+            }
+        }
+        true
     }
 
     /// Whether connections' buffers have filled even the margin that bodies and work leave. The caller should then end

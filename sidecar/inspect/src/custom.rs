@@ -1,6 +1,7 @@
 //! The seam for guards that users write. The WASM host implements it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use outrider_policy::{Phase, Ruling};
 
@@ -26,8 +27,8 @@ pub struct GuardInput<'a> {
     pub tool: Option<&'a str>,
     /// The call's arguments as JSON text, in the `ToolCall` phase.
     pub arguments: Option<&'a str>,
-    /// The strings of the message, with escapes decoded.
-    pub texts: &'a [&'a str],
+    /// The strings of the message, with escapes decoded. Another thread can have them without a copy.
+    pub texts: &'a Arc<[String]>,
 }
 
 /// A [`CustomGuard`]'s answer. The engine lowers it to what the guard's `action` permits.

@@ -24,6 +24,12 @@ pub trait Host: Send + Sync {
         usize::MAX
     }
 
+    /// Waits until a large event has room for about this much work beside the others that are being judged. They leave
+    /// it that room until the answer is dropped.
+    fn await_turn(&self, _work: usize) -> BoxFuture<'_, Box<dyn Send>> {
+        Box::pin(async { Box::new(()) as _ })
+    }
+
     /// Waits for a person's answer, or for the timeout. The future is dropped when the client gives up; an approval
     /// that comes after that must be kept for one retry with the same [`ApprovalRequest::digest`].
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval>;

@@ -44,7 +44,6 @@ pub use exchange::{
 };
 pub use host::{Approval, ApprovalRequest, BoxFuture, Host, PinState, RemoteAnswer, RemoteFinding, ToolDefinition};
 pub use limits::Limits;
-pub use message::likely_work;
 pub use outrider_control::Action;
 pub use outrider_policy::Phase;
 pub use report::{Check, DecisionId, Finding, Protocol, Report, ToolUse, Unscanned, Verdict};

@@ -58,6 +58,8 @@ pub struct Request {
     /// The reply should be a model's answer, and should be in a format that we know.
     pub expects_answer: bool,
     pub offers_tools: bool,
+    /// It asks a model for a stream, so the reply may be one whatever its label.
+    pub asks_for_stream: bool,
     /// A signature covers it, so it is changed only where a guard must.
     pub is_signed: bool,
     /// We asked for the event that reports the usage, and the agent did not.
@@ -200,7 +202,9 @@ impl Scope {
 
     fn too_much_work(&self) -> Finding {
         let what = "the memory that it takes to judge the message";
-        Finding::over_limit("max-work-bytes", what, self.engine.memory.max_work)
+        let mut finding = Finding::over_limit("max-work-bytes", what, self.engine.memory.max_work);
+        finding.reason += ", which a larger size of the pod does";
+        finding
     }
 
     /// Call it before taking the memory.

@@ -61,6 +61,11 @@ impl Host for Services {
         budget().spare()
     }
 
+    fn await_turn(&self, work: usize) -> BoxFuture<'_, Box<dyn Send>> {
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+        Box::pin(async move { Box::new(budget().await_turn(work, PATIENCE).await) as _ })
+    }
+
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {
         Box::pin(async move {
             let (approvals, waits) = match &self.place {

@@ -42,6 +42,7 @@ fn misbehaving_with(spec: GuardSpec) -> Result<Arc<WasmGuard>, LoadError> {
 
 async fn judge(guard: &WasmGuard, texts: &[&str]) -> Result<GuardOutput, String> {
     let destination = Destination::new("example.com", 443, true);
+    let texts = &texts.iter().map(|&text| text.to_owned()).collect();
     let input = GuardInput { phase: Phase::Request, destination: &destination, tool: None, arguments: None, texts };
     guard.judge(input).await.map_err(|failure| failure.0)
 }

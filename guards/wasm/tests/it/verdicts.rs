@@ -18,7 +18,7 @@ async fn a_guard_allows_warns_denies_and_edits() {
 async fn a_guard_is_told_the_phase_destination_tool_and_arguments_on_either_thread() {
     let destination = Destination::new("tools.example", 8443, true);
     for filler in [String::new(), " ".repeat(1 << 20)] {
-        let (tool, arguments, texts) = (Some("write_file"), Some("[1]"), &[filler.as_str(), "guard-describe"]);
+        let (tool, arguments, texts) = (Some("write_file"), Some("[1]"), &[filler, "guard-describe".into()].into());
         let input = GuardInput { phase: Phase::ToolCall, destination: &destination, tool, arguments, texts };
         let Ok(GuardOutput::Warn { reason }) = MISBEHAVING.judge(input).await else { panic!("no description") };
         for part in ["ToolCall", "tools.example", "8443", "write_file", "[1]"] {

@@ -165,7 +165,7 @@ pub fn walk_text(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor, edits:
 
 #[inline(never)]
 fn walk_wrapped(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor, edits: &mut Vec<Edit>) {
-    if visitor.has_room(depth.held + Document::most_bytes(leaf.text.len())) {
+    if visitor.has_room(depth.held + Document::most_bytes_of(leaf.text)) {
         match Document::parse(leaf.text, MAX_WRAPPED_DEPTH) {
             Ok(document) => walk_parsed(leaf, &document, depth, visitor, edits),
             Err(_) => walk_lines(leaf, false, depth, visitor, edits),
@@ -198,7 +198,7 @@ pub fn walk_lines(leaf: Leaf<'_>, is_escaped: bool, depth: Depth, visitor: &mut 
     let (mut start, mut edits) = (0, Vec::new());
     for line in leaf.text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.len() < leaf.text.len()) {
         if !line.trim_ascii().is_empty() {
-            let is_held = visitor.has_room(depth.held + Document::most_bytes(line.len()));
+            let is_held = visitor.has_room(depth.held + Document::most_bytes_of(line));
             let Some(document) = is_held.then(|| Document::parse(line, MAX_WRAPPED_DEPTH).ok()).flatten() else {
                 break;
             };

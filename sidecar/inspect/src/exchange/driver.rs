@@ -32,8 +32,7 @@ async fn answer(scope: &Scope, question: Question) -> Option<Answer> {
         Question::Texts { guard, groups } => {
             let mut outputs = Vec::with_capacity(groups.len());
             for group in groups {
-                let texts: Vec<_> = group.texts.iter().map(String::as_str).collect();
-                let output = async { loaded(guard)?.judge(group.input(&scope.destination, &texts)).await }.await;
+                let output = async { loaded(guard)?.judge(group.input(&scope.destination)).await }.await;
                 outputs.push(output.and_then(|output| group.check(output)));
             }
             Answer::Guard(outputs)

@@ -92,7 +92,8 @@ impl Exchange {
 
     /// Whether the client can do nothing with a part of a reply that is held whole, so that holding delays nothing.
     pub fn reply_is_one_message(&self) -> bool {
-        self.scope.request.is_understood() || self.scope.request.git.is_some()
+        let request = &self.scope.request;
+        (request.is_understood() && !request.asks_for_stream) || request.git.is_some()
     }
 
     /// Judges the reply's headers, scrubs brokered values from them, and says how to feed the body.

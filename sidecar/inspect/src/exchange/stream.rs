@@ -22,6 +22,9 @@ use crate::step::Stop;
 use crate::stream::{Events, heartbeat};
 use crate::{Cut, Denial, Engine, Finding};
 
+/// A larger one takes its turn for memory, as a body does.
+const LARGE_EVENT: usize = 128 * 1024;
+
 enum Reader {
     /// Nothing but white space has come, so it is too early to tell.
     Undecided(Media, Vec<u8>),
@@ -208,6 +211,10 @@ impl Reader {
             Self::Events { framer, events, in_array } => {
                 while let Some(frame) = framer.next(&mut chunk).or_else(|| last.then(|| framer.rest()).flatten()) {
                     check_size(scope, frame.raw.len())?;
+                    let _turn = match frame.payload.as_ref().filter(|payload| payload.len() > LARGE_EVENT) {
+                        Some(payload) => Some(scope.engine.host.await_turn(scope.engine.likely_work(payload)).await),
+                        None => None,
+                    };
                     events.push(frame);
                     let before = out.len();
                     let outcome = drive(scope, |scope| events.run(scope, out)).await;
@@ -229,7 +236,11 @@ impl Reader {
 fn check_size(scope: &Scope, size: usize) -> Result<(), Stop> {
     let limit = scope.engine.limits.max_event_bytes;
     if size > limit {
-        Err(scope.log.stop(Finding::over_limit("max-event-bytes", "the size of an event", limit)))
+        Err(scope.log.stop(Finding::over_limit(
+            "max-event-bytes",
+            "the size of one message or event in the reply",
+            limit,
+        )))
     } else {
         Ok(())
     }

@@ -11,6 +11,8 @@ use crate::edit::Edit;
 
 /// Bounds the node list at 16 MiB. A document with more values is scanned as text.
 const MAX_NODES: usize = 1 << 20;
+/// The nodes of a text this short take too little to count them.
+const SHORT: usize = 1024;
 const NO_KEY: u32 = u32::MAX;
 const MAX_KEY: usize = 256;
 
@@ -127,8 +129,11 @@ impl<'a> Document<'a> {
         length.div_ceil(2).min(MAX_NODES) * size_of::<Node>()
     }
 
-    /// A closer bound, for the price of reading the text: each node but the first follows one of these bytes.
+    /// A closer bound, for the price of reading a long text: each node but the first follows one of these bytes.
     pub fn most_bytes_of(text: &[u8]) -> usize {
+        if text.len() <= SHORT {
+            return Self::most_bytes(text.len());
+        }
         let marks: usize = b"[{,:".iter().map(|&mark| memchr::memchr_iter(mark, text).count()).sum();
         (marks + 1).min(MAX_NODES) * size_of::<Node>()
     }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 
 pub use self::inbound::Inbound;
 pub use self::outbound::{Outbound, Sent};
-use crate::Finding;
 use crate::body::file::FileKind;
 use crate::body::mail::is_mail;
 use crate::body::sniff::{Media, is_form};
@@ -15,10 +14,15 @@ use crate::body::{Body, Format};
 use crate::json::{Document, JsonError, Source, opens_container};
 use crate::scope::Scope;
 use crate::step::Stop;
+use crate::{Engine, Finding};
 
-/// About how much memory judging a body takes: a rewritten copy, and for each value its node and a guard's text.
-pub fn likely_work(body: &[u8]) -> usize {
-    body.len() + if opens_container(body) { 2 * Document::most_bytes_of(body) } else { 0 }
+impl Engine {
+    /// About how much memory judging a body takes: a rewritten copy, the copies that custom guards are shown, and for
+    /// each value its node and a guard's text.
+    pub fn likely_work(&self, body: &[u8]) -> usize {
+        let copies = if self.custom_guards.is_empty() { 1 } else { 3 };
+        copies * body.len() + if opens_container(body) { 2 * Document::most_bytes_of(body) } else { 0 }
+    }
 }
 
 /// The bytes decide wherever they can, since clients parse a body whatever its label says.

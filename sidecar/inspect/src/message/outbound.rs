@@ -81,6 +81,7 @@ impl Outbound {
         request.expects_answer =
             is_turn && !shape.is_batch && matches!(request.endpoint.service, Service::Unknown | Service::Generate);
         request.asks_model |= request.expects_answer;
+        request.asks_for_stream = request.expects_answer && asks_for_stream;
         if let Some(api) = shape.api {
             scope.request.asks_model = true;
             scope.set_protocol(Protocol::Model(api));

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use outrider_policy::{FailureMode, GuardAction, GuardKind, PlannedGuard};
@@ -47,17 +48,17 @@ pub struct Shown {
     phase: Phase,
     tool: Option<String>,
     arguments: Option<String>,
-    pub texts: Vec<String>,
+    pub texts: Arc<[String]>,
 }
 
 impl Shown {
-    pub fn input<'a>(&'a self, destination: &'a Destination, texts: &'a [&'a str]) -> GuardInput<'a> {
+    pub fn input<'a>(&'a self, destination: &'a Destination) -> GuardInput<'a> {
         GuardInput {
             phase: self.phase,
             destination,
             tool: self.tool.as_deref(),
             arguments: self.arguments.as_deref(),
-            texts,
+            texts: &self.texts,
         }
     }
 

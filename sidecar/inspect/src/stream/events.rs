@@ -190,8 +190,9 @@ impl Events {
     fn read(&mut self, scope: &mut Scope) -> Result<Inbound, Stop> {
         let frame = &self.queue.get(self.event).frame;
         let (name, payload) = (frame.last_name(), frame.payload.clone().unwrap_or_default());
-        // The event, and its data if that was on several lines. A rewrite makes as much again once the rest is freed.
-        scope.reserve(2 * payload.len())?;
+        // The event, and its data if that was on several lines. A rewrite makes both again once the rest is freed.
+        let is_joined = !frame.raw.as_ptr_range().contains(&payload.as_ptr());
+        scope.reserve(payload.len() * (1 + usize::from(is_joined)))?;
         scope.check_room(2 * payload.len())?;
         let (body, mut shape) = (parse(scope, &Media::Text, payload)?, Shape::default());
         let root = body.root();

@@ -20,7 +20,7 @@ struct Scripted {
 
 impl CustomGuard for Scripted {
     fn judge<'a>(&'a self, input: GuardInput<'a>) -> BoxFuture<'a, Result<GuardOutput, GuardFailure>> {
-        let texts = input.texts.iter().map(|text| (*text).into()).collect();
+        let texts = input.texts.to_vec();
         self.shown.lock().push((input.phase, input.tool.map(Into::into), input.arguments.map(Into::into), texts));
         let has = |word| input.texts.iter().any(|text| text.contains(word));
         let edit = |text, at| TextEdit { text, range: at..at + 6, replacement: self.replacement.clone() };

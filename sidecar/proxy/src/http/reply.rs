@@ -147,7 +147,7 @@ async fn judge_whole(
         None => Some(buffered.data.clone()),
     };
     let Some(plain) = plain else { return Ok(None) };
-    let _turn = lease.await_turn(|| outrider_inspect::likely_work(&plain)).await;
+    let _turn = lease.await_turn(|| audited.proxy.runtime.engine().likely_work(&plain)).await;
 
     let start = Instant::now();
     if let Some(upstream) = &mut audited.timing.upstream {

@@ -299,7 +299,7 @@ async fn judge_body(
         *veto = Some(objections);
         return Ok(body);
     };
-    let _turn = lease.await_turn(|| outrider_inspect::likely_work(&plain)).await;
+    let _turn = lease.await_turn(|| proxy.runtime.engine().likely_work(&plain)).await;
 
     audited.adopt(proxy.runtime.engine());
     let start = Instant::now();

@@ -63,6 +63,7 @@ pub struct Scan {
     encoded: usize,
     decoded: usize,
     /// The size of what was read before the reply proved too large to buffer, until all of that has been scanned.
+    /// Nothing if it could be set aside.
     start: usize,
     /// Covers that start, the decoder, what inspection holds back, and a large piece until it has been written.
     lease: Lease,
@@ -121,10 +122,12 @@ impl Scan {
         outlet: &mut Outlet,
     ) -> Result<(), End> {
         let Buffered { data: mut pending, mut trailers, whole: mut ended } = start;
-        self.start = pending.len();
+        let mut draining = self.lease.set_aside(pending.len());
+        self.start = if draining.is_some() { 0 } else { pending.len() };
         loop {
             if pending.is_empty() && !ended {
                 self.start = 0;
+                drop(draining.take());
                 // The next piece may be long in coming.
                 self.cover(audited, 0).await?;
                 match body.frame().await.transpose().map_err(|_| End::Broken)?.map(Frame::into_data) {

@@ -219,7 +219,7 @@ impl FrameScanner {
         }
         let session = if opcode.is_control() { &self.control } else { &self.messages };
         let kind = if opcode == Opcode::Text { MessageKind::Text } else { MessageKind::Binary };
-        let turn = lease.await_turn(|| outrider_inspect::likely_work(&payload)).await;
+        let turn = lease.await_turn(|| runtime.engine().likely_work(&payload)).await;
         let (engine, mut timing) = (runtime.engine(), Timing::start());
         let besides = lease.size() - payload.len();
         let judged = if receiver.is_server {

@@ -94,6 +94,23 @@ async fn a_reply_that_never_ends_arrives_as_it_comes_and_is_still_guarded() {
 }
 
 #[tokio::test]
+async fn a_models_stream_with_the_wrong_label_arrives_as_it_comes() {
+    let proxy = Program::proxy(GUARDED, &[]).await;
+    let (upstream, mut feeds) = Upstream::fed(&[("content-type", "text/plain")]).await;
+    let mut client = proxy.client(Wire::Tls, upstream.port).await;
+    let prompt = r#"{"model":"m","stream":true,"messages":[{"role":"user","content":"Hello"}]}"#;
+    let (reply, _feed) = tokio::join!(soon(client.start("POST", "/v1/chat/completions", &[], full(prompt))), async {
+        let feed = feeds.recv().await.unwrap();
+        for text in ["The first. ", &"And more. ".repeat(100)] {
+            feed.send(format!("data: {{\"choices\":[{{\"index\":0,\"delta\":{{\"content\":\"{text}\"}}}}]}}\n\n"))
+                .await;
+        }
+        feed
+    });
+    expect_text(&mut reply.unwrap().into_body(), "The first.").await;
+}
+
+#[tokio::test]
 async fn a_client_that_half_closes_gets_its_reply() {
     let (proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
     let request =
