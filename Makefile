@@ -18,13 +18,15 @@ CARGO ?= cargo
 PROFILE ?= release
 # More arguments for pytest, such as PYTEST="-x -k lockdown".
 PYTEST ?=
+# PGO=1 optimises a release build by a profile of typical traffic. That builds the sidecar twice, and needs rustup.
+PGO ?=
 # Where `make dist` says that the images are published.
 REGISTRY ?=
 
 # Programs are static, for FROM scratch images. Naming the target keeps that flag away from build scripts and macros.
 CARGO_BUILD_TARGET ?= $(shell rustc -vV | sed -n 's/^host: //p')
 CARGO_BUILD_TARGET := $(CARGO_BUILD_TARGET)
-export CARGO CARGO_BUILD_TARGET PROFILE
+export CARGO CARGO_BUILD_TARGET PROFILE PGO
 export CARGO_TARGET_$(shell tr a-z- A-Z_ <<<$(CARGO_BUILD_TARGET))_RUSTFLAGS := -C target-feature=+crt-static
 export OUTRIDER_BIN := $(CURDIR)/target/$(CARGO_BUILD_TARGET)/$(patsubst dev,debug,$(PROFILE))/outrider
 export PYTHONPATH := $(CURDIR)/e2e:$(CURDIR)/bench
@@ -54,8 +56,13 @@ demo-stage:
 
 build: guards programs ## Build the programs
 
+ifeq ($(PGO)$(PROFILE),1release)
+programs: python
+	bench/pgo/build
+else
 programs:
 	$(CARGO) build --workspace --locked --profile $(PROFILE) $(CARGO_TARGETS)
+endif
 
 guards: ## Build the WASM guards into target/guards/
 	guards/build

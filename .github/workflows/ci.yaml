@@ -32,7 +32,7 @@ jobs:
         run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - name: Make room for the build, the tools and the cluster
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal -c clippy,rustfmt -t wasm32-unknown-unknown
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal -c clippy,rustfmt,llvm-tools -t wasm32-unknown-unknown
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none, post-cleanup: none}
       - uses: actions/setup-go@v5
@@ -44,14 +44,14 @@ jobs:
       - name: Test the release build
         if: github.ref_type == 'tag'
         run: |
-          sudo --preserve-env env HOME="$HOME" PATH="$PATH" CARGO_INCREMENTAL=0 make test PROFILE=release
+          sudo --preserve-env env HOME="$HOME" PATH="$PATH" CARGO_INCREMENTAL=0 make test PGO=1
           sha256sum target/*/release/{outrider,outrider-{launcher,operator,push},kubectl-outrider} target/guards/*.wasm \
             >"$RUNNER_TEMP/tested"
       - name: Package it, and check that nothing was built anew
         if: github.ref_type == 'tag'
         run: |
           sudo --preserve-env env HOME="$HOME" PATH="$PATH" CARGO_INCREMENTAL=0 \
-            make dist PROFILE=release REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+            make dist PGO=1 REGISTRY="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
           sha256sum --check "$RUNNER_TEMP/tested"
           sudo chown --recursive "$USER" dist
       - uses: actions/upload-artifact@v4

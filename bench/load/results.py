@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.programs import BUILD, PROFILE, ROOT, binary, run
+from harness.programs import BUILD, IS_PGO, PROFILE, ROOT, binary, run
 
 #: The route with no proxy on it, against which the others are compared round by round.
 DIRECT = "direct"
@@ -140,7 +140,7 @@ def environment(form: Form) -> dict[str, str]:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
     commit = run("git", "-C", ROOT, "rev-parse", "--short", "HEAD", check=False).stdout.strip()
     program = binary("outrider")
-    built = f"Outrider {commit}, {PROFILE} build" if program.parent == BUILD else str(program)
+    built = f"Outrider {commit}, {PROFILE} build{' with PGO' * IS_PGO}" if program.parent == BUILD else str(program)
     return {
         "date": datetime.date.today().isoformat(),
         "form": f"{form.name}, {form.rounds} rounds",

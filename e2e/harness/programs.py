@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("OUTRIDER_CACHE", Path.home() / ".cache/outrider"))
 PROFILE = os.environ.get("PROFILE", "dev")
 TARGET = os.environ.get("CARGO_BUILD_TARGET", f"{platform.machine()}-unknown-linux-gnu")
+IS_PGO = PROFILE == "release" and os.environ.get("PGO") == "1"
 BUILD = ROOT / "target" / TARGET / ("debug" if PROFILE == "dev" else PROFILE)
 GUARDS = ROOT / "target/guards"
 

@@ -4,10 +4,10 @@ import fnmatch
 
 import pytest
 
-from harness.programs import PROFILE, ROOT, binary, run, tool
+from harness.programs import IS_PGO, PROFILE, ROOT, binary, run, tool
 
 
-@pytest.mark.skipif(PROFILE != "release", reason="only a release build is linked with the script")
+@pytest.mark.skipif(PROFILE != "release" or IS_PGO, reason="only a release build without PGO is ordered by name")
 def test_the_linker_script_still_names_nine_in_ten_of_our_hot_functions() -> None:
     script = (ROOT / "sidecar/proxy/hot-code.ld").read_text().splitlines()
     patterns = [line.removeprefix(".text.") for line in script if line.startswith(".text.") and "outrider" in line]

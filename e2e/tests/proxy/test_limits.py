@@ -212,7 +212,9 @@ def test_readers_that_have_paused_hold_up_no_prompt(capped, server):
         for _ in range(5):
             client = paused.enter_context(socket.create_connection(("127.0.0.1", capped.port), timeout=300))
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
-            client.sendall(f"POST http://127.0.0.1:{server.server_port}/ HTTP/1.1\r\ncontent-length: 0\r\n\r\n".encode())
+            client.sendall(
+                f"POST http://127.0.0.1:{server.server_port}/ HTTP/1.1\r\ncontent-length: 0\r\n\r\n".encode()
+            )
             assert client.recv(12) == b"HTTP/1.1 200"
         server.reply = b"ok"
         assert post(capped, server, prompt(PROSE, 3 * MIB)).startswith(b"HTTP/1.1 200")
