@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from harness import fakes, lockdown
+from harness import lockdown
 from harness.cluster import Cluster, Object
 from harness.namespace import Namespace, agent_pod, fresh_namespace, guard_policy
 from harness.pods import Pod
@@ -71,9 +71,9 @@ class Bench:
     @contextmanager
     def other_team_editing(self) -> Iterator[None]:
         """One edit is being compiled for its pods, and the next for admission."""
-        self.edit(self.other_team, lockdown.slow_spec(fakes.marker()))
+        self.edit(self.other_team, lockdown.slow_spec())
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(self.edit, self.other_team, lockdown.slow_spec(fakes.marker()))
+            pool.submit(self.edit, self.other_team, lockdown.slow_spec())
             time.sleep(0.1)
             yield
         self.edit(self.other_team, {})
@@ -119,7 +119,7 @@ def main() -> None:
         patterns = f"{lockdown.SLOW_PATTERNS} patterns with `\\p{{L}}+`"
         cases: list[tuple[str, int, Callable[[], AbstractContextManager[None]]]] = [
             ("Nothing", 1, nullcontext),
-            (f"The sidecar compiles {patterns}", 1, lambda: bench.loading(lockdown.slow_spec(fakes.marker()))),
+            (f"The sidecar compiles {patterns}", 1, lambda: bench.loading(lockdown.slow_spec())),
             ("The sidecar compiles a WASM module", 1, lambda: bench.loading(module)),
             ("The operator compiles another team's patterns", 1, bench.other_team_editing),
             (

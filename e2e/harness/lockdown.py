@@ -1,5 +1,6 @@
 """Orders Lockdowns, and makes the trouble that one has to get through."""
 
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -18,8 +19,10 @@ def override(name: str = "drill") -> Object:
     return guard_policy({"mode": "Lockdown", "expiresAt": end, "reason": "A drill."}, name, "GuardOverride")
 
 
-def slow_spec(edition: str, count: int = SLOW_PATTERNS) -> Object:
-    """A policy that is slow to compile, for its Unicode classes."""
+def slow_spec(count: int = SLOW_PATTERNS) -> Object:
+    """A new policy that is slow to compile, for its Unicode classes."""
+    # Digits, since ten different letters would take the automaton past its limit.
+    edition = random.randrange(10**9)
     patterns = [{"name": f"p{n}", "regex": rf"{edition}{n}-\p{{L}}+"} for n in range(count)]
     return {"guards": [{"name": "names", "pii": {"patterns": patterns}, "action": "Block"}]}
 

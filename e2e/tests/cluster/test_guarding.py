@@ -6,7 +6,6 @@ import pytest
 
 from harness import fakes
 from harness.namespace import guard_policy
-from harness.programs import PROFILE
 from harness.upstream import host
 from harness.waiting import eventually
 from upstreams.script import Reply
@@ -42,11 +41,11 @@ def edit(shared_namespace, agent):
     assert agent.sidecar_status()["restartCount"] == 0
 
 
-def test_an_idle_sidecar_stays_under_16_mib(agent, record_property):
+def test_an_idle_sidecar_has_under_16_mib_of_its_own(agent, record_property):
     usage = agent.sidecar_usage()
     record_property("idle sidecar", usage)
-    # Unoptimised code is several times the size, so there only the heap and the stacks count.
-    assert usage["RssAnon" if PROFILE == "dev" else "VmRSS"] < 16 * 1024, usage
+    # The rest is the program's file, which a node's pods share, and of which the kernel maps more than is used.
+    assert usage["RssAnon"] < 16 * 1024, usage
 
 
 @pytest.mark.parametrize(("scheme", "version"), [("http", "--http1.1"), ("https", "--http1.1"), ("https", "--http2")])

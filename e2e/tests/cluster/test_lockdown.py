@@ -52,7 +52,7 @@ def test_status_says_that_a_pod_is_locked_and_why(namespace, upstream):
 @pytest.mark.parametrize("kind", ["GuardOverride", "GuardPolicy"])
 def test_a_lockdown_overtakes_another_teams_policy_that_the_operator_is_compiling(cluster, namespace, kind):
     order = lockdown.override() if kind == "GuardOverride" else guard_policy({"mode": "Lockdown"})
-    slow = guard_policy(lockdown.slow_spec(fakes.marker(), 2 * lockdown.SLOW_PATTERNS))
+    slow = guard_policy(lockdown.slow_spec(2 * lockdown.SLOW_PATTERNS))
     # The operator's own writes skip admission, which would give up on this one.
     unchecked = ["apply", f"--as={OPERATOR_ACCOUNT}", "--as-group=system:masters", "-f", "-"]
     with sidecars.replicas(cluster) as replicas, fresh_namespace(cluster) as other:
