@@ -36,11 +36,12 @@ WITH_TOOLS := . e2e/env.sh &&
 # An example brings in the features of the tests' dependencies, so that the tests reuse this build.
 CARGO_TARGETS := --bins $(if $(filter dev,$(PROFILE)),--examples)
 CLUSTER_TESTS := e2e/tests/cluster
+RUST_TESTS = $(CARGO) test --workspace --locked --no-fail-fast
 LOCAL_TESTS = pytest --ignore $(CLUSTER_TESTS) -m 'not long' $(PYTEST)
 POD_TESTS = pytest $(CLUSTER_TESTS) -m 'not long' --durations 10 $(PYTEST)
 
 .PHONY: help demo demo-stage build programs guards images deploy down grafana dist
-.PHONY: test lint test-rust test-e2e test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
+.PHONY: test lint test-rust test-together test-local test-cluster test-install faults soak fuzz bench bench-quick bench-smoke
 .PHONY: bench-agree bench-startup test-platforms bench-scale bench-lockdown test-upgrade hot-code locks python test-long test-tools test-arm64
 .PHONY: bench-archive test-models
 
@@ -83,13 +84,14 @@ grafana: ## Bring up Grafana beside the demo
 dist: build ## Package the programs, images, chart and guards into dist/
 	REGISTRY=$(REGISTRY) images/package
 
-test: lint test-rust test-e2e bench-smoke ## Run the lints and all tests but the long ones
+test: lint test-together bench-smoke ## Run the lints and all tests but the long ones
 
-# The cluster's tests mostly wait for pods, so the local ones run meanwhile.
-test-e2e: test-tools deploy
+# The cluster's tests mostly wait for pods, so the others run meanwhile.
+test-together: test-tools deploy
 	e2e/install-jaeger
-	$(WITH_TOOLS) { $(LOCAL_TESTS) >target/test-local.log 2>&1 & } && $(POD_TESTS); cluster=$$?; \
-		wait $$!; local=$$?; cat target/test-local.log; exit $$((cluster | local))
+	$(WITH_TOOLS) $(RUST_TESTS) --no-run
+	$(WITH_TOOLS) { { $(LOCAL_TESTS); local=$$?; $(RUST_TESTS) && exit $$local; } >target/test-local.log 2>&1 & } && \
+		$(POD_TESTS); cluster=$$?; wait $$!; others=$$?; cat target/test-local.log; exit $$((cluster | others))
 
 lint: python ## Check formatting, lints, types, the workflow and the licences
 	e2e/tools lint kube
@@ -107,7 +109,7 @@ lint: python ## Check formatting, lints, types, the workflow and the licences
 
 test-rust: guards ## Run the unit and property tests
 	e2e/tools system
-	$(WITH_TOOLS) $(CARGO) test --workspace --locked --no-fail-fast
+	$(WITH_TOOLS) $(RUST_TESTS)
 
 test-local: build test-tools ## Run real clients and agents, Prometheus and Jaeger against the programs, with no cluster
 	e2e/install-jaeger
