@@ -18,7 +18,7 @@ use proptest::test_runner::{Config, RngSeed};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use rustix::thread::CapabilitySet;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::TcpStream;
@@ -234,6 +234,8 @@ async fn pods_that_stall_the_node_agent_or_point_it_elsewhere_hold_up_no_other()
     let (call, agent) = (staller.accept(), Pid::from_child(network.node.agent.as_ref().unwrap()));
     // Frozen until this process has let go, so that the last to hold the socket is the node agent.
     kill_process(agent, Signal::STOP).unwrap();
+    // The signal takes a moment to stop each thread.
+    assert!(waitpid(Some(agent), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
     let call = send(call, b"?", &[lingering.into()]);
     kill_process(agent, Signal::CONT).unwrap();
 
