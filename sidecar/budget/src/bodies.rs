@@ -319,6 +319,7 @@ mod tests {
         assert!(bodies.lease().grow(9 * MIB).await.is_err());
         let _compressed = expanded.attach(vec![0; MIB].into());
         assert!(bodies.lease().grow(9 * MIB).await.is_ok());
+        assert_eq!((bodies.shared.load(SeqCst), bodies.draining.load(SeqCst)), (0, MIB));
     }
 
     #[tokio::test]
