@@ -221,6 +221,28 @@ def test_readers_that_have_paused_hold_up_no_prompt(capped, server):
     assert_within_limit(capped)
 
 
+def test_a_sender_that_has_paused_holds_up_no_prompt(start_proxy, server):
+    env = {"OUTRIDER_MEMORY_LIMIT_BYTES": str(64 * MIB), "OUTRIDER_STALL_SECONDS": "600"}
+    proxy, body = start_proxy(POLICY, secrets={"billing": {"key": SECRET}}, env=env), prompt(PROSE, 14 * MIB)
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=300) as client:
+        head = f"POST http://127.0.0.1:{server.server_port}/ HTTP/1.1\r\ncontent-length: {len(body)}\r\n\r\n"
+        client.sendall(head.encode() + body[:-1])
+        assert post(proxy, server, prompt(PROSE, 4 * MIB)).startswith(b"HTTP/1.1 200")
+        client.sendall(body[-1:])
+        assert client.recv(12) == b"HTTP/1.1 200"
+    assert proxy.peak_memory() < 64 * MIB
+
+
+def test_an_upload_that_its_server_does_not_read_holds_up_no_prompt(capped, server):
+    deaf, body = socket.create_server(("127.0.0.1", 0)), PROSE.encode() * (33 * MIB // len(PROSE))
+    with deaf, socket.create_connection(("127.0.0.1", capped.port), timeout=300) as client:
+        head = f"POST http://127.0.0.1:{deaf.getsockname()[1]}/ HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+        client.sendall(f"{head}{len(body):x}\r\n".encode() + body + b"\r\n0\r\n\r\n")
+        with deaf.accept()[0]:
+            assert post(capped, server, prompt(PROSE, 14 * MIB)).startswith(b"HTTP/1.1 200")
+    assert_within_limit(capped)
+
+
 @pytest.fixture
 def small_with_wasm(start_proxy):
     guard = "{name: w, wasm: {module: 'builtin://prompt-injection', timeout: 5s}, action: Block, phases: [Response]}"

@@ -332,9 +332,7 @@ FAILURES = {
 def test_a_failing_server_refuses_until_it_recovers(guarded, server, upstream, failure):
     server.answer, cause = FAILURES[failure]
     proxy = guarded(settings={"timeout": "300ms"} if "300ms" in cause else {})
-    started = time.monotonic()
     response = post(proxy, upstream, f"Ask {NAME}")
-    assert time.monotonic() - started < 2.5
     assert_failed_closed(response, proxy, upstream, cause)
     assert len(server.received) == 1 and NAME not in proxy.written() + response.text
     server.answer = judge

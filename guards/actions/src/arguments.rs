@@ -23,7 +23,6 @@ const SHELL_SETTINGS: [&str; 10] = [
     "runinbackground",
     "type",
 ];
-const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "dash"];
 
 /// What is known of a value from the names around it.
 #[derive(Clone, Copy, Default)]
@@ -142,7 +141,7 @@ impl<'a> Found<'a> {
                 self.walk(value, key);
             }
             (_, "shell") if value.is_string() => {
-                self.changes_shell |= !value.as_str().is_some_and(|path| shell::is_system_program(path, &SHELLS));
+                self.changes_shell |= !value.as_str().is_some_and(shell::is_system_shell);
                 self.texts.extend(value.as_str().map(|text| (key, text)));
             }
             _ => {

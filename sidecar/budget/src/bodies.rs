@@ -2,18 +2,19 @@
 //!
 //! Bodies of unknown size grow as they are read, so several could each hold a part and wait for more. To rule that
 //! deadlock out, bodies side by side get only a share of the budget, and one at a time, the leader, may use the rest.
-//! Bytes that only wait for their reader will not grow, so they leave the share, and a slow reader holds up nobody.
+//! Bytes that only wait for their reader will not grow, so up to a bound they leave the share.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-use crate::{Budget, POLL, Turn};
+use crate::{Budget, POLL, SMALL, Turn};
 
-/// Leases up to this size may use a quarter more than the share, so that large bodies never starve ordinary calls.
-const SMALL: usize = 128 * 1024;
+/// How long the leader may take to arrive before others use the room that judging it will need.
+const ARRIVAL: Duration = Duration::from_secs(2);
 /// How long a body waits for bodies and windows that are only on their way. It is then judged in what room there is.
 const TURN: Duration = Duration::from_secs(10);
 
@@ -31,12 +32,19 @@ pub struct Bodies {
     timeout: Duration,
     /// The sizes of all leases but the leader's.
     shared: AtomicUsize,
-    /// What judging the leader's body may take. Other large bodies leave that free.
-    claim: AtomicUsize,
+    claim: Mutex<Option<Claim>>,
     draining: AtomicUsize,
     waiting: AtomicUsize,
     freed: Notify,
     lead: Semaphore,
+}
+
+/// What judging the leader's body may take. Other large bodies leave that free.
+#[derive(Clone, Copy)]
+struct Claim {
+    bytes: usize,
+    /// None once the body has arrived.
+    lapses: Option<Instant>,
 }
 
 impl Bodies {
@@ -58,7 +66,12 @@ impl Bodies {
     }
 
     fn leaves_room(&self, bytes: usize) -> bool {
-        self.budget.has_room(bytes + self.claim.load(SeqCst))
+        self.budget.has_room(bytes + self.claimed())
+    }
+
+    fn claimed(&self) -> usize {
+        let claim = self.claim.lock().filter(|claim| claim.lapses.is_none_or(|lapses| Instant::now() < lapses));
+        claim.map_or(0, |claim| claim.bytes)
     }
 }
 
@@ -109,7 +122,8 @@ impl Lease {
         self.set_size(size);
         if self.lead.is_some() {
             self.share(0);
-            self.bodies.claim.store(Bodies::WORKING_COPIES * size, SeqCst);
+            let first = Claim { bytes: 0, lapses: Some(Instant::now() + ARRIVAL) };
+            self.bodies.claim.lock().get_or_insert(first).bytes = Bodies::WORKING_COPIES * size;
             // This tells idle things to go, while there is still time.
             self.bodies.leaves_room(more);
             let is_after_readers = self.bodies.draining.load(SeqCst) > 0;
@@ -132,7 +146,7 @@ impl Lease {
             bodies.budget.note(size - before);
         }
         if self.lead.is_some() {
-            bodies.claim.store(0, SeqCst);
+            *bodies.claim.lock() = None;
             self.lead.take_if(|_| size == 0 || bodies.shared.load(SeqCst) + size <= bodies.share);
         } else if size > before.max(SMALL) && bodies.shared.load(SeqCst) + size - self.shared > bodies.share {
             self.lead = bodies.lead.try_acquire().ok();
@@ -174,9 +188,14 @@ impl Lease {
     /// Call it before judging the body. `work` says about how much memory that takes.
     pub async fn await_turn(&self, work: impl FnOnce() -> usize) -> Option<Turn> {
         let budget = self.bodies.budget;
-        let work = (budget.limit().is_some() && self.size > SMALL).then(|| budget.bound_work(work()))?;
+        let work = budget.work_on(self.size, work)?;
+        if self.lead.is_some()
+            && let Some(claim) = &mut *self.bodies.claim.lock()
+        {
+            claim.lapses = None;
+        }
         Box::pin(self.give_way(work)).await;
-        Some(budget.await_turn(work, Duration::ZERO).await)
+        Some(Turn::begin(budget, work))
     }
 
     /// Waits until `bytes` fit beside what other bodies will need, or until waiting is of no more use.
@@ -184,7 +203,7 @@ impl Lease {
         let (bodies, began) = (self.bodies, Instant::now());
         loop {
             let (judging, draining) = (bodies.budget.judging.load(SeqCst), bodies.draining.load(SeqCst));
-            let claimed = judging + if self.lead.is_some() { 0 } else { bodies.claim.load(SeqCst) };
+            let claimed = judging + if self.lead.is_some() { 0 } else { bodies.claimed() };
             let held = bodies.shared.load(SeqCst) - self.shared + draining + bodies.budget.reserved.load(SeqCst);
             let patience = if judging + draining > 0 { bodies.timeout } else { bodies.timeout.min(TURN) };
             if claimed + held == 0 || bodies.budget.has_room(bytes + claimed) || began.elapsed() > patience {
@@ -197,6 +216,7 @@ impl Lease {
     /// Grows to `size` within the share, if that has room and so has the budget.
     fn try_share(&mut self, size: usize) -> bool {
         let (bodies, is_small) = (self.bodies, size <= SMALL);
+        // So that large bodies never starve ordinary calls.
         let ceiling = if is_small { bodies.share + bodies.share / 4 } else { bodies.share };
         let fits = self.lead.is_none()
             && bodies.shared.load(SeqCst) + size - self.shared <= ceiling
@@ -298,7 +318,7 @@ mod tests {
             }
         });
         futures_util::future::join_all(readers).await;
-        assert_eq!((bodies.shared.load(SeqCst), bodies.claim.load(SeqCst)), (0, 0));
+        assert_eq!((bodies.shared.load(SeqCst), bodies.claimed()), (0, 0));
     }
 
     #[tokio::test]
@@ -360,6 +380,21 @@ mod tests {
         assert!(bodies.lease().grow(1024).await.is_ok());
         leader.settle(32 * MIB);
         assert!(bodies.lease().grow(MIB).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_leader_that_is_slow_to_arrive_keeps_no_room_free_until_it_has() {
+        use futures_util::FutureExt;
+        let (budget, resident) = gauged();
+        let bodies = bodies(budget, Duration::from_secs(60));
+        let (mut leader, mut other) = (bodies.lease(), bodies.lease());
+        leader.grow(32 * MIB).await.unwrap();
+        resident.store(60 * MIB, SeqCst);
+        other.grow(MIB).await.unwrap();
+        leader.grow(MIB).await.unwrap();
+        assert!(other.await_turn(|| MIB).now_or_never().is_some());
+        assert!(leader.await_turn(|| 60 * MIB).now_or_never().is_none());
+        assert!(bodies.lease().grow(MIB).now_or_never().is_none());
     }
 
     #[tokio::test]

@@ -19,6 +19,8 @@ pub use self::bodies::{Bodies, Draining, Exhausted, Lease};
 pub use self::kernel::{memory_limit, trim_heap, tune_allocator};
 pub use self::turn::Turn;
 
+/// Messages up to this size take no turns, and may use a quarter more than the bodies' share.
+const SMALL: usize = 128 * 1024;
 /// What the buffers of one socket or HTTP/2 request grow to, unless the budget is tight.
 const STREAM_BUFFERS: usize = 256 * 1024;
 /// With no memory limit, windows are sized as for this one.

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crate::{Budget, POLL};
+use crate::{Budget, POLL, SMALL};
 
 /// Lasts while a large message is judged. Others leave its work free.
 pub struct Turn {
@@ -12,21 +12,28 @@ pub struct Turn {
 }
 
 impl Budget {
-    /// `work` says about how much memory judging takes. After `patience` it goes ahead in what room there is.
+    /// For an event, which has no lease of its own. After `patience` it goes ahead in what room there is.
     pub async fn await_turn(&'static self, work: usize, patience: Duration) -> Turn {
-        let (work, began) = (self.bound_work(work), Instant::now());
+        let began = Instant::now();
         while let judging @ 1.. = self.judging.load(SeqCst)
             && !self.has_room(work + judging)
             && began.elapsed() < patience
         {
             tokio::time::sleep(POLL).await;
         }
-        self.judging.fetch_add(work, SeqCst);
-        Turn { budget: self, work }
+        Turn::begin(self, work)
     }
 
-    pub(crate) fn bound_work(&self, work: usize) -> usize {
-        work.min(self.limit.unwrap_or_default() / 2)
+    /// The memory that a turn keeps free, given about how much judging takes. None if `size` bytes need no turn.
+    pub fn work_on(&self, size: usize, work: impl FnOnce() -> usize) -> Option<usize> {
+        self.limit.filter(|_| size > SMALL).map(|limit| work().min(limit / 2))
+    }
+}
+
+impl Turn {
+    pub(crate) fn begin(budget: &'static Budget, work: usize) -> Self {
+        budget.judging.fetch_add(work, SeqCst);
+        Self { budget, work }
     }
 }
 

@@ -24,10 +24,10 @@ pub trait Host: Send + Sync {
         usize::MAX
     }
 
-    /// Waits until a large event has room for about this much work beside the others that are being judged. They leave
-    /// it that room until the answer is dropped.
-    fn await_turn(&self, _work: usize) -> BoxFuture<'_, Box<dyn Send>> {
-        Box::pin(async { Box::new(()) as _ })
+    /// None if an event of this size may be judged at once. Otherwise it waits until there is room for about that much
+    /// work beside the others that are being judged. They leave it that room until the answer is dropped.
+    fn await_turn(&self, _size: usize, _work: &dyn Fn() -> usize) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        None
     }
 
     /// Waits for a person's answer, or for the timeout. The future is dropped when the client gives up; an approval

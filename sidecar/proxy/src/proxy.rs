@@ -50,6 +50,7 @@ impl Proxy {
     pub async fn start(settings: Settings, role: Role) -> Result<(&'static Self, Roots), SetupError> {
         let Settings { mut runtime, upstream, limits } = settings;
         runtime.max_work_bytes.get_or_insert_with(|| crate::resources::default_max_work(&limits));
+        runtime.memory_wait = seconds(limits.stall_seconds);
         let resolver = Arc::new(Resolver::new(System::read().overridden_by(&upstream)));
         resolver.serve_own_lookups();
         let extra_roots = runtime.fetch_upstream_ca().await?.or_else(|| upstream.upstream_ca_pem.clone());

@@ -1,6 +1,7 @@
 //! The settings that `outrider proxy`, `sidecar` and `stdio` share. Each flag has an `OUTRIDER_*` variable.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use outrider_control::pod::{env, path};
 use outrider_inspect::Limits;
@@ -49,6 +50,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", env = "OUTRIDER_MAX_WORK_BYTES", help_heading = "Limits")]
     #[arg(value_parser = parse_size)]
     pub max_work_bytes: Option<usize>,
+    /// How long a large event waits for its turn. The proxy, which alone has events, sets it.
+    #[arg(skip)]
+    pub memory_wait: Duration,
 
     #[command(flatten)]
     pub wasm: outrider_wasm::Settings,

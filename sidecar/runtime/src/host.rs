@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use outrider_budget::budget;
 use outrider_inspect::{
@@ -32,6 +32,7 @@ thread_local! {
 pub(crate) struct Services {
     pub place: Place,
     pub remotes: Remotes,
+    pub memory_wait: Duration,
 }
 
 /// Where the process runs, which decides who approves and where pins last.
@@ -61,9 +62,9 @@ impl Host for Services {
         budget().spare()
     }
 
-    fn await_turn(&self, work: usize) -> BoxFuture<'_, Box<dyn Send>> {
-        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
-        Box::pin(async move { Box::new(budget().await_turn(work, PATIENCE).await) as _ })
+    fn await_turn(&self, size: usize, work: &dyn Fn() -> usize) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        let (work, patience) = (budget().work_on(size, work)?, self.memory_wait);
+        Some(Box::pin(async move { Box::new(budget().await_turn(work, patience).await) as _ }))
     }
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'_, Approval> {

@@ -27,7 +27,11 @@ pub fn engine_with(policies: &[PathBuf], secrets_dir: Option<&Path>, wasm: Setti
         limits: Limits::default(),
         placeholder_key: PlaceholderKey::random().map_err(|error| LoadError::Internal(error.to_string()))?.into(),
         memory: Arc::new(Memory::new(outrider_telemetry::random_id())),
-        services: Arc::new(Services { place: Place::Offline, remotes: Default::default() }),
+        services: Arc::new(Services {
+            place: Place::Offline,
+            remotes: Default::default(),
+            memory_wait: Default::default(),
+        }),
         wasm: WasmHost::new(wasm, Compiler::InProcess),
     };
     Ok(builder.build(bundle.plan(SystemTime::now())?, &modules, secrets)?.engine)

@@ -119,6 +119,7 @@ impl Setup {
 
     fn builder(&self, place: Place) -> Builder {
         let max_work = self.args.max_work_bytes.unwrap_or(Memory::DEFAULT_MAX_WORK);
+        let remotes = Remotes::new(self.args.audit.extra_roots.as_deref());
         Builder {
             limits: self.args.limits(),
             placeholder_key: self.placeholder_key.clone(),
@@ -127,7 +128,7 @@ impl Setup {
                     .with_max_work(max_work)
                     .with_tokens(crate::ledger::read(&self.state_dir)),
             ),
-            services: Services { place, remotes: Remotes::new(self.args.audit.extra_roots.as_deref()) }.into(),
+            services: Services { place, remotes, memory_wait: self.args.memory_wait }.into(),
             wasm: WasmHost::new(self.args.wasm.clone(), self.compiler.clone()),
         }
     }

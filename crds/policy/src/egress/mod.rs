@@ -441,8 +441,7 @@ impl Egress {
         decision: &mut Decision,
     ) {
         let paths = OnceCell::new();
-        let is_metered = |rule: &&Rule| rule.rate_limit.is_some() || rule.data_budget.is_some();
-        for rule in self.sections.iter().flat_map(|section| section.covering(target)).filter(is_metered) {
+        for rule in self.sections.iter().flat_map(|section| section.covering(target)).filter(|rule| rule.is_metered()) {
             if !rule.matches_request(line, None, || paths.get_or_init(|| url::path_forms(line.target))) {
                 continue;
             }

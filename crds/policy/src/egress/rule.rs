@@ -160,12 +160,16 @@ impl Rule {
 
     /// Whether enforcing it means seeing each request.
     pub fn judges_requests(&self) -> bool {
-        self.is_conditional() || self.action == Access::Ask || self.rate_limit.is_some() || self.data_budget.is_some()
+        self.is_conditional() || self.action == Access::Ask || self.is_metered()
     }
 
     /// Whether it limits traffic, as opposed to only letting some through.
     pub fn restricts(&self) -> bool {
-        self.action != Access::Allow || self.rate_limit.is_some() || self.data_budget.is_some()
+        self.action != Access::Allow || self.is_metered()
+    }
+
+    pub fn is_metered(&self) -> bool {
+        self.rate_limit.is_some() || self.data_budget.is_some()
     }
 
     fn is_for_every_host(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Reads one program's arguments by its entry in the table, and follows it into what it runs in turn.
 
 use super::programs::{self, Kind, Program, Usage};
-use super::{Reader, file_of, is_system_program, paths_in_code, sed};
+use super::{Reader, file_of, is_system_shell, paths_in_code, sed};
 use crate::arguments::{is_file_url, is_url};
 use crate::{Action, Cause, Command, File, Operations, Role, Word, glob, patch};
 
@@ -181,7 +181,7 @@ fn only_opens(words: &[Word]) -> bool {
         ["--", "--login", "--norc", "--noprofile", "pipefail", "errexit", "nounset"].contains(&word.text.as_str())
             || word.text.strip_prefix('-').is_some_and(|letters| letters.chars().all(|it| "celuxo".contains(it)))
     };
-    matches!(words, [shell, options @ .., _] if is_system_program(&shell.text, &["sh", "bash", "zsh", "dash"])
+    matches!(words, [shell, options @ .., _] if is_system_shell(&shell.text)
         && options.iter().any(|option| !option.text.starts_with("--") && option.text.contains('c'))
         && options.iter().all(is_harmless))
 }

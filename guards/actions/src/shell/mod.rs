@@ -28,10 +28,10 @@ pub fn read(line: &str) -> Vec<Action> {
     actions
 }
 
-/// Whether `path` is one of these programs, by its bare name or in the system's own folders.
-pub(crate) fn is_system_program(path: &str, names: &[&str]) -> bool {
+/// Whether `path` is a shell that we read, by its bare name or in the system's own folders.
+pub(crate) fn is_system_shell(path: &str) -> bool {
     let name = ["/bin/", "/usr/bin/", "/usr/local/bin/"].iter().find_map(|folder| path.strip_prefix(folder));
-    names.contains(&name.unwrap_or(path))
+    ["sh", "bash", "zsh", "dash"].contains(&name.unwrap_or(path))
 }
 
 /// The words of a program, in whatever language, that could be paths.

@@ -22,9 +22,6 @@ use crate::step::Stop;
 use crate::stream::{Events, heartbeat};
 use crate::{Cut, Denial, Engine, Finding};
 
-/// A larger one takes its turn for memory, as a body does.
-const LARGE_EVENT: usize = 128 * 1024;
-
 enum Reader {
     /// Nothing but white space has come, so it is too early to tell.
     Undecided(Media, Vec<u8>),
@@ -211,10 +208,9 @@ impl Reader {
             Self::Events { framer, events, in_array } => {
                 while let Some(frame) = framer.next(&mut chunk).or_else(|| last.then(|| framer.rest()).flatten()) {
                     check_size(scope, frame.raw.len())?;
-                    let _turn = match frame.payload.as_ref().filter(|payload| payload.len() > LARGE_EVENT) {
-                        Some(payload) => Some(scope.engine.host.await_turn(scope.engine.likely_work(payload)).await),
-                        None => None,
-                    };
+                    let payload = frame.payload.as_deref().unwrap_or_default();
+                    let turn = scope.engine.host.await_turn(payload.len(), &|| scope.engine.likely_work(payload));
+                    let _turn = if let Some(turn) = turn { Some(turn.await) } else { None };
                     events.push(frame);
                     let before = out.len();
                     let outcome = drive(scope, |scope| events.run(scope, out)).await;

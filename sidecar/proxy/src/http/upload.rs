@@ -201,11 +201,13 @@ pub async fn carry(
         return Ok((Body::Whole { data, trailers: source.trailers }, veto));
     }
     let (trail, objections) = (audited.trail.clone(), veto.clone());
+    let mut draining = source.lease.set_aside(source.clean_bytes());
     let body = Body::produce(async move |mut outlet| {
         loop {
             while let Some(clean) = source.clean.pop_front() {
                 outlet.data(clean).await;
             }
+            drop(draining.take());
             if source.is_judged {
                 if let Some(trailers) =
                     source.trailers.take().filter(|_| matches!(source.inspector, Inspector::Upload(..)))
