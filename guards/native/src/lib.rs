@@ -29,12 +29,13 @@ mod strings;
 
 #[doc(hidden)]
 pub use classify::Path;
-pub use credentials::credential_rule_names;
 pub use credentials::examples::{Example, credential_examples, fill_template};
 pub use credentials::logins::{is_providers_domain, unfinished_key};
+pub use credentials::{credential_rule_names, is_secrets_name};
 pub use custom::{PatternError, check_pattern};
 pub use finding::{Context, Finding, Kind, PiiType, Sensitivity, Source, Wanted};
 #[doc(hidden)]
 pub use injection::Passage;
+pub use pii::names_personal_data;
 pub use printed::content_spans;
 pub use scanner::{STREAM_CONTEXT, Scanner, Scratch};

@@ -103,6 +103,19 @@ pub fn is_ciphertext(text: &[u8]) -> bool {
     sealed || ["ENC[", "ENC(", "{cipher}", "vault:v", "AQICAH"].iter().any(|mark| text.starts_with(mark.as_bytes()))
 }
 
+/// Whether a text begins with the place where a secret is kept. A password inside a URL is found by itself.
+pub fn is_reference(value: &[u8]) -> bool {
+    contains(&value[..value.len().min(24)], "://") || value.starts_with(b"arn:") || value.starts_with(b"npm:")
+}
+
+/// Whether a value is words and a short hash, as Kubernetes and Kustomize name objects.
+pub fn is_objects_name(value: &[u8]) -> bool {
+    let parts = || value.split(|&byte| byte == b'-');
+    let words = parts().filter(|part| part.iter().all(u8::is_ascii_lowercase));
+    parts().all(|part| part.len() <= 10 && !part.iter().any(u8::is_ascii_uppercase) || is_words(part))
+        && words.map(<[u8]>::len).sum::<usize>() * 3 >= value.len()
+}
+
 /// Whether a value looks like a generated key, and not like a name, a path or an example.
 pub fn is_secret(value: &[u8]) -> bool {
     let parts = || value.split(|&byte| byte == b'.');
@@ -167,6 +180,49 @@ pub fn is_scrambled(value: &[u8]) -> bool {
         && !has_word(u8::is_ascii_lowercase)
         && !has_word(u8::is_ascii_uppercase)
         && !contains_any(value, &["&&", "||", "==", "=>", "->", "::", "()", ");", "${", "$(", "{{", "a-z", "0-9", "\\"])
+}
+
+/// Whether a value changes between letters, digits and punctuation as a generator's do, whatever marks it happens to
+/// hold. Django's keys have no capitals, and Terraform's passwords have brackets.
+pub fn is_jumbled(value: &[u8]) -> bool {
+    let kind = |byte: u8| (byte.is_ascii_lowercase(), byte.is_ascii_uppercase(), byte.is_ascii_digit());
+    let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    let is_mark = |byte: &&u8| byte.is_ascii_punctuation() && !b"-_./+=:,".contains(byte);
+    let is_template = || {
+        ["${", "$(", "{{", "%("].iter().any(|mark| value.starts_with(mark.as_bytes()))
+            || matches!(value, [b'+' | b'.', .., b'+' | b'.'])
+            || contains_any(value, &["a-z", "0-9", "\\", "{0}", "{1}", "%s:"])
+    };
+    let has_pair = || {
+        let begins_pair = |part: &[u8]| {
+            let name = part.iter().take_while(|byte| byte.is_ascii_lowercase() || **byte == b'_').count();
+            name > 4 && at(part, name) == b'='
+        };
+        value.split(|byte| *byte == b'&').skip(1).any(begins_pair)
+    };
+    // A password's hash has no mark but `$`.
+    let marks = value.iter().filter(is_mark).filter(|mark| **mark != b'$' || value[0] != b'$');
+    (12..=128).contains(&value.len())
+        && value.iter().all(u8::is_ascii_graphic)
+        && has(u8::is_ascii_lowercase)
+        && (has(u8::is_ascii_uppercase) || value.len() >= 32 && has(u8::is_ascii_digit))
+        && marks.count() > 0
+        && value.windows(2).filter(|pair| kind(pair[0]) != kind(pair[1])).count() * 5 >= value.len() * 2
+        && !is_template()
+        && !has_pair()
+}
+
+/// Whether a value with a digit is random in any case, or is a capitalised choice such as `BlueHorse2024`.
+pub fn is_made_up(value: &[u8]) -> bool {
+    let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    let is_chosen = || {
+        let word = value.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        word >= 4
+            && value[0].is_ascii_uppercase()
+            && has(u8::is_ascii_lowercase)
+            && at(value, word + 1).is_ascii_digit()
+    };
+    has(u8::is_ascii_digit) && (value.len() >= 16 && looks_random(value) && !is_objects_name(value) || is_chosen())
 }
 
 /// More plain words than this make a sentence.

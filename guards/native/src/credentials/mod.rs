@@ -2,11 +2,14 @@
 
 pub(crate) mod assigned;
 pub(crate) mod checks;
+mod columns;
+pub(crate) mod connections;
 pub(crate) mod examples;
 pub(crate) mod foreign;
 pub(crate) mod labelled;
 pub(crate) mod logins;
 pub(crate) mod names;
+mod options;
 mod password;
 pub(crate) mod pem;
 pub(crate) mod phrase;
@@ -28,6 +31,11 @@ pub fn credential_rule_names() -> impl Iterator<Item = &'static str> {
     rules::RULES.all.iter().map(|rule| rule.name)
 }
 
+/// Whether this is what a secret is called, such as `DB_PASSWORD`, `--api-key` or `/prod/db/password`.
+pub fn is_secrets_name(name: &[u8]) -> bool {
+    names::of_key(name).is_some_and(|(_, role)| role != names::Role::Vague)
+}
+
 fn generic(rule: &'static str, span: Range<usize>, score: f32) -> Finding {
     Finding { generic: true, ..Finding::new(Kind::Credential, rule, span, score) }
 }
@@ -41,9 +49,11 @@ pub(crate) fn by_syntax(text: &[u8], classes: &Classes, path: Path, out: &mut Ve
             _ if position < done => None,
             [b':', b'/', b'/', ..] => url::at_scheme(text, position),
             [b':', b':', ..] | [b'=', b'=', ..] => None,
-            [b':' | b'=', ..] => assigned::at_separator(text, position).or_else(|| pem::putty(text, position)),
+            [b':' | b'=', ..] => assigned::at_separator(text, position)
+                .or_else(|| pem::putty(text, position))
+                .or_else(|| connections::after_port(text, position)),
             [b'-', b'-', b'-', ..] => pem::at_dashes(text, position),
-            [b'-', ..] if before(text, position, 1) == b' ' => labelled::at_option(text, position),
+            [b'-', ..] if before(text, position, 1) == b' ' => options::at_dash(text, position),
             _ => None,
         };
         if let Some(finding) = found {

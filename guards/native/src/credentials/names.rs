@@ -2,15 +2,17 @@
 
 use std::sync::LazyLock;
 
-use super::foreign;
-use crate::bytes::{contains, contains_any, ends_with, is_any, skip_back};
+use super::{connections, foreign};
+use crate::bytes::{before, contains, contains_any, ends_with, is_any, skip_back};
 use crate::printed::armour::PUTTY;
 
 /// Only the end of a longer name is read.
 pub const MAX_NAME: usize = 48;
 
 /// `stripe_key` is a secret, though `cache_key` is none.
-const ISSUERS: [&str; 20] = [
+const ISSUERS: [&str; 22] = [
+    "jwt",
+    "fernet",
     "openai",
     "anthropic",
     "claude",
@@ -74,6 +76,37 @@ const NOT_LOGINS: [&str; 38] = [
     "unit",
 ];
 
+/// What follows a name when a program has several of its kind: `api_key_prod`.
+const VARIANTS: [&str; 10] = ["prod", "production", "live", "staging", "dev", "old", "new", "backup", "base", "value"];
+/// Any other last word of a variable such as `API_KEY_STRIPE` tells one secret from another. These say that its value
+/// is only about the secret.
+const ABOUT: [&str; 24] = [
+    "id",
+    "ids",
+    "name",
+    "file",
+    "path",
+    "dir",
+    "hash",
+    "sha",
+    "digest",
+    "url",
+    "uri",
+    "arn",
+    "ref",
+    "type",
+    "header",
+    "prefix",
+    "version",
+    "salt",
+    "pattern",
+    "regex",
+    "chars",
+    "alphabet",
+    "fingerprint",
+    "address",
+];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Password,
@@ -95,8 +128,12 @@ pub fn may_have_role(text: &[u8], end: usize) -> bool {
             as usize
     }
     static ENDINGS: LazyLock<[u64; 256]> = LazyLock::new(|| {
-        let english = "word passwd pwd pass phrase passe key token secret auth authorization credential pat".split(' ');
-        let words = english.map(str::as_bytes).chain([PUTTY]).chain(foreign::WORDS.iter().map(|(word, _)| &word[..]));
+        let english = "word passwd pwd _pw psk pass phrase passe key token secret auth authorization credential pat";
+        let words = english
+            .split(' ')
+            .map(str::as_bytes)
+            .chain([PUTTY, connections::POSTGRES])
+            .chain(foreign::WORDS.iter().map(|(word, _)| &word[..]));
         let mut bits = [0; 256];
         words.map(|word| slot(&word[word.len() - 3..])).for_each(|slot| bits[slot / 64] |= 1 << (slot % 64));
         bits
@@ -108,24 +145,24 @@ pub fn may_have_role(text: &[u8], end: usize) -> bool {
 pub fn role(name: &[u8]) -> Option<Role> {
     let ends = |words: &[&str]| words.iter().any(|word| ends_with(name, word));
     let shouted = !name.iter().any(u8::is_ascii_lowercase);
-    // Compilers and renderers have passes too.
-    let login = || shouted || contains_any(name, &["db", "sql", "redis", "mail", "smtp", "ftp", "user", "admin"]);
     if contains_any(name, &["encrypted", "sealed", "hashed", "checksum"]) {
         None
     } else if ends(&["password", "passwd", "passphrase", "_pwd", "-pwd", "requirepass"])
         || name.ends_with(b"Pwd")
         || is_any(name, &["pwd", "passe", "dbpass"])
-        || (ends(&["_pass", "-pass"]) || name.ends_with(b"Pass")) && login()
+        || ends(&["_pass", "-pass", "_pw"])
+        || name.ends_with(b"Pass")
+        || is_loose(name)
     {
         Some(Role::Password)
-    } else if ends(&["authorization"]) || is_any(name, &["auth", "_auth"]) {
+    } else if ends(&["authorization"]) || is_any(name, &["auth", "_auth"]) || name.ends_with(b"_AUTH") {
         Some(Role::Authorization)
     } else if ends(&["secret", "credential", "_pat", "-pat"]) {
         Some(Role::Secret)
     } else if ends(&["key"]) {
         let of =
             ["api", "secret", "access", "priv", "auth", "master", "signing", "encryption", "subscription", "wallet"];
-        let issuer = &name[..skip_back(name, name.len() - "key".len(), 1, |byte| byte == b'_' || byte == b'-')];
+        let issuer = &name[..skip_back(name, name.len() - "key".len(), 1, |byte| b"_-.".contains(&byte))];
         let issued = ISSUERS.iter().any(|known| ends_with(issuer, known)) || is_any(name, &["app_key"]);
         Some(if (issued || contains_any(name, &of)) && !contains(name, "publi") { Role::Secret } else { Role::Vague })
     } else if ends(&["token"]) {
@@ -141,4 +178,44 @@ pub fn role(name: &[u8]) -> Option<Role> {
     } else {
         foreign::role(name)
     }
+}
+
+/// Whether a password's name has other meanings too, so that only a generated value is one.
+pub fn is_loose(name: &[u8]) -> bool {
+    let ends = |words: &[&str]| words.iter().any(|word| ends_with(name, word));
+    // Compilers and renderers have passes too.
+    let is_of_login = || {
+        !name.iter().any(u8::is_ascii_lowercase)
+            || contains_any(name, &["db", "sql", "redis", "mail", "smtp", "ftp", "user", "admin"])
+    };
+    (ends(&["_pass", "-pass", "_pw"]) || name.ends_with(b"Pass")) && !is_of_login()
+        || ends(&["_psk", "-psk"])
+        || is_any(name, &["pass", "psk", "sshpass", "storepass", "keypass", "masterauth"])
+}
+
+/// The name and the role of a key or a field.
+#[inline]
+pub fn of_key(key: &[u8]) -> Option<(&[u8], Role)> {
+    let mut name = &key[key.len().saturating_sub(MAX_NAME)..];
+    if !may_have_role(name, name.len()) {
+        name = name.last().is_some_and(u8::is_ascii_uppercase).then(|| without_variant(name))?;
+        may_have_role(name, name.len()).then_some(())?;
+    }
+    Some((name, role(name)?))
+}
+
+/// A name without what only tells it from others of its kind.
+pub fn without_variant(name: &[u8]) -> &[u8] {
+    let variant =
+        VARIANTS.iter().find(|word| ends_with(name, word) && before(name, name.len(), word.len() + 1) == b'_');
+    let end = skip_back(name, name.len() - variant.map_or(0, |word| word.len()), 2, |byte| byte.is_ascii_digit());
+    let name = name[..end].strip_suffix(b"_").unwrap_or(&name[..end]);
+    if may_have_role(name, name.len()) || name.iter().any(u8::is_ascii_lowercase) {
+        return name;
+    }
+    let last = skip_back(name, name.len(), MAX_NAME, |byte| byte != b'_');
+    let rest = name[..last].strip_suffix(b"_").filter(|_| !is_any(&name[last..], &ABOUT));
+    // A `TOKEN_MINT` is a coin's.
+    let is_secret = |rest: &&[u8]| matches!(role(rest), Some(Role::Password | Role::Secret)) && *rest != b"TOKEN";
+    name.strip_suffix(b"S").filter(is_secret).or(rest.filter(is_secret)).unwrap_or(name)
 }

@@ -6,7 +6,7 @@ mod encoded;
 use std::ops::Range;
 
 use crate::classify::{Classes, Path};
-use crate::credentials::{self, Prefixed, assigned, foreign, labelled, phrase, wallet};
+use crate::credentials::{self, Prefixed, assigned, connections, foreign, labelled, phrase, wallet};
 use crate::fold::Fold;
 use crate::injection::Injection;
 use crate::injection::respell::Regions;
@@ -124,6 +124,7 @@ impl Layers {
             }
             credentials::by_syntax(text, &layer.classes, job.path, out);
             labelled::find(text, &layer.classes, &layer.runs.tokens, out);
+            connections::find(text, out);
             foreign::find(text, &layer.classes, job.folds < MAX_FOLDS, out);
             phrase::find(text, &layer.classes, out);
             out.extend(layer.runs.tokens.iter().filter_map(|run| wallet::in_run(text, run.clone())));

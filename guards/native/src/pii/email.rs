@@ -44,7 +44,10 @@ pub fn at_sign(text: &[u8], sign: usize, key: &[u8]) -> Option<Finding> {
     let login = text[..authority].ends_with(b"://") || &text[start..sign] == b"git";
     let remote_path = matches!(text[end..], [b':', b'/' | b'~', ..]);
     let is_nobody = is_any(&text[start..sign], &["noreply", "no-reply", "no_reply", "donotreply", "do-not-reply"]);
-    let other = is_nobody || login || remote_path || is_expression(text, start..end, sign, top, key);
+    // SSH's ciphers are named like addresses, and so are the accounts that it logs in to.
+    let is_ssh = is_any(domain, &["openssh.com", "libssh.org"]) && text[start..sign].contains(&b'-')
+        || text[..start].ends_with(b"ssh ") && !before(text, start, "ssh ".len() + 1).is_ascii_alphanumeric();
+    let other = is_nobody || is_ssh || login || remote_path || is_expression(text, start..end, sign, top, key);
     Some(found(PiiType::Email, start..end, if other { 0.2 } else { 1.0 }))
 }
 

@@ -9,7 +9,7 @@ pub(crate) mod inline;
 mod network;
 mod numbers;
 mod phone;
-mod table;
+pub(crate) mod table;
 
 use std::ops::Range;
 
@@ -37,6 +37,11 @@ fn open_table(headings: Range<usize>) -> Finding {
 /// Whether any type that is written in groups of digits is wanted.
 pub(crate) fn wants_numbers(wanted: Wanted) -> bool {
     wanted.intersects(Wanted::pii_types(NUMBERS))
+}
+
+/// Whether a key says that its value is personal, as `phone` and `first_name` do.
+pub fn names_personal_data(key: &[u8]) -> bool {
+    names_field(key) || context::Cues::of_heading(key).names_personal_data()
 }
 
 fn found(kind: PiiType, span: Range<usize>, score: f32) -> Finding {

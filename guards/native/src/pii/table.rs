@@ -59,6 +59,12 @@ impl<'t> Columns<'t> {
         if at(text, line.end) != b'\n' || bytes.iter().any(|byte| b"={}<>".contains(byte)) {
             return None;
         }
+        // A dump of Postgres lists the columns in its `COPY` statement.
+        if bytes.starts_with(b"COPY ") && bytes.trim_ascii_end().ends_with(b"FROM stdin;") {
+            let list = line.start + memchr::memchr(b'(', bytes)? + 1..line.start + memchr::memrchr(b')', bytes)?;
+            let headings = split(text, Some(list).filter(|list| !list.is_empty())?, Divider::Byte(b','));
+            return Some(Self { text, line, divider: Divider::Byte(b'\t'), headings });
+        }
         let divider = match b"\t,;".iter().find(|divider| bytes.contains(divider)) {
             _ if (0..bytes.len()).any(|position| bar(&bytes[position..]) > 0) => Divider::Bar,
             Some(&byte) => Divider::Byte(byte),

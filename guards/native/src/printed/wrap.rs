@@ -2,7 +2,7 @@
 
 use super::{Cut, Decoration, Lines};
 use crate::bytes::{at, byte_set, skip, skip_back};
-use crate::credentials::checks::looks_random;
+use crate::credentials::checks::{is_words, looks_random};
 use crate::{Finding, Kind, PiiType, mask};
 
 /// The narrowest and the widest lines that are taken to be wrapped.
@@ -139,7 +139,8 @@ pub(crate) fn is_believable(text: &[u8], joined: &Finding, breaks: &[Cut], unjoi
         (Kind::Credential, Some(part)) => {
             let is_whole = part.score == 1.0 && part.rule != "jwt";
             let value = &text[rest.clone()];
-            let is_word = value.len() >= 3 && value[1..].iter().all(u8::is_ascii_lowercase);
+            let word = value.strip_suffix(b"=").unwrap_or(value);
+            let is_word = word.len() >= 3 && (is_words(word) || word[1..].iter().all(u8::is_ascii_lowercase));
             let goes_on = crossed.len() > 1 || if regular { !is_word } else { looks_random(value) };
             let begins_another = overlapping.any(|other| other.start == rest.start);
             goes_on && !is_whole && !begins_statement(text, rest.start) && !begins_another

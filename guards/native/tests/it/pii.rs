@@ -54,8 +54,16 @@ fn an_address_within_a_url_is_reported_beside_it() {
 
 #[test]
 fn a_key_in_any_spelling_names_a_person_a_street_or_a_birth() {
-    let names =
-        ["full_name", "firstName", "Customer Name", "LASTNAME", "billing.given-name", "user[surname]", "patientname"];
+    let names = [
+        "full_name",
+        "firstName",
+        "Customer Name",
+        "LASTNAME",
+        "billing.given-name",
+        "user[surname]",
+        "patientname",
+        "First_Name__c",
+    ];
     let streets = ["street", "address_line1", "addressLine2", "Street Address", "shipping_address", "address", "ADDR1"];
     let births = ["dob", "date_of_birth", "birthDate", "Date of Birth", "customerDOB", "Geburtsdatum"];
     for (keys, values, rule) in [

@@ -34,6 +34,8 @@ impl Field {
 
     pub fn of(key: &[u8]) -> Option<Self> {
         let key = &key[key.len().saturating_sub(MAX_KEY)..];
+        // Salesforce's custom fields.
+        let key = key.strip_suffix(b"__c").unwrap_or(key);
         // `DOB (YYYY-MM-DD)`.
         let key = &key[..memchr::memmem::find(key, b" (").unwrap_or(key.len())];
         let last = word_before(key, key.len());
