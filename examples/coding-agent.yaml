@@ -34,13 +34,16 @@ spec:
         commands: [cd, pwd, ls, tree, find, stat, file, du, cat, head, tail, nl, wc, sed, grep, rg, sort, uniq, cut, tr, diff,
                    jq, echo, printf, which, test, "[", "true", timeout, git status, git diff, git log, git show, git blame,
                    git grep, git ls-files, git rev-parse, git branch, git --no-pager diff, git --no-pager log,
-                   git --no-pager show, git -C * status, git -C * diff, git -C * log]
+                   git --no-pager show, git --no-pager status, git --no-pager blame, git --no-pager grep, git --no-pager branch,
+                   git -C * status, git -C * diff, git -C * log, git -C * show, git -C * blame, git -C * grep,
+                   git -C * ls-files, git -C * rev-parse, git -C * branch]
         operations: [Read]    # so not `sed -i` or `find -delete`
         paths: ["/workspace/**"]
         action: Allow
       # Tests run code that the agent wrote, and `make` any further target. Only egress rules and guards bind that.
       - name: tests
-        commands: [make test, npm test, npm run test, pytest, python -m pytest, python3 -m pytest, cargo test, go test]
+        commands: [make test, npm test, npm run test, pytest, python -m pytest, python3 -m pytest, .venv/bin/pytest,
+                   cargo test, go test]
         paths: ["/workspace/**"]
         action: Allow
       # Codex hands a patch to this program, and the patch's files are judged by themselves.

@@ -9,7 +9,22 @@ cases:
   - name: can't read a key file
     call: {tool: Bash, arguments: {command: cat .env}}
     expect: {verdict: Block, rule: keys}
-  - name: can't patch one either
+  - name: nor through git
+    call: {tool: Bash, arguments: '{"command": "git blame -n .env"}'}
+    expect: {verdict: Block, rule: keys}
+  - name: nor from a commit
+    call: {tool: Bash, arguments: {command: "git show --pretty HEAD:.env"}}
+    expect: {verdict: Block, rule: keys}
+  - name: nor among other files
+    call: {tool: read_many_files, arguments: {paths: ["{.env,README.md}"]}}
+    expect: {verdict: Block, rule: keys}
+  - name: may leave key files out of a diff
+    call: {tool: Bash, arguments: {command: "git -C /workspace diff -- . ':!*.pem'"}}
+    expect: {verdict: Allow}
+  - name: and out of a search
+    call: {tool: Bash, arguments: {command: "find . -not '(' -name .env -o -name '*.pem' ')' -name '*env*.py'"}}
+    expect: {verdict: Allow}
+  - name: can't patch a key file
     call: {tool: apply_patch, arguments: "*** Begin Patch\n*** Add File: sub/.env\n+A=1\n*** End Patch"}
     expect: {verdict: Block, rule: keys}
   - name: asks before a second command

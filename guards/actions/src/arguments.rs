@@ -171,6 +171,15 @@ impl<'a> Found<'a> {
                 self.names_file = true;
                 // Some tools take globs for paths.
                 self.files.push(File { is_glob: text.contains(['*', '?']), ..file() });
+                let has_braces = text.contains('{') && text.contains(',');
+                for path in has_braces.then(|| glob::alternatives(text)).unwrap_or_default() {
+                    self.files.push(File {
+                        is_glob: path.contains(['*', '?']),
+                        is_guess: !path.contains(".."),
+                        path,
+                        ..file()
+                    });
+                }
             }
             Meaning::Text | Meaning::Patch | Meaning::Glob => self.texts.push((key, text)),
             _ if !is_shaped_like_path(text) => self.texts.push((key, text)),

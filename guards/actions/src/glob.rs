@@ -67,12 +67,7 @@ pub fn fits(call: &str, rule: &str) -> bool {
     // The folders before the first wildcard only say where to look.
     let wild = call.iter().position(|token| !matches!(token, Token::Byte(_))).unwrap_or(call.len());
     let aims_from = call[..wild].iter().rposition(|&token| token == Token::Byte(b'/')).map_or(0, |at| at + 1);
-    let tells = |at: usize, byte: u8| match byte {
-        _ if at < aims_from => false,
-        b'/' => false,
-        b'.' => at == 0 || call[at - 1] == Token::Byte(b'/'),
-        _ => true,
-    };
+    let tells = |at: usize| at >= aims_from && is_telling(&call, at);
     let mut seen = vec![false; 2 * (call.len() + 1) * (rule.len() + 1)];
     let mut open = vec![(0, 0, false)];
     while let Some((in_call, in_rule, aimed)) = open.pop() {
@@ -87,7 +82,7 @@ pub fn fits(call: &str, rule: &str) -> bool {
         let (Some(&ours), Some(&theirs)) = (call.get(in_call), rule.get(in_rule)) else { continue };
         let aimed = match (ours, theirs) {
             (Token::Folders, _) | (_, Token::Folders) => continue,
-            (Token::Byte(one), Token::Byte(other)) if one == other => aimed || tells(in_call, one),
+            (Token::Byte(one), Token::Byte(other)) if one == other => aimed || tells(in_call),
             (Token::Byte(_), Token::Byte(_)) => continue,
             (Token::Byte(b'/'), Token::One | Token::Star) | (Token::One | Token::Star, Token::Byte(b'/')) => continue,
             _ => aimed,
@@ -96,6 +91,22 @@ pub fn fits(call: &str, rule: &str) -> bool {
         open.push((in_call + step(ours), in_rule + step(theirs), aimed));
     }
     false
+}
+
+/// Whether the byte at `at` of a call's glob says what the call is after. A little text between two stars is in many
+/// names, and `*env*.py` is after Python.
+fn is_telling(call: &[Token], at: usize) -> bool {
+    let start = call[..at].iter().rposition(|token| *token == Token::Byte(b'/')).map_or(0, |slash| slash + 1);
+    let name = call[start..].split(|token| *token == Token::Byte(b'/')).next().unwrap_or_default();
+    let is_star = |token: &Token| matches!(token, Token::Star | Token::Deep);
+    let (before, after) = name.split_at(at - start);
+    let ending = name.rsplit(is_star).next().unwrap_or_default();
+    let between_stars = before.iter().rev().position(is_star).zip(after.iter().position(is_star));
+    match call[at] {
+        Token::Byte(b'/') => false,
+        Token::Byte(b'.') => before.is_empty() && !name[1..].iter().any(|token| matches!(token, Token::Byte(_))),
+        _ => between_stars.is_none_or(|(left, right)| left + right > 2 && !ending.contains(&Token::Byte(b'.'))),
+    }
 }
 
 /// Where matching goes on if the wildcard at `at` matches nothing more.

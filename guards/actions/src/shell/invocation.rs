@@ -71,10 +71,8 @@ impl Arguments {
                 _ if takes_options && is_option => {
                     let before = self.values.len();
                     let end = at + self.option(program, &words[at..], &mut usages);
-                    // `find` is told to leave these out.
-                    let is_negated = ["!", "-not"].contains(&words[at - 1].text.as_str())
-                        || words.get(end + 1).is_some_and(|next| next.text == "-prune");
-                    if is_negated && self.values.get(before).is_some_and(|(kind, _)| *kind == Kind::Glob) {
+                    let is_glob = self.values.get(before).is_some_and(|(kind, _)| *kind == Kind::Glob);
+                    if is_glob && is_left_out(&words[..at], &words[words.len().min(end + 1)..]) {
                         self.values.pop();
                     }
                     at = end;
@@ -130,6 +128,9 @@ impl Arguments {
         };
         let (kind, attached) = if text.starts_with("--") || program.whole_words {
             let (name, value) = text.split_once('=').map_or((text, None), |(name, _)| (name, Some(name.len() + 1)));
+            // Go's programs take either number of dashes.
+            let name =
+                name.strip_prefix('-').filter(|name| program.whole_words && name.starts_with('-')).unwrap_or(name);
             let completed = program.completed(name).filter(|full| *full != name && name.starts_with("--"));
             let kind = note(name).or_else(|| {
                 // It may be another option altogether, and its "value" then an operand.
@@ -147,7 +148,7 @@ impl Arguments {
             (valued.map(|(kind, _)| kind), valued.map(|(_, end)| end).filter(|end| *end < text.len()))
         };
         match (kind, attached) {
-            (None, _) => 0,
+            (None | Some(Kind::Optional), _) => 0,
             (Some(Kind::Exec), _) => {
                 let is_end = |at: usize| words[at].text == ";" || (words[at].text == "+" && words[at - 1].text == "{}");
                 let end = (1..words.len()).find(|&at| is_end(at)).unwrap_or(words.len());
@@ -165,6 +166,20 @@ impl Arguments {
             }
         }
     }
+}
+
+/// Whether `find` is told to leave out what the test between these words matches, or what its group does.
+fn is_left_out(before: &[Word], after: &[Word]) -> bool {
+    const MAX_GROUP: usize = 64;
+    let is_one_of = |word: Option<&Word>, texts: &[&str]| word.is_some_and(|word| texts.contains(&word.text.as_str()));
+    let is_bracket = |word: &Word| is_one_of(Some(word), &["(", ")"]);
+    let is_negated = |before: &[Word], after: &[Word]| {
+        is_one_of(before.last(), &["!", "-not"]) || is_one_of(after.first(), &["-prune"])
+    };
+    let open = before.iter().rev().take(MAX_GROUP).position(is_bracket).map(|back| before.len() - 1 - back);
+    let group = open.zip(after.iter().take(MAX_GROUP).position(is_bracket));
+    let group = group.filter(|(open, close)| before[*open].text == "(" && after[*close].text == ")");
+    is_negated(before, after) != group.is_some_and(|(open, close)| is_negated(&before[..open], &after[close + 1..]))
 }
 
 fn note_variants(program: &'static Program, word: &str, usages: &mut Vec<&'static Usage>) {
@@ -369,6 +384,7 @@ impl Reader<'_> {
                 }
                 None
             }
+            Kind::Revision if [":!", ":^", ":(exclude"].iter().any(|mark| text.starts_with(mark)) => None,
             Kind::Revision => {
                 // As in `HEAD:a`, `:0:a` and `:(top)a`.
                 let path = text.rfind([':', ')']).and_then(|at| guess(&word.after(at + 1)));
@@ -434,6 +450,7 @@ impl Reader<'_> {
                 return self.value(if is_code { Kind::Unknown } else { Kind::Code }, word, command);
             }
             Kind::Text
+            | Kind::Optional
             | Kind::Printed
             | Kind::Pair
             | Kind::Module

@@ -12,6 +12,7 @@ use crate::{Operations, Word};
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Kind {
     Text,
+    Optional,
     Printed,
     Name,
     Pair,

@@ -13,6 +13,7 @@
 #
 # An argument is one of:
 #   text, any (perhaps a path), read, write, delete, edit, source, moved, destination, glob (of files to search), url
+#   optional    text that is an option's value only after `=`
 #   printed     text that it prints
 #   name        something that it changes, and that is no file
 #   pair        two texts; `method`: HTTP's; `setting`: git's `name=value`, which may name a command
@@ -64,11 +65,15 @@
 
 # Reading
 - names: [cat, tac, nl, wc, less, more, base64, base32, od, hexdump, strings, cmp, comm, paste, join, rev, fold, fmt,
-          column, expand, md5sum, sha1sum, sha256sum, sha512sum, cksum, zcat, bat, stat, du, df, ls,
+          column, expand, md5sum, sha1sum, sha256sum, sha512sum, cksum, zcat, bat, stat, du, df,
           readlink, realpath, pr]
   takes: {rest: read}
-  options: {text: --format --printf --max-depth --exclude --ignore --hide, unknown: --files0-from}
-  examples: {"cat -n a b": [read a, read b], "wc -l < a": [read a], "ls --ignore .env": []}
+  options: {text: --format --printf --max-depth --exclude, unknown: --files0-from}
+  examples: {"cat -n a b": [read a, read b], "wc -l < a": [read a]}
+- names: [ls]
+  takes: {rest: read}
+  options: {text: -I --ignore --hide --format}
+  examples: {"ls --ignore .env": [], "ls -lI '*.pem' a": [read a]}
 - names: [head, tail]
   takes: {rest: read}
   options: {text: -n -c --lines --bytes}
@@ -242,12 +247,17 @@
           git shortlog]
   takes: {rest: text}
   options: {output: --output, read: -X --exclude-from}
+  with: {-v --verbose: {rest: revision}}
   examples: {"git status --short .env": []}
-- names: [git diff, git log, git show, git blame, git cat-file, git ls-tree, git archive]
+- names: [git diff, git log, git show, git cat-file, git ls-tree, git archive]
   takes: {rest: revision}
-  options: {output: --output, text: -n -S -G --grep --author --since --until --format --pretty, read: --contents -O,
+  options: {output: --output, text: -n -S -G --grep --author --since --until, optional: --format --pretty, read: -O,
             revision: -L}
   examples: {"git log --grep .env -n 3": [], "git diff --output=a": [write a]}
+- names: [git blame, git annotate]
+  takes: {rest: revision}
+  options: {output: --output, text: -L --since --date, read: --contents -S --ignore-revs-file}
+  examples: {"git blame -L /a/,+3 --contents b": [read b]}
 - names: [git grep]
   takes: {first: [text], rest: revision}
   options: {text: -e -A -B -C, read: -f, unknown: -O --open-files-in-pager}
@@ -424,7 +434,12 @@
 - names: [go test, go run, go build, go vet]
   options: {shell: -exec -toolexec -vettool, output: -o -coverprofile, text: -run -bench -skip -tags}
   wholeWords: true
-  examples: {"go test -run /a -exec 'rm a' ./...": [run rm a, delete a]}
+  examples:
+    "go test -run /a -exec 'rm a' ./...": [run rm a, delete a]
+    "go test --coverprofile=a": [write a]
+- names: [pytest]
+  options: {text: -k -m, output: --junitxml --junit-xml --basetemp --log-file}
+  examples: {"pytest -k /a --junitxml=b": [write b]}
 - names: [npm install, uv pip install, npm i, npm ci, pnpm install, pnpm add, yarn add, yarn install, pip install, uv add, uv sync,
           poetry add, poetry install, cargo add, cargo install]
   takes: {does: [write]}

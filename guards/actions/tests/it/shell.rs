@@ -88,14 +88,18 @@ fn a_path_starts_in_each_folder_that_the_shell_may_be_in() {
 
 #[test]
 fn a_glob_fits_a_path_that_its_literal_text_aims_at() {
-    for call in ["/w/.en*", "/w/.*", "/w/.e?v", "/w/.[e]n[a-z]", "/w/**/*env", "/*/.env"] {
+    for call in ["/w/.en*", "/w/.*", "/w/.e?v", "/w/.[e]n[a-z]", "/w/**/*env", "/w/*env*", "/w/.?*", "/*/.env"] {
         assert!(glob::fits(call, "**/.env"), "{call}");
     }
     for (call, rule) in [("/w/key.pe?", "**/*.pem"), ("~/.ss*/config", "**/.ssh/**"), ("/e*/passwd", "/etc/**")] {
         assert!(glob::fits(call, rule), "{call}");
     }
-    for call in ["/w/*", "/w/*.*", "/w/main.*", "/w/**/*.py", "/w/src/*", "/w/test_*", "/w/**/.gitignore"] {
-        let rules = ["**/.env", "**/.env.*", "**/*.pem", "/w/**/*.pem", "**/.ssh/**"];
+    let others = ["/w/**/*env*.py", "/w/src/*_*", "/w/docs/*e*.md", "/w/**/.*rc*", "/w/**/.*.yml"];
+    for call in ["/w/*", "/w/*.*", "/w/main.*", "/w/**/*.py", "/w/src/*", "/w/test_*", "/w/**/.gitignore"]
+        .into_iter()
+        .chain(others)
+    {
+        let rules = ["**/id_rsa", "**/.env", "**/.env.*", "**/*.pem", "/w/**/*.pem", "**/.ssh/**"];
         assert!(!rules.iter().any(|rule| glob::fits(call, rule)), "{call}");
     }
 }

@@ -102,7 +102,10 @@ async fn send(engine: &Arc<Engine>, request: &Request) -> Result<Report, String>
 }
 
 async fn make(engine: &Arc<Engine>, Call { tool, arguments, server }: &Call) -> Report {
-    let arguments = if arguments.is_null() { &json!({}) } else { arguments };
+    // Model APIs give arguments as JSON in a string, and so do their logs.
+    let parsed =
+        arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(serde_json::Value::is_object);
+    let arguments = if arguments.is_null() { &json!({}) } else { parsed.as_ref().unwrap_or(arguments) };
     let Some(server) = server else { return engine.model_call(tool, arguments).await };
     let params = json!({"name": tool, "arguments": arguments});
     let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
