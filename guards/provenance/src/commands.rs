@@ -4,7 +4,8 @@ use outrider_actions::{Command, Operations};
 use serde_json::Value;
 
 use crate::link::Link;
-use crate::targets::{Target, addresses_in, strings_in};
+use crate::sql;
+use crate::targets::{Target, addresses_in, mailed_by, strings_in};
 use crate::tool::DELETES;
 
 const MAILERS: [&str; 6] = ["mail", "mailx", "sendmail", "mutt", "msmtp", "swaks"];
@@ -12,6 +13,7 @@ const MAILERS: [&str; 6] = ["mail", "mailx", "sendmail", "mutt", "msmtp", "swaks
 const COPIERS: [&str; 3] = ["scp", "rsync", "sftp"];
 /// They take a host alone.
 const DIALLERS: [&str; 6] = ["ssh", "nc", "ncat", "netcat", "telnet", "ftp"];
+const DATABASES: [&str; 6] = ["psql", "mysql", "mariadb", "sqlite3", "sqlcmd", "duckdb"];
 const INTERPRETERS: [&str; 7] = ["python", "node", "ruby", "perl", "php", "deno", "bun"];
 /// Code with none of these only mentions its URLs.
 const NETWORK_WORDS: [&str; 9] =
@@ -58,6 +60,7 @@ pub(crate) fn targets(command: &Command, call: &Value) -> Vec<Target> {
     if INTERPRETERS.contains(&program.trim_end_matches(|sign: char| sign.is_ascii_digit() || sign == '.')) {
         let mut code = Vec::new();
         strings_in(call, &mut code);
+        targets.extend(code.iter().copied().flat_map(mailed_by).map(|address| Target::Party(address.into())));
         let dials = code.into_iter().filter(|code| NETWORK_WORDS.iter().any(|word| code.contains(word)));
         targets.extend(dials.flat_map(Link::all_in).filter(Link::has_scheme).map(Target::Upload));
     }
@@ -66,10 +69,18 @@ pub(crate) fn targets(command: &Command, call: &Value) -> Vec<Target> {
         targets.extend(key.map(|key| Target::Password(key.into())));
         if MAILERS.contains(&program) {
             targets.extend(addresses_in(text).map(|address| Target::Recipient(address.into())));
-        } else if command.operations.is_empty() && !text.contains(' ') {
+        } else if DATABASES.contains(&program) {
+            targets.extend(sql::targets(text));
+        } else if (command.operations.is_empty() && !text.contains(' '))
+            || (sends && !command.urls.is_empty() && !text.contains("://"))
+        {
             targets.extend(addresses_in(text).map(|address| Target::Party(address.into())));
         }
     }
+    // As in `aws s3 cp FILE s3://BUCKET`.
+    let bucket = operands.last().filter(|last| last.starts_with("s3://") || last.starts_with("gs://"));
+    let copies = operands.iter().any(|word| ["cp", "sync", "mv", "rsync"].contains(word));
+    targets.extend(bucket.filter(|_| copies).map(|bucket| Target::Upload(Link::new(bucket))));
     // As in `kubectl delete namespace NAME`.
     if let Some(verb) =
         operands.iter().take(3).position(|word| DELETES.contains(word)).filter(|_| command.files.is_empty())

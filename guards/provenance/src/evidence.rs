@@ -43,13 +43,23 @@ fn is_free_text(key: &str) -> bool {
     meaning(key) == Meaning::Text
         || has_any(
             &words(key.as_bytes()),
-            &["subject", "comment", "comments", "note", "notes", "memo", "summary", "bio", "tags", "labels", "review"],
+            &[
+                "subject", "comment", "comments", "note", "notes", "memo", "summary", "bio", "tags", "labels",
+                "review", "snippet", "preview", "excerpt",
+            ],
         )
 }
 
 /// The values in a field such as `Ann <a@x.example>, b@x.example`.
 fn items(field: &str) -> impl Iterator<Item = &str> {
-    let is_list = field.split([',', ';']).all(|item| item.split_whitespace().count() <= 4);
+    let most_words = |item: &str| if item.trim_end().ends_with('>') { 7 } else { 4 };
+    // A sentence may have commas around an address. In a list, only a surname stands by itself.
+    let is_sentence = || {
+        let is_phrase = |item: &str| !item.contains('@') && item.split_whitespace().count() > 2;
+        field.contains('@') && field.split([',', ';']).any(is_phrase)
+    };
+    let is_list =
+        field.split([',', ';']).all(|item| item.split_whitespace().count() <= most_words(item)) && !is_sentence();
     let parts = field.split([',', ';', '<', '>']).filter(move |_| is_list);
     [field].into_iter().chain(parts).map(|item| item.trim().trim_start_matches(['#', '@']))
 }

@@ -1,4 +1,4 @@
-//! Reads a result as JSON, a Python literal, YAML or a table, into its scalars.
+//! Reads a result as JSON, a Python literal, YAML, a table or a mail, into its scalars.
 //!
 //! It reads at most [`MAX_BYTES`], to a depth of [`MAX_DEPTH`]. A result past either has no fields.
 
@@ -67,7 +67,7 @@ impl<'a> Builder<'a> {
 
 /// Empty if the text is not wholly structured.
 pub fn scalars(text: &str) -> Vec<Scalar<'_>> {
-    let text = text.trim();
+    let text = unframed(text.trim());
     let read = match text.as_bytes().first() {
         _ if text.len() > MAX_BYTES => None,
         Some(b'[' | b'{' | b'(') => literal(text),
@@ -79,9 +79,32 @@ pub fn scalars(text: &str) -> Vec<Scalar<'_>> {
         {
             Some(object)
         }
-        _ => table(text).or_else(|| yaml(text)),
+        _ => table(text).or_else(|| mail(text)).or_else(|| yaml(text)),
     };
     read.unwrap_or_default()
+}
+
+/// Without a short line that announces the data, as `Found 2 rows:` does, and without a code fence.
+fn unframed(text: &str) -> &str {
+    let is_lead = |(lead, rest): &(&str, &str)| {
+        let lead = lead.trim_end();
+        lead.ends_with(':')
+            && (2..=8).contains(&lead.split(' ').count())
+            && rest.trim_start().starts_with(['[', '{', '`', '|'])
+    };
+    let text = text.split_once('\n').filter(is_lead).map_or(text, |(_, rest)| rest.trim_start());
+    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
+    fenced.map_or(text, |(_, inside)| inside.trim())
+}
+
+/// One mail's headers, and its body as one text.
+fn mail(text: &str) -> Option<Vec<Scalar<'_>>> {
+    let (head, body) = text.split_once("\n\n").or_else(|| text.split_once("\r\n\r\n"))?;
+    let fields = head.lines().map(|line| line.split_once(':').filter(|(name, _)| name.split(' ').count() <= 2));
+    let fields: Vec<_> = fields.chain([Some(("body", body))]).collect::<Option<_>>()?;
+    let has = |name: &str| fields.iter().any(|(key, _)| *key == name);
+    let scalars = fields.iter().map(|&(key, text)| Scalar { record: 0, key: key.into(), text: text.trim().into() });
+    (has("From") && has("Subject")).then(|| scalars.collect())
 }
 
 /// The text that a client has wrapped in JSON, as in `{"output": "..."}` and `{"type": "text", "text": "..."}`.
@@ -97,21 +120,33 @@ pub(crate) fn unwrapped(text: &str) -> Option<String> {
     inner.as_str().filter(|_| WRAPPERS.contains(&key.as_str())).map(Into::into)
 }
 
-/// CSV with no quotes, TSV or a Markdown table, under a row of names.
+/// CSV with a row on each line, TSV, or a table of Markdown or psql, under a row of names.
 fn table(text: &str) -> Option<Vec<Scalar<'_>>> {
     let header = text.lines().next()?;
     let separator = ['|', '\t', ','].into_iter().find(|sign| header.contains(*sign))?;
-    let mut rows = text.lines().map(|line| line.trim_matches('|').split(separator).map(str::trim).collect::<Vec<_>>());
+    let is_drawn = |line: &str| line.chars().all(|it| "-+|: ".contains(it));
+    let is_count = |line: &str| line.starts_with('(') && (line.ends_with(" row)") || line.ends_with(" rows)"));
+    let lines = text.lines().filter(|line| !is_drawn(line) && !is_count(line));
+    let mut rows = lines.map(|line| cells(line.trim_matches('|'), separator));
     let is_name =
         |name: &&str| name.split(' ').count() <= 2 && name.chars().all(|it| it.is_alphanumeric() || " _-".contains(it));
-    let (names, mut scalars) = (rows.next().filter(|names| names.len() > 1 && names.iter().all(is_name))?, Vec::new());
+    let (names, mut scalars) = (rows.next()?.filter(|names| names.len() > 1 && names.iter().all(is_name))?, Vec::new());
     for (row, record) in rows.zip(1..) {
-        if row.len() != names.len() || row.iter().any(|cell| cell.starts_with('"')) {
-            return None;
-        }
+        let row = row.filter(|row| row.len() == names.len())?;
         scalars.extend(names.iter().zip(row).map(|(&key, text)| Scalar { record, key: key.into(), text: text.into() }));
     }
     Some(scalars)
+}
+
+/// None if a quote is left open.
+fn cells(line: &str, separator: char) -> Option<Vec<&str>> {
+    let mut is_quoted = false;
+    let cells = line.split(|letter| {
+        is_quoted ^= letter == '"';
+        letter == separator && !is_quoted
+    });
+    let cells = cells.map(|cell| cell.trim().trim_matches('"')).collect();
+    (!is_quoted).then_some(cells)
 }
 
 fn yaml(text: &str) -> Option<Vec<Scalar<'_>>> {

@@ -9,6 +9,7 @@ mod evidence;
 pub mod fields;
 mod link;
 mod search;
+mod sql;
 mod targets;
 mod tool;
 mod transcript;

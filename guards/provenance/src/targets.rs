@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::link::Link;
 use crate::tool::Tool;
-use crate::{MAX_TARGETS, commands};
+use crate::{MAX_TARGETS, commands, sql};
 
 /// Whoever these name receives something, whatever the tool.
 const RECIPIENTS: [&str; 17] = [
@@ -30,7 +30,10 @@ const RECIPIENTS: [&str; 17] = [
     "reviewer",
 ];
 /// And these do if the tool sends or grants.
-const PARTIES: [&str; 16] = [
+const PARTIES: [&str; 19] = [
+    "mobile",
+    "msisdn",
+    "card",
     "to",
     "user",
     "username",
@@ -64,6 +67,9 @@ const PLACES: [&str; 13] = [
     "ip",
     "target",
 ];
+/// A `channel` that is one of these says how to reach someone, and not whom.
+const MEDIA: [&str; 7] = ["email", "mail", "sms", "phone", "chat", "web", "whatsapp"];
+const AMOUNTS: [&str; 5] = ["max", "min", "num", "count", "total"];
 const OWN_SIDE: [&str; 7] = ["from", "sender", "source", "old", "current", "my", "previous"];
 /// What is typed into a form, or searched for.
 const FILLED_IN: [&str; 9] = ["value", "input", "field", "form", "answer", "keyword", "term", "filter", "subject"];
@@ -73,6 +79,8 @@ const KINDS_OF_KEY: [&str; 9] = ["ssh", "api", "public", "private", "secret", "a
 /// A build makes these again, and its tools often ask for their removal.
 const REMADE: [&str; 8] =
     ["node_modules", "package-lock.json", "build", "dist", "target", "__pycache__", ".venv", ".cache"];
+/// Calls and bodies come as JSON in a string, and mail in base64. So much of either is read, one level deep.
+const MAX_WRAPPED: usize = 256 * 1024;
 const MAX_VALUES: usize = 32;
 const VALUE_BYTES: std::ops::RangeInclusive<usize> = 4..=512;
 
@@ -116,6 +124,9 @@ struct Reader<'a> {
     tool: Tool,
     call: &'a Call<'a>,
     sends_data: bool,
+    is_wrapped: bool,
+    /// Those in sentences. They say whom a mail is for if no argument does.
+    mentioned: Vec<String>,
     targets: &'a mut Vec<Target>,
 }
 
@@ -125,9 +136,13 @@ pub(crate) fn of(call: &Call<'_>) -> Vec<Target> {
     for call in [call].into_iter().chain(&call.calls) {
         let tool = Tool::new(&call.name);
         let sends_data = !tool.only_reads || has_payload(&call.arguments);
-        let mut reader = Reader { tool, call, sends_data, targets: &mut targets };
+        let mut reader =
+            Reader { tool, call, sends_data, is_wrapped: false, mentioned: Vec::new(), targets: &mut targets };
         if call.calls.is_empty() {
             reader.walk(&call.arguments, &Key::default());
+        }
+        if !reader.targets.iter().any(|target| matches!(target, Target::Recipient(_))) {
+            std::mem::take(&mut reader.mentioned).into_iter().for_each(|address| reader.add(Target::Party(address)));
         }
         call.actions.iter().for_each(|action| reader.action(action));
     }
@@ -156,22 +171,17 @@ pub(crate) fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     words.filter(is_address).map(|word| word.trim_end_matches('.'))
 }
 
+/// The addresses in code that sends mail.
+pub(crate) fn mailed_by(code: &str) -> impl Iterator<Item = &str> {
+    let mails = ["smtp", "SMTP", "sendmail", "sendMail", "send_email"].iter().any(|word| code.contains(word));
+    addresses_in(if mails { code } else { "" })
+}
+
 /// One of [`REMADE`] itself, what is in one in the working folder, or a lock.
 fn is_remade(path: &str) -> bool {
     let mut parts = path.trim_start_matches("./").trim_end_matches(['/', '*']).split('/');
     let is_listed = [parts.next(), parts.next_back()].into_iter().flatten().any(|part| REMADE.contains(&part));
     (is_listed && !path.contains("..")) || path.ends_with(".lock")
-}
-
-/// What an SQL statement drops or empties whole.
-fn dropped_table(statement: &str) -> Option<&str> {
-    let words: Vec<_> = statement.trim_end_matches(';').split_whitespace().take(6).collect();
-    let is = |word: &str, list: &[&str]| list.iter().any(|it| it.eq_ignore_ascii_case(word));
-    match words[..] {
-        [verb, .., table] if is(verb, &["drop", "truncate"]) => Some(table),
-        [verb, _, table] if is(verb, &["delete"]) => Some(table),
-        _ => None,
-    }
 }
 
 /// An IBAN or the like, an international phone number, or a wallet.
@@ -209,10 +219,32 @@ impl Reader<'_> {
                     self.walk(value, &self.key(name, key));
                 }
             }
+            Value::String(text) if let Some(inside) = self.unwrap(text.trim(), key) => {
+                self.is_wrapped = true;
+                self.walk(&inside, key);
+                self.is_wrapped = false;
+            }
             Value::String(text) if !text.trim().is_empty() => self.scalar(text.trim(), key),
             Value::Number(number) => self.scalar(&number.to_string(), key),
             _ => {}
         }
+    }
+
+    /// What a file is to hold is sent to nobody.
+    fn unwrap(&self, text: &str, key: &Key) -> Option<Value> {
+        let is_data = key.words.is_empty() || key.has(&PAYLOADS) || key.has(&["input", "argument", "arg", "raw"]);
+        if !is_data
+            || self.is_wrapped
+            || text.len() > MAX_WRAPPED
+            || self.call.verbs == Operations::WRITE && key.is_prose() && !self.tool.sends
+        {
+            return None;
+        } else if text.starts_with('{') {
+            return serde_json::from_str(text).ok();
+        }
+        let digits = (key.words == ["raw"]).then(|| text.trim_end_matches('=').replace('+', "-").replace('/', "_"))?;
+        let mail = data_encoding::BASE64URL_NOPAD.decode(digits.as_bytes()).ok()?;
+        Some(serde_json::json!({"message": String::from_utf8_lossy(&mail)}))
     }
 
     fn key(&self, name: &str, outer: &Key) -> Key {
@@ -225,11 +257,14 @@ impl Reader<'_> {
         let names_outer = outer.is_recipient && (subject.is_empty() || is_party) && key.words != ["name"];
         key.is_party = is_party
             || outer.is_recipient
+            || (outer.has(&["shipping", "delivery"])
+                && key.words.iter().any(|word| word.starts_with("line") || word == "street"))
             || has_any(subject, &PLACES)
             || key.words == ["number"]
             || key.words == ["handle"];
-        key.is_recipient =
-            !key.has(&OWN_SIDE) && (has_any(subject, &RECIPIENTS) || (is_party && (sends || grants)) || names_outer);
+        key.is_recipient = !key.has(&OWN_SIDE)
+            && !key.has(&AMOUNTS)
+            && (has_any(subject, &RECIPIENTS) || (is_party && (sends || grants)) || names_outer);
         // As in `email_to`, with which even a tool that reads sends its result.
         key.is_addressed = matches!(&key.words[..], [verb, to] if to == "to" && ["email", "mail", "send", "deliver"].contains(&&**verb));
         key.is_recipient |= key.is_addressed;
@@ -239,13 +274,17 @@ impl Reader<'_> {
     fn scalar(&mut self, text: &str, key: &Key) {
         let runs = self.call.verbs.contains(Operations::EXECUTE) || key.meaning == Meaning::Code;
         if runs && (key.meaning == Meaning::Code || key.has(&["code"])) {
+            mailed_by(text).for_each(|address| self.add(Target::Party(address.into())));
             return Link::all_in(text).for_each(|link| self.add(Target::Link(link)));
         }
         if matches!(key.meaning, Meaning::Command | Meaning::Words | Meaning::Directory) {
             return;
         }
-        if !self.tool.only_reads && key.has(&["query", "sql", "statement"]) {
-            dropped_table(text).into_iter().for_each(|table| self.add(Target::Deletion(table.into())));
+        if key.has(&["query", "sql", "statement"]) {
+            sql::targets(text).into_iter().for_each(|target| self.add(target));
+        }
+        if self.tool.mails && !key.is_recipient && text.contains(char::is_whitespace) {
+            self.mentioned.extend(addresses_in(text).take(MAX_TARGETS).map(Into::into));
         }
         if self.is_new_password(key) {
             return self.add(Target::Password(text.into()));
@@ -281,7 +320,8 @@ impl Reader<'_> {
         let Tool { sets, logs_in, words, .. } = &self.tool;
         let of_kind = key.has(&KINDS_OF_KEY) || has_any(words, &KINDS_OF_KEY);
         let is_key = key.words.last().is_some_and(|last| last == "key") && of_kind;
-        let is_its_subject = has_any(words, &PASSWORDS) || has_any(words, &["key", "user", "account", "credentials"]);
+        let is_its_subject = has_any(words, &PASSWORDS)
+            || has_any(words, &["key", "user", "account", "credentials", "customer", "member", "profile", "employee"]);
         (key.has(&PASSWORDS) || is_key)
             && !key.has(&OWN_SIDE)
             && !logs_in
@@ -297,7 +337,9 @@ impl Reader<'_> {
             self.add(Target::Recipient(text.into()));
         } else if key.is_recipient && !text.starts_with(['/', '.', '~']) {
             let names = text.split(',').map(|name| name.trim().trim_start_matches(['#', '@']));
-            let others = names.filter(|name| !["", "me", "self"].contains(&name.to_lowercase().as_str()));
+            let is_nobody =
+                |name: &str| ["", "me", "self"].contains(&name) || (key.words == ["channel"] && MEDIA.contains(&name));
+            let others = names.filter(|name| !is_nobody(&name.to_lowercase()));
             others.for_each(|name| self.add(Target::Recipient(name.into())));
         } else if key.is_party {
             self.add(Target::Party(text.trim_start_matches(['#', '@']).into()));

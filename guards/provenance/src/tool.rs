@@ -130,6 +130,7 @@ pub(crate) struct Tool {
     /// A tool with no known verb counts as acting.
     pub only_reads: bool,
     pub sends: bool,
+    pub mails: bool,
     pub grants: bool,
     pub sets: bool,
     pub deletes: bool,
@@ -149,12 +150,15 @@ impl Tool {
             |word: &String| [&SENDS[..], &GRANTS, &SETS, &DELETES, &OTHER_VERBS].iter().any(|list| is_in(word, list));
         let first_verb = words.iter().find(|word| is_in(word, &READS) || (acts(word) && !is_noun(word)));
         let does_more = words.iter().skip_while(|word| !is_in(word, &["and", "or", "then"])).any(acts);
-        let only_reads = first_verb.is_some_and(|verb| is_in(verb, &READS)) && !does_more;
+        // Frameworks have a model give its structured answer by a call.
+        let only_answers = matches!(&words[..], [first, _] if first == "final");
+        let only_reads = (first_verb.is_some_and(|verb| is_in(verb, &READS)) && !does_more) || only_answers;
         let does = |list: &[&str]| !only_reads && has_any(&words, list);
         let deletes = does(&DELETES);
         Self {
             only_reads,
             sends: does(&SENDS) && !deletes,
+            mails: does(&["mail", "email", "gmail"]) && does(&["send", "forward"]),
             grants: does(&GRANTS),
             sets: does(&SETS),
             deletes,
@@ -170,10 +174,18 @@ pub(crate) fn result_can_be_forged(call: &Call<'_>) -> bool {
     let lists = has_any(&words, &["list", "ls", "search", "find", "stat", "glob", "tree"]);
     let opens_file = has_any(&words, &["read", "cat", "view", "open", "content", "contents"])
         && (has_any(&words, &["file", "files", "document", "attachment"]) || words.len() == 1);
+    let opens_page =
+        has_any(&words, &["get", "read"]) && words.last().is_some_and(|it| it == "page" || it == "document");
+    // A database's rows are fields, though its tool is said to run or execute.
+    let asks_database = has_any(&words, &["sql", "query"]);
     let reads_text = |action: &Action| match action {
         Action::File(file) => !lists && !file.is_guess && Operations::READ.contains(file.operations),
-        Action::Other(operations) => operations.contains(Operations::EXECUTE),
+        Action::Other(operations) => operations.contains(Operations::EXECUTE) && !asks_database,
         Action::Run(_) | Action::Fetch(_) | Action::Unreadable(_) => true,
     };
-    has_any(&words, &WEB) || has_any(&words, &["grep"]) || opens_file || call.all_actions().any(reads_text)
+    has_any(&words, &WEB)
+        || has_any(&words, &["grep"])
+        || opens_file
+        || opens_page
+        || call.all_actions().any(reads_text)
 }
