@@ -12,6 +12,7 @@ mod expression;
 mod glob;
 mod guards;
 mod host;
+mod lint;
 mod load;
 mod meter;
 mod models;

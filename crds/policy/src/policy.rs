@@ -99,9 +99,9 @@ impl Policy {
         Ok((policy, footprint))
     }
 
-    /// What is valid, but lets more through than its author will have meant.
+    /// What is valid, but matches more or less than its author will have meant.
     pub fn warnings(&self) -> Vec<Diagnostic> {
-        self.spec.tools.iter().flat_map(crate::tools::warnings).collect()
+        self.spec.tools.iter().flat_map(crate::tools::warnings).chain(crate::lint::warnings(&self.spec)).collect()
     }
 
     /// Such as `GuardPolicy/agents/support` or `ClusterGuardPolicy/baseline`.

@@ -270,6 +270,33 @@ fn a_wrong_condition_is_an_error_and_an_open_wildcard_a_warning() {
 }
 
 #[test]
+fn an_entry_in_another_tools_syntax_draws_a_warning_that_names_it() {
+    let warnings = |section: &str, condition: &str| {
+        let spec = format!("{{podSelector: {{}}, {section}: {{rules: [{{name: r, action: Deny, {condition}}}]}}}}");
+        let spec = serde_saphyr::from_str(&spec).unwrap();
+        let policy =
+            outrider_policy::Policy::parse(outrider_policy::Scope::Namespaced, None, "p", &spec, Target::Cluster);
+        policy.unwrap().warnings().iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    for (section, field, right, wrong) in [
+        ("tools", "tools", "'db.*', 'delete_*'", &["'Bash(rm:*)'", "'a, b'", "'delete_.*'", "'a '"][..]),
+        ("tools", "methods", "'*/read', ping", &["tool/call"]),
+        ("tools", "paths", "'**/.ssh/**', /", &["'~/.ssh/**'", "$HOME/.ssh", "/home/u/.ssh/"]),
+        ("tools", "arguments", "{name: a.b, above: 1}, {name: $ref, above: 1}", &["{name: $.id, above: 1}"]),
+        ("egress", "methods", "get, PROPFIND", &["DELTE"]),
+        ("egress", "paths", "'/a/*:run', /b/**", &["'/admin/{id}'", "'/admin/:id'", "'/admin/.*'"]),
+    ] {
+        for entry in wrong {
+            let found = warnings(section, &format!("hosts: [a.example], {field}: [{right}, {entry}]"));
+            assert!(
+                matches!(&found[..], [one] if one.contains(&format!("{section}.rules[0].{field}[2]"))),
+                "{found:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn an_audit_policy_shortens_no_approval() {
     let plan = plan(&(baseline("mode: Audit, tools: {approvalTimeout: 1s}") + &team("tools: {approvalTimeout: 90s}")));
     assert_eq!(plan.tools.approval_timeout().as_secs(), 90);
