@@ -136,7 +136,7 @@ impl Unpacker<'_> {
                 let mut content = Counted(MultiGzDecoder::new(start.chain(rest)), self.bytes_left);
                 self.read(&mut content, Member::Gzipped, level, depth)
             }
-            FileKind::Tar => tar::Archive::new(start.chain(rest)).entries()?.raw(true).try_for_each(|entry| {
+            FileKind::Tar => joined_tars(start.chain(rest)).entries()?.raw(true).try_for_each(|entry| {
                 self.count(1)?;
                 let mut entry = entry?;
                 self.enter(&entry.path_bytes());
@@ -146,6 +146,10 @@ impl Unpacker<'_> {
             _ => {
                 let mut zip = zip::ZipArchive::new(Cursor::new(start))?;
                 self.count(zip.len())?;
+                // Of zips that are joined, only the last has its directory where one is looked for.
+                if zip.offset() > 0 {
+                    self.visitor.unread();
+                }
                 let is_office =
                     ["[Content_Types].xml", "mimetype"].iter().any(|name| zip.index_for_name(name).is_some());
                 (0..zip.len()).try_for_each(|index| {
@@ -206,6 +210,12 @@ impl Unpacker<'_> {
     fn visit(&mut self, text: &[u8], packing: Packing, depth: Depth) {
         file::walk(self.leaf(text, packing), None, depth, self.visitor, &mut Vec::new());
     }
+}
+
+fn joined_tars<R: Read>(content: R) -> tar::Archive<R> {
+    let mut tar = tar::Archive::new(content);
+    tar.set_ignore_zeros(true);
+    tar
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

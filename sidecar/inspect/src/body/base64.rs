@@ -6,7 +6,7 @@ use ::base64::engine::{Engine, Simd, general_purpose::NO_PAD};
 use data_encoding::{BASE64, BASE64_NOPAD, BASE64URL, BASE64URL_NOPAD, Encoding};
 
 use super::file::{self, FileKind};
-use super::strings::{Depth, recode};
+use super::strings::{Depth, recode, walk_plain};
 use super::{Leaf, LeafKind, Visitor};
 use crate::edit::Edit;
 
@@ -18,7 +18,7 @@ const SHORTEST_FILE: usize = 64;
 /// Enough to decode a tar's first header from.
 const SAMPLE: usize = 512;
 
-fn is_digit(byte: &u8) -> bool {
+pub fn is_digit(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_')
 }
 
@@ -105,17 +105,20 @@ pub fn text_of(string: &[u8]) -> Option<Vec<u8>> {
 
 pub fn walk(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor, edits: &mut Vec<Edit>) {
     let encoded = Base64::of(leaf.text);
-    let Some(sample) = encoded.sample() else { return visitor.leaf(leaf, edits) };
+    let Some(sample) = encoded.sample() else { return walk_plain(leaf, depth, visitor, edits) };
     let (kind, is_named) = (FileKind::of(&sample), FILE_KEYS.contains(&leaf.key) && leaf.text.len() >= SHORTEST_FILE);
     let is_text = kind == FileKind::Text && (is_plain_text(&sample) || super::mail::is_mail(&sample));
-    let is_file =
-        !is_text && (is_named || !encoded.prefix.is_empty() || !matches!(kind, FileKind::Text | FileKind::Unknown));
+    let is_utf16 = matches!(sample[..], [0xff, 0xfe, _, 0, _, 0, ..] | [0xfe, 0xff, 0, _, 0, ..]);
+    let is_file = !is_text
+        && (is_named || is_utf16 || !encoded.prefix.is_empty() || !matches!(kind, FileKind::Text | FileKind::Unknown));
     // Keys, ids and signatures look like base64 too.
     let is_read = if is_file { visitor.opens_files() } else { is_text && visitor.decodes(leaf) };
     if is_read && !visitor.has_room(depth.held + leaf.text.len()) {
         return;
     }
-    let Some(content) = is_read.then(|| encoded.decode()).flatten() else { return visitor.leaf(leaf, edits) };
+    let Some(content) = is_read.then(|| encoded.decode()).flatten() else {
+        return walk_plain(leaf, depth, visitor, edits);
+    };
     let found = visitor.findings();
     let inner =
         |leaf: Leaf<'_>, depth, visitor: &mut dyn Visitor, edits: &mut _| file::walk(leaf, None, depth, visitor, edits);

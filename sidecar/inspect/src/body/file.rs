@@ -9,9 +9,25 @@ use crate::edit::Edit;
 
 /// This much of a file says what it is.
 pub const SAMPLE: usize = 4096;
-/// PDF, PNG, JPEG, GIF, RIFF (WebP and WAV), Ogg, MP3 and FLAC. Some of them look like text for a while.
-const SIGNATURES: [&[u8]; 9] =
-    [b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"RIFF", b"OggS\0", b"ID3\x03", b"fLaC\0"];
+/// PDF, PNG, JPEG, GIF, RIFF (WebP and WAV), Ogg, MP3 and FLAC, of which some look like text for a while. Then xz,
+/// Zstandard, 7z, RAR, the older office files and SQLite.
+const SIGNATURES: [&[u8]; 15] = [
+    b"%PDF-",
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"GIF87a",
+    b"GIF89a",
+    b"RIFF",
+    b"OggS\0",
+    b"ID3\x03",
+    b"fLaC\0",
+    b"\xfd7zXZ\0",
+    b"\x28\xb5\x2f\xfd",
+    b"7z\xbc\xaf\x27\x1c",
+    b"Rar!\x1a\x07",
+    b"\xd0\xcf\x11\xe0",
+    b"SQLite format 3\0",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -34,6 +50,7 @@ impl FileKind {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             _ if sample.get(257..262) == Some(b"ustar") && sample.contains(&0) => Self::Tar,
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => Self::Media,
             _ if SIGNATURES.iter().any(|start| sample.starts_with(start)) => Self::Media,
             _ if sample.contains(&0) || (str::from_utf8(sample).is_err() && controls() * 32 > sample.len()) => {
                 Self::Unknown

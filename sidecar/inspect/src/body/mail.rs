@@ -7,6 +7,8 @@ use super::strings::{Depth, recode};
 use super::{Leaf, Visitor, encoded_words, labels};
 use crate::edit::Edit;
 
+/// Two fields, of which one says that it is a mail.
+const MIN_HEAD: usize = 20;
 const MAX_HEAD: usize = 64 * 1024;
 /// How the names of the fields end that hold addresses, or ids in the same form.
 const ADDRESS_FIELDS: [&str; 7] = ["from", "to", "cc", "sender", "return-path", "message-id", "references"];
@@ -21,6 +23,9 @@ fn separator(text: &[u8]) -> Option<usize> {
 /// Whether it is a mail or an mbox. A mail that is quoted in prose has neither an id nor any encoding.
 #[inline(always)]
 pub fn is_mail(text: &[u8]) -> bool {
+    if text.len() < MIN_HEAD {
+        return false;
+    }
     let start = &text[..text.len().min(MAX_HEAD)];
     let opening = separator(start);
     let head = &start[opening.unwrap_or(0)..];

@@ -16,13 +16,12 @@ use crate::edit::{Edit, settle};
 pub fn fields(head: &[u8]) -> impl Iterator<Item = (&[u8], Range<usize>)> {
     let mut start = 0;
     std::iter::from_fn(move || {
-        let colon = start
-            + head.get(start..)?.iter().take(80).position(|byte| !byte.is_ascii_alphanumeric() && *byte != b'-')?;
-        let name = &head[start..colon];
+        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+        let colon = start + head.get(start..)?.iter().take(80).position(|byte| !in_name(byte))?;
+        let name = Some(&head[start..colon]).filter(|name| head[colon] == b':' && !name.is_empty())?;
         let ends = memchr::memchr_iter(b'\n', &head[colon..]).map(|at| colon + at + 1);
         start = ends.into_iter().find(|&next| !matches!(head.get(next), Some(b' ' | b'\t'))).unwrap_or(head.len());
-        (head[colon] == b':' && !name.is_empty())
-            .then(|| (name, colon + 1..head[..start].trim_ascii_end().len().max(colon + 1)))
+        Some((name, colon + 1..head[..start].trim_ascii_end().len().max(colon + 1)))
     })
 }
 

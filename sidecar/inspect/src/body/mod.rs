@@ -4,6 +4,7 @@ mod archive;
 mod aws_chunked;
 pub mod base64;
 pub mod charset;
+mod embedded;
 mod encoded_words;
 pub mod envelope;
 pub mod file;

@@ -23,7 +23,9 @@ pub fn read(xml: impl Read, window: usize, mut visit: impl FnMut(&[u8])) -> Resu
                 text.extend(is_one_of(tag.local_name().as_ref(), &SPACES).then_some(b' '));
                 for attribute in tag.attributes().flatten() {
                     let value: &[u8] = (*attribute.value).as_ref();
-                    if (value.len() >= TELLING || value.contains(&b'@')) && !value.starts_with(b"http://") {
+                    let is_schema =
+                        attribute.key.as_namespace_binding().is_some() || value.starts_with(b"http://schemas.");
+                    if (value.len() >= TELLING || value.contains(&b'@')) && !is_schema {
                         attributes.extend(value.iter().chain(b"\n"));
                     }
                 }

@@ -49,8 +49,12 @@ impl Media {
         }
         let label = String::from_utf8_lossy(label).replace("\" ", "\"").replace(" ;", ";");
         // Servers get the parameters wrong, and clients still go by the type.
-        let parsed =
-            label.parse::<mime::Mime>().or_else(|_| label.split([';', ',']).next().unwrap_or_default().trim().parse());
+        let parsed = label.parse::<mime::Mime>().or_else(|_| {
+            let mut parts = label.split(',').next().unwrap_or_default().split(';').map(str::trim);
+            let essence = parts.next().unwrap_or_default().to_owned();
+            let sound = parts.filter(|parameter| format!("a/b;{parameter}").parse::<mime::Mime>().is_ok());
+            sound.fold(essence, |label, parameter| label + ";" + parameter).parse()
+        });
         let Ok(label) = parsed else { return Self::Text };
         let (family, kind) = label.essence_str().split_once('/').unwrap_or_default();
         let has = |words: &[&str]| words.iter().any(|word| kind.contains(word));

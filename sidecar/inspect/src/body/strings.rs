@@ -5,9 +5,10 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::headings::Headings;
-use super::{Leaf, LeafKind, Packing, Visitor, base64, mail};
+use super::{Leaf, LeafKind, Packing, Visitor, base64, embedded, mail};
 use crate::edit::{Edit, Replacement, settle, splice};
 use crate::json::{Document, Kind, Offsets, escape_into, keep_keys_distinct, unescape_into};
+use crate::protocol::tokens::spell_out;
 
 /// How many times JSON, base64 or a mail's part may be wrapped in another. Deeper still, it is scanned as text.
 const MAX_WRAPPING: u8 = 8;
@@ -89,7 +90,8 @@ pub fn walk_document(
         }
         let text = decode(raw, token.escaped, &mut decoded);
         let (key, key_escaped) = document.key_of(token);
-        let key = headings.of(index).unwrap_or(decode(key, key_escaped, &mut decoded_key));
+        let wrapped = (kind != LeafKind::Key).then(|| headings.of_wrapped(document, index, key)).flatten();
+        let key = wrapped.or(headings.of(index)).unwrap_or(decode(key, key_escaped, &mut decoded_key));
         close_lists(&mut lists, index);
         let leaf = match within {
             None => Leaf {
@@ -155,12 +157,21 @@ fn decode<'a>(raw: &'a [u8], escaped: bool, buffer: &'a mut Vec<u8>) -> &'a [u8]
 pub fn walk_text(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor, edits: &mut Vec<Edit>) {
     match leaf.text.trim_ascii() {
         _ if !depth.may_nest() => visitor.leaf(leaf, edits),
-        [b'{', .., b'}'] | [b'[', .., b']'] => walk_wrapped(leaf, depth, visitor, edits),
+        [b'{', .., b'}'] | [b'[', .., b']'] | [0xef, 0xbb, 0xbf, b'{' | b'[', .., b'}' | b']'] => {
+            walk_wrapped(leaf, depth, visitor, edits)
+        }
         _ if leaf.kind != LeafKind::Value => visitor.leaf(leaf, edits),
-        [b'A'..=b'Z', ..] if mail::is_mail(leaf.text) => mail::walk(leaf, depth, visitor, edits),
+        [b'A'..=b'Z' | b'a'..=b'z', ..] if mail::is_mail(leaf.text) => mail::walk(leaf, depth, visitor, edits),
         _ if base64::may_be(leaf.text) => base64::walk(leaf, depth, visitor, edits),
-        _ => visitor.leaf(leaf, edits),
+        _ => walk_plain(leaf, depth, visitor, edits),
     }
+}
+
+/// A text that is not wholly an encoding of something else.
+#[inline(always)]
+pub fn walk_plain(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor, edits: &mut Vec<Edit>) {
+    visitor.leaf(leaf, edits);
+    embedded::walk(leaf, depth, visitor);
 }
 
 #[inline(never)]
@@ -180,6 +191,17 @@ fn walk_parsed(
     visitor: &mut dyn Visitor,
     edits: &mut Vec<Edit>,
 ) {
+    // A line of a batch has its request under `body`.
+    match spell_out(document.root().get("body")) {
+        Some(mut texts) if !texts.is_empty() => {
+            if visitor.has_room(depth.held + leaf.text.len() + texts.iter().map(|it| it.text.len()).sum::<usize>()) {
+                recode(leaf, &splice(leaf.text, &mut texts), depth, visitor, edits, walk_text, <[u8]>::to_vec);
+            }
+            return;
+        }
+        Some(_) => {}
+        None => visitor.unread(),
+    }
     visitor.leaf(Leaf { kind: LeafKind::WholeJson, ..leaf }, edits);
     walk_document(
         document,

@@ -45,7 +45,7 @@ impl Walker<'_, '_> {
     /// asked only then.
     pub(super) fn login_treatment(&mut self, leaf: Leaf<'_>) -> Option<Treatment> {
         let (scope, body) = (self.scanner.scope, self.body);
-        let is_plain_request = !self.shape.is_rpc && !self.shape.is_prompt && self.shape.parts.is_empty();
+        let is_plain_request = !self.shape.is_prompt && self.shape.parts.is_empty();
         if self.scanner.direction == Direction::Inbound || !is_plain_request || leaf.kind != LeafKind::Value {
             return None;
         }
@@ -53,6 +53,8 @@ impl Walker<'_, '_> {
         let mut is_login_body = || *self.is_login_body.get_or_insert_with(|| LoginBody::is_one(body, uri.path()));
         match body {
             _ if LoginBody::has_place_for(leaf) && is_login_body() => Some(Treatment::Login),
+            _ if self.shape.is_rpc => None,
+            _ if LoginBody::is_whole_text(leaf, uri.path()) => Some(Treatment::Login),
             Body::Other(Format::Target, _) if is_key_field(leaf.key) => Some(Treatment::KeyParameter),
             Body::Other(Format::Target, _) if leaf.key.is_empty() => Some(Treatment::ProviderOnly),
             _ => (is_key_field(leaf.key) && !leaf.text.contains(&b' ')).then_some(Treatment::ProviderOnly),

@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use data_encoding::{BASE64, BASE64URL_NOPAD};
+use data_encoding::{BASE64, BASE64_MIME, BASE64URL_NOPAD};
 use flate2::{Compression, write::GzEncoder};
 use outrider_inspect::{Framer, Framing, Report, Unscanned, Verdict};
 use proptest::prelude::*;
@@ -219,6 +219,75 @@ fn the_name_of_an_archives_member_is_scanned() {
 }
 
 #[test]
+fn an_archive_is_opened_wherever_it_stands() {
+    let wrapped = |zip: &[u8], joint| BASE64_MIME.encode(zip).replace("\r\n", joint);
+    let related = "multipart/related; type=application/json; boundary=b";
+    let bodies = |said: &str| {
+        let said = said.repeat(5);
+        let (zip, tar) = (packed(&said, &[2]), packed(&said, &[1]));
+        let part = format!("Content-Transfer-Encoding: base64\r\n\r\n{}", wrapped(&zip, "\r\n"));
+        let link = format!("<d><a href=\"http://corp.net/{}\">here</a></d>", said.replace(' ', "?"));
+        [
+            ("text/xml", format!("<a><file>{}</file></a>", BASE64.encode(&zip)).into_bytes()),
+            ("application/yaml", format!("file: !!binary |\n  {}\nnext: 1\n", wrapped(&zip, "\n  ")).into()),
+            ("application/json", json!(["Here:\n".to_owned() + &wrapped(&gzipped(&tar), "\n")]).to_string().into()),
+            (related, format!("--b\r\n{part}--b--\r\n").into()),
+            ("message/rfc822", format!("to: all\r\nX-My_Id: 1\r\n{part}").into()),
+            (BINARY.1, [tarred(b"first"), tar].concat()),
+            (BINARY.1, zipped(&[("mimetype", b"odt"), ("content.xml", link.as_bytes())])),
+        ]
+    };
+    let rig = rig(json!({}));
+    let send = |(kind, body): &(&str, Vec<u8>)| rig.send("POST", SITE, &[("content-type", kind)], body.clone());
+    for (clean, leaking) in bodies("nothing much to see ").iter().zip(&bodies(&format!("key {} ", github_token()))) {
+        let trip = send(clean);
+        assert_eq!(trip.sent(), clean.1);
+        assert_eq!(trip.report().unscanned, [], "{}", clean.0);
+        assert!(send(leaking).denial().message.contains("github-token"), "{}", leaking.0);
+    }
+}
+
+#[test]
+fn what_is_packed_in_a_way_that_is_not_read_is_marked() {
+    let xz = [&b"\xfd7zXZ\0"[..], &[7; 90]].concat();
+    let joined = [packed("first", &[2]), packed("second", &[2])].concat();
+    for trip in
+        [masking().post(SITE, &json!({"content": BASE64.encode(&xz)})), masking().send("POST", SITE, &[BINARY], joined)]
+    {
+        assert_eq!(trip.report().unscanned, [Unscanned::OpaqueFormat]);
+    }
+}
+
+#[test]
+fn utf_16_in_base64_and_a_batchs_token_ids_are_read() {
+    let wide = |said: &str| {
+        let bytes: Vec<_> = format!("\u{feff}Ask {said} now").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        json!({"content": BASE64.encode(&bytes)})
+    };
+    assert_eq!(parse(masking().post(SITE, &wide(EMAIL)).sent()), wide(LABEL));
+    let batch = |input: Value| format!("{}\n", json!({"body": {"input": [input]}})).repeat(2);
+    // The first ids are the printable characters.
+    let ids = |said: &str| batch(said.bytes().map(|byte| byte - b'!').collect());
+    let send = |body: String| masking().send("POST", SITE, &[BINARY], body).sent();
+    assert_eq!([send(ids(EMAIL)), send(ids("clean"))], [batch(json!(LABEL)), ids("clean")]);
+}
+
+#[test]
+fn a_secret_is_named_by_what_it_is_paired_with() {
+    let bodies: [fn(&str, &str) -> Value; 4] = [
+        |name, value| json!({"env": [{"name": "A", "value": "1"}, {"name": name, "value": value}]}),
+        |name, value| json!({"Name": format!("/prod/{name}"), "Tags": [{"a": 1}], "Value": value}),
+        |name, value| json!({name: {"sensitive": true, "value": value}}),
+        |name, value| json!({"args": [format!("--{name}"), value]}),
+    ];
+    let (rig, value) = (rig(json!({})), outrider_native::fill_template("xU9k2{a12}", 1));
+    for body in bodies {
+        let seen = |name| text(rig.post(MODEL, &APIS[0].history(&body(name, &value).to_string(), &[])).sent());
+        assert!(!seen("db_password").contains(&value) && seen("build").contains(&value), "{}", body("", ""));
+    }
+}
+
+#[test]
 fn an_integer_attribute_with_a_finding_becomes_a_string() {
     let trace =
         |value: &[u8]| field(1, &field(2, &field(2, &field(9, &[field(1, b"card"), field(2, value)].concat()))));
@@ -249,7 +318,11 @@ fn a_cursor_in_base64_reaches_its_server_as_it_is() {
 #[test]
 fn a_cell_is_named_by_its_column_and_a_part_of_a_name_by_the_name() {
     let rig = guards(json!([with(pii_guard("Mask"), json!({"pii": {"types": ["PersonName"]}}))]));
-    let bodies: [fn(&str) -> Value; 3] = [
+    let bodies: [fn(&str) -> Value; 7] = [
+        |name| json!({"name": [{"use": "official", "family": name, "given": [name, name]}], "family": "Linux"}),
+        |name| json!({"full_name": {"S": name}, "day": {"S": "Tuesday"}}),
+        |name| json!({"full_name": {"0": name, "1": name}}),
+        |name| json!([{"Name": "full_name", "Value": name}, {"Name": "day", "Value": "Tuesday"}]),
         |name| json!([["id", "full_name"], [1, name], [2, name]]),
         |name| json!({"columns": [{"name": "id"}, {"name": "full_name"}], "rows": [[1, name]]}),
         |name| json!({"name": {"last": name}, "last": "Tuesday"}),

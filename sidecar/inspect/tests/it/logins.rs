@@ -154,6 +154,37 @@ fn token_exchanges_and_forms_pass_unchanged() {
 }
 
 #[test]
+fn a_sites_own_login_passes_in_each_format_and_the_same_password_elsewhere_does_not() {
+    const XML: (&str, &str) = ("content-type", "text/xml");
+    let (rig, password, jwt) = (rig(json!({})), key("xU9k2{a12}"), jwt(1));
+    let fields = json!({"username": "ada", "password": password});
+    let rpc = |method: &str| rpc(1, method, fields.clone()).to_string();
+    let graphql =
+        |name: &str| json!({"query": format!("mutation {{ {name}(password: \"{password}\") {{ id }} }}")}).to_string();
+    let element = format!("<login><password>{password}</password></login>");
+    let at = |path: &str, kind, body: &str| verdict(&rig, &format!("https://site.example{path}"), &[kind], body);
+    for (path, kind, body) in [
+        ("/api/v1/authn", JSON, fields.to_string()),
+        ("/-/user/org.couchdb.user:ada", JSON, fields.to_string()),
+        ("/api/token/refresh/", JSON, json!({"refresh": jwt}).to_string()),
+        ("/graphql/", JSON, graphql("login")),
+        ("/api_jsonrpc.php", JSON, rpc("user.login")),
+        ("/api/auth/signin", XML, element.clone()),
+        ("/soap", XML, format!("<s:Envelope>{element}</s:Envelope>")),
+        (&format!("/x?api_token={jwt}"), JSON, String::new()),
+        (&format!("/x.json?auth={jwt}"), JSON, String::new()),
+    ] {
+        assert_eq!(at(path, kind, &body), Warn, "{path}");
+    }
+    assert_eq!(verdict(&rig, SITE, &[("dpop", &jwt)], ""), Warn);
+    for (path, kind, body) in
+        [("/graphql", JSON, graphql("post")), ("/rpc", JSON, rpc("note.add")), ("/files", XML, element)]
+    {
+        assert_eq!(at(path, kind, &body), Block, "{path}");
+    }
+}
+
+#[test]
 fn a_path_or_a_body_is_a_login_only_where_the_keys_own_provider_takes_it_there() {
     let rig = rig(json!({}));
     for (host, path, body) in [

@@ -97,6 +97,24 @@ fn a_patch_gets_each_line_of_a_value_behind_its_marker_also_inside_a_script() {
 }
 
 #[test]
+fn a_patch_can_remove_a_comment_that_begins_with_dashes() {
+    let patch = |line: &str| format!("*** Begin Patch\n*** Update File: a.sql\n@@\n-{line}\n*** End Patch");
+    let line = format!("-- {}", database());
+    assert_eq!(round_trip(&guards(usual_guards()), &line, |seen| ("exec", patch(seen).into())).unwrap(), patch(&line));
+}
+
+#[test]
+fn a_backslash_is_escaped_in_a_value_that_is_moved_between_double_quotes() {
+    let value = outrider_native::fill_template("xU9k2{a12}", 1) + "\\q";
+    let rig =
+        Setup { specs: vec![json!({})], mounted: vec![("db-password", value.clone())], ..Setup::default() }.build();
+    let written = round_trip(&rig, &format!("x={value}\n"), |seen| {
+        ("save", json!({"path": "f", "content": format!("{seen}y = \"{}\"", placeholder(seen))}))
+    });
+    assert_eq!(written.unwrap()["content"], format!("x={value}\ny = {}", json!(value)));
+}
+
+#[test]
 fn a_secret_is_never_restored_in_a_command_a_path_or_a_url_or_for_a_remote_file() {
     let rig = guards(usual_guards());
     let calls: [fn(&str) -> Value; 11] = [

@@ -2,12 +2,13 @@
 
 use http::{HeaderName, HeaderValue, header, request};
 
-use crate::body::{Body, Format, Leaf, LeafKind};
+use crate::body::{Body, Format, Leaf, LeafKind, labels};
 use crate::edit::Edit;
 use crate::protocol::mcp::mirror;
 use outrider_actions::names::{has_any, words};
 
-const HEADER_WORDS: [&str; 14] = [
+const HEADER_WORDS: [&str; 15] = [
+    "dpop",
     "auth",
     "authorization",
     "authentication",
@@ -31,8 +32,9 @@ const OTHER_KEYS: [&str; 8] = ["meta", "idempotency", "cache", "partition", "rou
 
 /// A login has a few short fields. SAML's assertions are the longest.
 const MAX_LOGIN_BYTES: usize = 128 * 1024;
+const MAX_LOGIN_TEXT: usize = 2048;
 /// The last word in the name of a field with which a login proves itself, or says who it is for.
-const PROOFS: [&str; 14] = [
+const PROOFS: [&str; 15] = [
     "password",
     "passwd",
     "pass",
@@ -44,6 +46,7 @@ const PROOFS: [&str; 14] = [
     "jwt",
     "code",
     "verifier",
+    "refresh",
     "key",
     "credential",
     "signature",
@@ -53,7 +56,9 @@ const PASSWORDS: usize = 5;
 const USERS: [&str; 8] = ["user", "username", "login", "email", "identifier", "account", "phone", "hint"];
 /// Vault's ways to log in.
 const VAULT_FIELDS: [&[u8]; 4] = [b"secret_id", b"role_id", b"iam_request_headers", b"pkcs7"];
-const LOGIN_PATHS: [&str; 18] = [
+const LOGIN_PATHS: [&str; 20] = [
+    "authn",
+    "refresh",
     "logout",
     "callback",
     "unwrap",
@@ -104,19 +109,11 @@ pub fn is_login_parameter(name: &[u8]) -> bool {
 
 /// Whether a parameter or a field is one in which some APIs take their key.
 pub fn is_key_field(name: &[u8]) -> bool {
-    let names = [
-        "key",
-        "api_key",
-        "apikey",
-        "api-key",
-        "token",
-        "access_token",
-        "private_token",
-        "jwt",
-        "sessionid",
-        "session_id",
-    ];
-    names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+    let letters = name.iter().filter(|byte| !b"-_".contains(byte)).map(|byte| char::from(byte.to_ascii_lowercase()));
+    let name: String = letters.collect();
+    let kind = name.strip_suffix("key").or_else(|| name.strip_suffix("token"));
+    kind.is_some_and(|kind| ["", "api", "access", "auth", "subscription"].contains(&kind))
+        || ["privatetoken", "jwt", "sessionid", "auth"].contains(&name.as_str())
 }
 
 /// Whether a URL is signed, as links to object stores and CDNs are.
@@ -155,18 +152,35 @@ impl LoginBody {
             let words = field_words(leaf.key);
             is_exchange |= words == ["grant", "type"]
                 || words == ["auth", "flow"]
+                || (leaf.key == b"method" && names_login(leaf.text) && body.root().get("jsonrpc").exists())
                 || (leaf.key == b"Action" && leaf.text.starts_with(b"AssumeRoleWith"));
             has_password |= has_any(&words, &PROOFS[..PASSWORDS]);
             has_user |= words.last().is_some_and(|last| USERS.contains(&last.as_str())) || words == ["user", "name"];
         });
         // An API that makes an account takes a name and a password too, but a form is typed by someone who has one.
         let is_form = matches!(body, Body::Other(Format::Form | Format::Target | Format::Multipart { .. }, _));
-        let is_mutation = has_password && path.ends_with("/graphql");
+        let is_mutation = has_password && is_graphql(path);
         is_exchange || (is_form && has_password && has_user) || is_mutation || Self::is_likely_at(path)
     }
 
     pub fn is_likely_at(path: &str) -> bool {
-        path.rsplit('/').take(2).any(|segment| has_any(&words(segment.as_bytes()), &LOGIN_PATHS))
+        // npm's registry has the user's name in the path.
+        let logs_in = |segment: &str| names_login(segment.as_bytes()) || segment.starts_with("org.couchdb.user:");
+        path.trim_end_matches('/').rsplit('/').take(2).any(logs_in)
+    }
+
+    /// Whether a text that has no fields to us is a login by itself: in XML, or written into a GraphQL mutation.
+    pub fn is_whole_text(leaf: Leaf<'_>, path: &str) -> bool {
+        let text = leaf.text.trim_ascii();
+        let has = |part: &str| memchr::memmem::find(text, part.as_bytes()).is_some();
+        let operation =
+            text.split(|byte| *byte == b'{').nth(1).and_then(|rest| rest.split(|byte| *byte == b'(').next());
+        text.len() <= MAX_LOGIN_TEXT
+            && match leaf.key {
+                b"" => labels::is_markup(text) && (Self::is_likely_at(path) || (has(":Envelope") && has("login>"))),
+                b"query" => is_graphql(path) && text.starts_with(b"mutation") && operation.is_some_and(names_login),
+                _ => false,
+            }
     }
 
     /// Whether this field of such a body is part of the login.
@@ -178,6 +192,14 @@ impl LoginBody {
             words.last().is_some_and(is_own) || words == ["user", "name"] || VAULT_FIELDS.contains(&leaf.key);
         is_named && is_one_word && !leaf.text.contains(&b'\n')
     }
+}
+
+fn names_login(name: &[u8]) -> bool {
+    name.len() <= MAX_LOGIN_TEXT && has_any(&words(name), &LOGIN_PATHS)
+}
+
+fn is_graphql(path: &str) -> bool {
+    path.trim_end_matches('/').ends_with("/graphql")
 }
 
 /// A form's names are still escaped, as in `user%5Bpassword%5D`.

@@ -242,6 +242,10 @@ impl Place {
         for _ in usize::from(escaped.is_some())..self.json_strings {
             escape_into(&std::mem::take(&mut value), &mut value);
         }
+        // Between double quotes, nearly every language reads a backslash as the start of an escape.
+        if is_file && quotes.contains(b'"') && escaped.is_none() && self.json_strings == 0 {
+            value = value.split(|byte| *byte == b'\\').collect::<Vec<_>>().join(&b"\\\\"[..]);
+        }
         let is_safe = |quote: u8| {
             let is_escaped = quote == b'"' && (escaped.is_some() || self.json_strings > 0);
             is_escaped || (is_file && entry.quotes.contains(quote)) || !value.contains(&quote)

@@ -38,7 +38,7 @@ const TEXTS: [&str; 23] = [
 ];
 const SEARCHES: [&str; 3] = ["pattern", "regex", "regexp"];
 /// The lines of a patch that name files.
-const PATCH_HEADERS: [&str; 6] = ["*** ", "+++ ", "--- ", "diff ", "rename ", "copy "];
+const PATCH_HEADERS: [&str; 5] = ["*** ", "+++ ", "diff ", "rename ", "copy "];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -96,9 +96,12 @@ impl CallKind {
     }
 }
 
-/// The marker of a patch's line, if the line is one of a file's.
+/// The marker of the line that the rest of a patch begins with, if the line is one of a file's.
 pub fn patch_marker(line: &[u8]) -> Option<u8> {
-    let is_header = PATCH_HEADERS.iter().any(|header| line.starts_with(header.as_bytes()));
+    // With no new name below it, it removes a comment of SQL or Lua.
+    let is_old_name =
+        line.starts_with(b"--- ") && memchr::memchr(b'\n', line).is_none_or(|end| line[end + 1..].starts_with(b"+++ "));
+    let is_header = is_old_name || PATCH_HEADERS.iter().any(|header| line.starts_with(header.as_bytes()));
     line.first().copied().filter(|marker| !is_header && b"+- @".contains(marker))
 }
 
