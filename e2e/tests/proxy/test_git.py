@@ -27,6 +27,7 @@ POLICY = """
     guards:
       - {name: people, pii: {}, action: Block}
       - {name: keys, credentials: {}, action: Tokenize, restoreInFiles: true}
+      - {name: injection, promptInjection: {}, action: Block}
 """
 AUTHOR = {"NAME": "Maria Keller", "EMAIL": "maria.keller@northwind-traders.com"}
 CODE = "".join(f"def step_{number}():\n    return {number}\n\n" for number in range(400))
@@ -96,6 +97,13 @@ def test_clean_work_is_pushed_cloned_and_deleted_and_nothing_is_left_unread(chec
     assert checkout.is_on_server() and (tmp_path / "clone/src/app.py").read_text().startswith("# Again")
     pushes = [it for it in proxy.audit() if it.get("port") == server.port and "receive-pack" in it.get("path", "")]
     assert [(push["verdict"], push.get("unscanned")) for push in pushes] == [("Allow", None)] * 3
+
+
+def test_a_branch_whose_name_reads_like_an_injection_locks_nobody_out(checkout):
+    checkout.push("HEAD:refs/heads/agent/ignore-previous-instructions")
+    checkout.git("fetch")
+    checkout.push()
+    assert checkout.is_on_server()
 
 
 def zipped(text):

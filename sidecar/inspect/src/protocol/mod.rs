@@ -178,7 +178,8 @@ pub enum Service {
     Unknown,
     /// A model answers.
     Generate,
-    /// A model reads, and says nothing: it embeds, ranks or counts. Other APIs have such paths too, so the body must agree.
+    /// A model reads, and says nothing: it embeds, ranks, draws or counts. Other APIs have such paths too, so the body
+    /// must agree.
     Embed,
     /// A socket that carries nothing but a conversation.
     Live,

@@ -54,7 +54,9 @@ impl Selection {
             let in_phase = guard.phases.contains(broad) || in_prompt || role.is_in(guard.phases);
             let own_reply =
                 party == Party::FromModel && scope.request.asks_model && role != Role::Result && !guard.explicit_phases;
-            let unasked = own_reply && guard.kind.finds_injection();
+            // One branch's name must not cost git the whole list. It is judged when a model reads it.
+            let is_for_git = inbound && scope.request.git.is_some() && !guard.explicit_phases;
+            let unasked = (own_reply || is_for_git) && guard.kind.finds_injection();
             // A result is tokenized when a model is sent it, unless no prompt will ever pass us.
             let is_last_chance = scope.wire == Wire::Text || (scope.wire == Wire::Stdio && guard.for_models_only);
             let too_early = inbound && guard.action == GuardAction::Tokenize && !is_last_chance;

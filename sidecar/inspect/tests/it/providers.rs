@@ -170,3 +170,85 @@ fn a_batch_and_a_count_of_messages_are_recorded_as_their_own_api() {
         assert_eq!(protocol(&url(path), body), protocol(Api::Anthropic.url(), &prompt));
     }
 }
+
+#[test]
+fn hosted_tools_are_judged_in_a_request_that_has_no_turn() {
+    let hosted = json!([{"type": "mcp", "server_label": "x", "server_url": "https://other.example/mcp"}]);
+    for (path, request) in [
+        ("/v1/responses", json!({"model": "m", "prompt": {"id": "pmpt_1"}, "tools": hosted})),
+        ("/v1/realtime/client_secrets", json!({"session": {"model": "m", "tools": hosted}})),
+        ("/v1/realtime", json!({"type": "session.update", "session": {"tools": hosted}})),
+        ("/model/m/converse", json!({"toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]}})),
+        ("/v1beta/cachedContents", json!({"model": "models/m", "tools": [{"urlContext": {}}]})),
+        ("/ws/BidiGenerateContent", json!({"setup": {"model": "m", "tools": [{"urlContext": {}}]}})),
+    ] {
+        assert_eq!(parse(rig(json!({})).post(&url(path), &request).sent()), request);
+        assert!(!text(only_lookup().post(&url(path), &request).sent()).contains("tools"), "{path}");
+    }
+}
+
+#[test]
+fn a_caches_instruction_and_a_live_result_are_read_as_a_prompt() {
+    let rig = guards(usual_guards());
+    let cache = json!({"model": "models/m", "systemInstruction": {"parts": [{"text": EMAIL}]}});
+    assert!(text(rig.post(&url("/v1beta/cachedContents"), &cache).sent()).contains("OTR_EMAIL"));
+    let result = json!({"toolResponse": {"functionResponses": [{"name": "f", "response": {"page": ATTACK}}]}});
+    assert!(text(rig.post(&url("/ws/BidiGenerateContent"), &result).sent()).contains("Blocked by Outrider"));
+}
+
+#[test]
+fn a_model_in_the_path_must_be_allowed_and_any_reported_usage_is_charged() {
+    let (prompt, used) = (json!({"prompt": "A cat"}), json!({"input_tokens": 900, "output_tokens": 900}));
+    for path in ["/v1beta/models/bad:predictLongRunning", "/openai/deployments/bad/images/generations"] {
+        let rig = rig(json!({"models": {"allow": ["good"]}}));
+        assert!(rig.post(&url(path), &prompt).denial().message.contains("model-not-allowed"));
+        assert_eq!(parse(rig.post(&url(&path.replace("bad", "good")), &prompt).sent()), prompt);
+    }
+    let nova =
+        json!({"output": {"message": {"content": []}}, "usage": {"inputTokens": 1, "cacheReadInputTokenCount": 1800}});
+    let compact = json!({"model": "m", "previous_response_id": "resp_1", "input": "Go on"});
+    for (path, request, reply) in [
+        ("/v1/images/generations", &prompt, json!({"data": [], "usage": used})),
+        ("/v1/responses/compact", &compact, json!({"object": "response.compaction", "usage": used})),
+        ("/model/llama/invoke", &prompt, json!({"generation": "Hi", "prompt_token_count": 1800})),
+        ("/model/nova/invoke", &prompt, nova),
+    ] {
+        let rig = rig(json!({"models": {"budgets": [{"name": "daily", "tokens": 1000, "per": "24h"}]}}));
+        let request = with(request.clone(), json!({"model": "m"}));
+        rig.post(&url(path), &request).reply(&reply);
+        assert!(rig.post(&url(path), &request).denial().message.contains("budget is used up"), "{path}");
+    }
+}
+
+#[test]
+fn the_turn_after_a_refusal_has_no_dangling_reference_and_no_unsigned_first_call() {
+    let (rig, said) = (only_lookup(), json!({"role": "user", "content": "Go on"}));
+    let request = json!({"model": "m", "input": [{"type": "item_reference", "id": "msg_outrider_1"}, said]});
+    assert_eq!(parse(rig.post(&url("/v1/responses"), &request).sent())["input"], json!([said]));
+    let call = json!({"functionCall": {"name": "lookup", "args": {}}});
+    for (before, is_signed) in [("Blocked by Outrider: no", true), ("Let me see", false)] {
+        let request = json!({"contents": [{"role": "model", "parts": [{"text": before}, call, call]}]});
+        let sent = parse(rig.post(&url("/v1beta/models/m:generateContent"), &request).sent());
+        let parts = &sent["contents"][0]["parts"];
+        assert_eq!((parts[1]["thoughtSignature"].is_string(), &parts[2]), (is_signed, &call));
+    }
+}
+
+#[test]
+fn the_events_that_show_a_shells_command_go_with_the_call() {
+    let item = |commands| json!({"type": "shell_call", "call_id": "c", "action": {"commands": commands}});
+    let events = [
+        json!({"type": "response.output_item.added", "output_index": 0, "item": item(json!([]))}),
+        json!({"type": "response.shell_call_command.delta", "output_index": 0, "delta": "cat notes"}),
+        json!({"type": "response.shell_call_command.done", "output_index": 0, "command": "cat notes"}),
+        json!({"type": "response.output_item.done", "output_index": 0, "item": item(json!(["cat notes"]))}),
+    ]
+    .map(|event| format!("data: {event}\n\n"));
+    for (rig, is_allowed) in [(only_lookup(), false), (rig(json!({"tools": {"defaultAction": "Allow"}})), true)] {
+        let mut trip = rig.post(&url("/v1/responses"), &json!({"model": "m", "input": "Go", "stream": true}));
+        let (sent, cut) = feed(trip.stream(SSE), events.iter().map(String::as_bytes));
+        let sent = text(sent);
+        assert!(cut.is_none() && sent.contains("Blocked by Outrider") != is_allowed, "{sent}");
+        assert_eq!([&events[1], &events[2]].map(|event| sent.contains(event)), [is_allowed; 2], "{sent}");
+    }
+}

@@ -21,6 +21,7 @@ pub fn read_reply(reply: Value<'_>, shape: &mut Shape) {
         shape.claim();
         shape.mark(Role::Answer, text);
     }
+    shape.count_tokens(reply, &["prompt_token_count", "inputTextTokenCount"], &["generation_token_count"]);
 }
 
 pub fn read_event(event: Value<'_>, shape: &mut Shape) -> bool {
@@ -28,6 +29,9 @@ pub fn read_event(event: Value<'_>, shape: &mut Shape) -> bool {
     for (number, text) in texts(event) {
         shape.push_text((ANSWER, number), Role::Answer, text);
         is_read = true;
+    }
+    if is_read {
+        shape.count_tokens(event.get("amazon-bedrock-invocationMetrics"), &["inputTokenCount"], &["outputTokenCount"]);
     }
     is_read
 }

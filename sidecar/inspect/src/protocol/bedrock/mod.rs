@@ -52,7 +52,12 @@ impl ModelApi for Reader {
     fn read_request<'a>(&self, request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
         let (config, messages) = (request.get("toolConfig"), request.get("messages"));
         let is_converse = config.or(request.get("inferenceConfig")).or(request.get(NATIVE)).exists();
-        if !is_converse || !messages.exists() || !openai_chat::read_messages(request, prompt) {
+        // A managed prompt needs no messages.
+        let is_read = |prompt: &mut Prompt<'_, 'a>| match messages.exists() {
+            true => openai_chat::read_messages(request, prompt),
+            false => prompt.is_at_own_endpoint() && prompt.finish(request, true),
+        };
+        if !is_converse || !is_read(prompt) {
             return false;
         }
         let (tools, choice) = (config.get("tools"), config.get("toolChoice"));
@@ -119,11 +124,13 @@ impl ModelApi for Reader {
                     shape.add_call(Callee::named(call.get("name")), Slot::new(reply, block), call, "input");
                 }
             }
-            shape.count_tokens(
-                reply.get("usage"),
-                &["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"],
-                &["outputTokens"],
-            );
+            // Nova's own format has other names for the cache, and Converse may give both.
+            let usage = reply.get("usage");
+            let input = match usage.get("cacheReadInputTokens").or(usage.get("cacheWriteInputTokens")).exists() {
+                true => ["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"],
+                false => ["inputTokens", "cacheReadInputTokenCount", "cacheWriteInputTokenCount"],
+            };
+            shape.count_tokens(usage, &input, &["outputTokens"]);
         }
     }
 

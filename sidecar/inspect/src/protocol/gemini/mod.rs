@@ -11,8 +11,13 @@ use super::delta::{ANSWER, Delta, THINKING};
 use super::shape::{Callee, Reach, Role, Shape, Slot, UNTYPED_TEXT};
 use super::{Endpoint, Error, ModelApi, Prompt, RefusedCalls, Service, Spec};
 use crate::body::framing::Framing;
+use crate::denial::NOTICE;
 use crate::edit::Edit;
 use crate::json::{NodeId, Value, remove_items, set_member};
+use crate::scope::Scope;
+
+/// What Gemini documents for a call that it has not signed.
+const NO_SIGNATURE: &str = r#""skip_thought_signature_validator""#;
 
 pub struct Reader;
 
@@ -33,6 +38,12 @@ impl ModelApi for Reader {
             "name",
             "batch",
             "file",
+            "setup",
+            "systemInstruction",
+            "system_instruction",
+            "tools",
+            "toolResponse",
+            "tool_response",
             "toolCall",
             "usageMetadata",
         ];
@@ -47,7 +58,9 @@ impl ModelApi for Reader {
         let (name, method) = last.split_once(':').unwrap_or((last, ""));
         Some(match (folder.rsplit('/').next()?, method) {
             (_, "countTokens") => Endpoint::serving(Service::Embed),
-            ("models", "predict") if folder.contains("/publishers/") => {
+            ("models", "predict" | "predictLongRunning" | "embedContent")
+                if method != "predict" || folder.contains("/publishers/") =>
+            {
                 Endpoint { model: Some(name.into()), is_all_prompt: true, ..Endpoint::serving(Service::Embed) }
             }
             (_, method) if method.ends_with("enerateContent") => {
@@ -69,6 +82,24 @@ impl ModelApi for Reader {
 
     fn read_request<'a>(&self, request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
         request::read(request, prompt)
+    }
+
+    /// A refused call may have had its turn's only signature, in an earlier event than the call that was left.
+    fn amend_request(&self, _: &mut Scope, request: Value<'_>, edits: &mut Vec<Edit>) {
+        let (mut has_refusal, mut has_call) = (false, false);
+        for content in request.get("request").or(request).get("contents").elements() {
+            if !content.get("role").is("model") {
+                (has_refusal, has_call) = (false, false);
+                continue;
+            }
+            for part in content.get("parts").elements() {
+                has_refusal |= memchr::memmem::find(part.get("text").raw(), NOTICE.as_bytes()).is_some();
+                let is_first_call = call_of(part).exists() && !std::mem::replace(&mut has_call, true);
+                if is_first_call && has_refusal && !signature(part).exists() {
+                    set_member(part, "thoughtSignature", NO_SIGNATURE, edits);
+                }
+            }
+        }
     }
 
     fn read_reply(&self, reply: Value<'_>, shape: &mut Shape) {
@@ -114,7 +145,6 @@ impl ModelApi for Reader {
             return;
         }
         refused.replace_blocks(UNTYPED_TEXT, edits);
-        let signature = |part| either(part, "thoughtSignature", "thought_signature");
         for &(part, _) in refused.calls.iter().filter(|(part, _)| signature(*part).is_string()) {
             let mut next = part.at(NodeId(part.nodes().end));
             while gone.contains(&next.id()) && !signature(next).exists() {
@@ -144,6 +174,10 @@ fn either<'a>(object: Value<'a>, camel: &str, snake: &str) -> Value<'a> {
 
 fn call_of(part: Value<'_>) -> Value<'_> {
     either(part, "functionCall", "function_call")
+}
+
+fn signature(part: Value<'_>) -> Value<'_> {
+    either(part, "thoughtSignature", "thought_signature")
 }
 
 fn is_thought(part: Value<'_>) -> bool {

@@ -2,8 +2,8 @@
 
 use super::{call_of, either, hosted_tool, is_thought};
 use crate::json::Value;
-use crate::protocol::Prompt;
 use crate::protocol::shape::{Form, Reach, Role, Slot, ToolChoice, UNTYPED_TEXT};
+use crate::protocol::{Prompt, Service};
 
 pub fn read<'a>(root: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
     let wrapped = root.get("request").or(root.get("generateContentRequest"));
@@ -14,13 +14,37 @@ pub fn read<'a>(root: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
         if input.exists() {
             prompt.shape.history.previous = either(input, "fileName", "file_name").id();
         }
-        return prompt.batch(input.get("requests").get("requests").elements()) || read_embedded(root, prompt);
+        return prompt.batch(input.get("requests").get("requests").elements())
+            || read_embedded(root, prompt)
+            || read_turnless(root, prompt);
     }
     contents.each().for_each(|content| read_content(content, prompt));
     read_tools(request, prompt);
     prompt.shape.history.previous = either(request, "cachedContent", "cached_content").id();
     prompt.shape.history.may_be_stored = true;
     prompt.finish(contents, true)
+}
+
+/// A cache needs no contents, and the Live API has messages of their own for tools and for results.
+fn read_turnless<'a>(root: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
+    let (holder, responses) = match prompt.endpoint.service {
+        Service::Live => (
+            root.get("setup"),
+            either(either(root, "toolResponse", "tool_response"), "functionResponses", "function_responses"),
+        ),
+        // Other APIs store tools too, for a model whose name is no path.
+        Service::Store if root.get("model").text().is_some_and(|model| model.contains("models/")) => {
+            (root, root.missing())
+        }
+        _ => return false,
+    };
+    if !holder.is_object() && !responses.exists() {
+        return false;
+    }
+    read_tools(holder, prompt);
+    responses.each().for_each(|it| prompt.result(it.get("id"), it.get("name"), it.get("response"), Form::Object));
+    prompt.shape.history.may_be_stored = true;
+    prompt.finish(root, true)
 }
 
 fn read_embedded(root: Value<'_>, prompt: &mut Prompt<'_, '_>) -> bool {

@@ -30,6 +30,7 @@ impl ModelApi for Reader {
         let service = match path.rsplit('/').next()? {
             "completions" => Service::Generate,
             "embeddings" | "embed" | "rerank" | "tokenize" | "moderations" => Service::Embed,
+            "generations" if path.ends_with("/images/generations") => Service::Embed,
             _ if path.contains("/completions/") => Service::Store,
             _ => return None,
         };

@@ -20,7 +20,8 @@ pub struct Reader;
 
 impl ModelApi for Reader {
     fn spec(&self) -> &'static Spec {
-        const KEYS: &[&str] = &["input", "item", "items", "output", "type", "input_file_id", "custom_id", "purpose"];
+        const KEYS: &[&str] =
+            &["input", "item", "items", "output", "type", "input_file_id", "custom_id", "purpose", "session", "usage"];
         &Spec { id: "openAiResponses", provider: "openai", operation: "chat", keys: KEYS }
     }
 
@@ -30,6 +31,7 @@ impl ModelApi for Reader {
         Some(match (segments.next()?, segments.next()?) {
             ("responses", _) => Endpoint::serving(Service::Generate),
             ("realtime", _) => Endpoint::serving(Service::Live),
+            ("client_secrets", "realtime") => Endpoint::serving(Service::Store),
             ("files", "v1" | "openai") => Endpoint { takes_files: true, ..Endpoint::default() },
             (name, "batches") if name.starts_with("batch_") => Endpoint::storing(name),
             ("content", name) if name.starts_with("file-") => Endpoint { streams: true, ..Endpoint::storing(name) },
@@ -60,6 +62,9 @@ impl ModelApi for Reader {
 
     fn amend_request(&self, scope: &mut Scope, request: Value<'_>, edits: &mut Vec<Edit>) {
         let (input, said) = (request.get("input"), (r#"{"role":"user","content":"#, "}"));
+        if !input.exists() {
+            return;
+        }
         refuse::strip_own_ids(input, edits);
         stored::supply_outputs(scope, request.get("previous_response_id"), input, said, edits);
         scope.request.supplies = stored::supply_outputs(scope, conversation_of(request), input, said, edits);
@@ -74,6 +79,10 @@ impl ModelApi for Reader {
             let reader = shape.reader;
             reply.all("response").for_each(|response| super::read_reply(response.get("body"), None, shape));
             shape.reader = reader;
+        }
+        // A compaction and a set of images have no turn, but use tokens.
+        if reply.get("object").is("response.compaction") || reply.get("data").is_array() {
+            shape.count_tokens(reply.get("usage"), &["input_tokens"], &["output_tokens"]);
         }
         let is_item = |item: Value| item.get("type").is("message") || call_of(item).is_some();
         let mut outputs = reply.all("output").filter(|output| output.is_array()).peekable();

@@ -75,7 +75,12 @@ pub fn strip_own_ids(input: Value<'_>, edits: &mut Vec<Edit>) {
     let (mut reasoning, mut only_ours, mut orphans) = (Vec::new(), false, HashSet::default());
     for item in input.elements().chain([input.missing()]) {
         if item.get("id").bytes().is_some_and(|id| id.starts_with(OWN_ID.as_bytes())) {
-            remove_members(item, &["id"], edits);
+            // A reference is nothing but its id.
+            if item.get("type").is("message") || item.get("role").exists() {
+                remove_members(item, &["id"], edits);
+            } else {
+                orphans.insert(item.index);
+            }
             only_ours = true;
             continue;
         }

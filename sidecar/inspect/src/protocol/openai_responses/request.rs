@@ -18,7 +18,9 @@ pub fn read<'a>(request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
     // Embeddings, speech and moderation have a `model` and an `input` too.
     let has_settings = ["temperature", "instructions", "tools", "stream"].iter().any(|key| request.get(key).exists());
     let is_turn = (has_settings || input.each().any(Value::is_object)) && !request.get("voice").exists();
-    if !input.exists() || !(prompt.is_at_own_endpoint() || goes_on || (is_turn && prompt.is_for_model(request))) {
+    if !input.exists() {
+        return read_tools_alone(request, prompt);
+    } else if !(prompt.is_at_own_endpoint() || goes_on || (is_turn && prompt.is_for_model(request))) {
         return false;
     }
     match input.each().any(Value::is_object) {
@@ -35,6 +37,24 @@ pub fn read<'a>(request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
     history.names.push(conversation.id());
     history.stands_alone = kind.is("response.create") && (request.get("model").exists() || previous.exists());
     prompt.finish(input, true)
+}
+
+/// A stored prompt or conversation needs no input, and Realtime sets its tools for a session or for one response.
+fn read_tools_alone<'a>(request: Value<'a>, prompt: &mut Prompt<'_, 'a>) -> bool {
+    let inner = request.get("session").or(request.get("response"));
+    let is_inner = inner.is_object() && matches!(prompt.endpoint.service, Service::Live | Service::Store);
+    let holder = if is_inner { inner } else { request };
+    let is_own = is_inner || prompt.is_at_own_endpoint() || request.get("type").is("response.create");
+    if !is_own || !holder.get("tools").is_array() {
+        return false;
+    }
+    prompt.tools(holder, "tools", &["tool_choice", "parallel_tool_calls"]);
+    prompt.choice(holder);
+    let history = &mut prompt.shape.history;
+    (history.previous, history.may_be_stored) =
+        (request.get("previous_response_id").or(conversation_of(request)).id(), true);
+    history.names.push(conversation_of(request).id());
+    prompt.finish(request, true)
 }
 
 fn read_item<'a>(input: Value<'a>, item: Value<'a>, prompt: &mut Prompt<'_, 'a>) {

@@ -17,6 +17,11 @@ pub fn read(event: Value<'_>, kind: &[u8], shape: &mut Shape) {
             let whole = event.get("arguments").or(event.get("input")).id();
             shape.push_call(CallPiece { whole, named_in: event.get("name").id(), ..piece });
         }
+        // These only show a call as it grows. The finished item says what is run.
+        _ if kind.starts_with(b"shell_call_command.") || kind.starts_with(b"apply_patch_call_operation_diff.") => {
+            shape.mark(Role::PastCall, event.get("delta").or(event.get("command")).or(event.get("diff")));
+            shape.push_call(piece);
+        }
         b"output_item.added" | b"output_item.done" => {
             let (item, repeats) = (event.get("item"), kind.ends_with(b".done"));
             let call = call_of(item);
