@@ -172,7 +172,7 @@ impl<'a> Found<'a> {
                 // Some tools take globs for paths.
                 self.files.push(File { is_glob: text.contains(['*', '?']), ..file() });
                 let has_braces = text.contains('{') && text.contains(',');
-                for path in has_braces.then(|| glob::alternatives(text)).unwrap_or_default() {
+                for path in has_braces.then_some(text).into_iter().flat_map(glob::alternatives) {
                     self.files.push(File {
                         is_glob: path.contains(['*', '?']),
                         is_guess: !path.contains(".."),
