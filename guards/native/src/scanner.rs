@@ -125,12 +125,15 @@ impl Scanner {
             return (&[], true);
         }
         layers.injection.passages.clear();
+        // A date of birth with a time of day would be taken for the prefix of a log's line.
+        let is_birth =
+            wanted.contains(Wanted::pii(PiiType::BirthDate)) && pii::fields::is_birth_date(context.key, text);
         let job = Job {
             wanted,
             context,
             custom: &self.custom,
             path: self.path,
-            strips: MAX_STRIPS,
+            strips: if is_birth { 0 } else { MAX_STRIPS },
             folds: MAX_FOLDS,
             decodings: MAX_DECODINGS,
             respell: true,

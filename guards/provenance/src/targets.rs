@@ -257,8 +257,7 @@ impl Reader<'_> {
         let names_outer = outer.is_recipient && (subject.is_empty() || is_party) && key.words != ["name"];
         key.is_party = is_party
             || outer.is_recipient
-            || (outer.has(&["shipping", "delivery"])
-                && key.words.iter().any(|word| word.starts_with("line") || word == "street"))
+            || (outer.has(&["shipping", "delivery"]) && key.has(&["street", "address"]))
             || has_any(subject, &PLACES)
             || key.words == ["number"]
             || key.words == ["handle"];

@@ -207,7 +207,7 @@ pub fn is_jumbled(value: &[u8]) -> bool {
         && has(u8::is_ascii_lowercase)
         && (has(u8::is_ascii_uppercase) || value.len() >= 32 && has(u8::is_ascii_digit))
         && marks.count() > 0
-        && value.windows(2).filter(|pair| kind(pair[0]) != kind(pair[1])).count() * 5 >= value.len() * 2
+        && value.windows(2).filter(|pair| kind(pair[0]) != kind(pair[1])).count() * 5 >= value.len().min(36) * 2
         && !is_template()
         && !has_pair()
 }

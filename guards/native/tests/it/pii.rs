@@ -74,7 +74,7 @@ fn a_key_in_any_spelling_names_a_person_a_street_or_a_birth() {
         ),
         (&["name"], &["Ann Lee", "Oluwaseun Adeyemi", "Piet van der Berg", "Alice", "Rose O'Hara"], "PersonName"),
         (&streets, &["4 Elm Rd", "Kerkstraat 9", "PO Box 12", "12 Main St\nSpringfield, IL 62701"], "StreetAddress"),
-        (&births, &["1985-03-12", "3/12/85", "19850312", "March 3, 1985"], "BirthDate"),
+        (&births, &["1985-03-12", "1985-03-12T00:00:00Z", "3/12/85", "19850312", "March 3, 1985"], "BirthDate"),
     ] {
         for (key, value) in keys.iter().flat_map(|key| values.iter().map(move |value| (key, value))) {
             let found = scan_under(key, value, Wanted::ALL_PII);

@@ -8,7 +8,6 @@ use super::headings::Headings;
 use super::{Leaf, LeafKind, Packing, Visitor, base64, embedded, mail};
 use crate::edit::{Edit, Replacement, settle, splice};
 use crate::json::{Document, Kind, Offsets, escape_into, keep_keys_distinct, unescape_into};
-use crate::protocol::tokens::spell_out;
 
 /// How many times JSON, base64 or a mail's part may be wrapped in another. Deeper still, it is scanned as text.
 const MAX_WRAPPING: u8 = 8;
@@ -191,17 +190,6 @@ fn walk_parsed(
     visitor: &mut dyn Visitor,
     edits: &mut Vec<Edit>,
 ) {
-    // A line of a batch has its request under `body`.
-    match spell_out(document.root().get("body")) {
-        Some(mut texts) if !texts.is_empty() => {
-            if visitor.has_room(depth.held + leaf.text.len() + texts.iter().map(|it| it.text.len()).sum::<usize>()) {
-                recode(leaf, &splice(leaf.text, &mut texts), depth, visitor, edits, walk_text, <[u8]>::to_vec);
-            }
-            return;
-        }
-        Some(_) => {}
-        None => visitor.unread(),
-    }
     visitor.leaf(Leaf { kind: LeafKind::WholeJson, ..leaf }, edits);
     walk_document(
         document,

@@ -20,13 +20,14 @@ fn lists(value: Value<'_>) -> impl Iterator<Item = Value<'_>> {
     value.elements().chain([value]).filter(|list| is_ids(*list))
 }
 
-/// The edits that turn each list of ids into its text. None if some ids are of a vocabulary that we don't know.
-pub fn spell_out(request: Value<'_>) -> Option<Vec<Edit>> {
-    let mut edits = Vec::new();
-    for list in lists(request.get("input")) {
+/// The edits that turn each list of ids into its text, in a request or in the lines of a batch. None if some ids are of
+/// a vocabulary that we don't know.
+pub fn spell_out(root: Value<'_>) -> Option<Vec<Edit>> {
+    let (requests, mut edits) = (|| root.each().map(|line| line.get("body").or(line)), Vec::new());
+    for list in requests().flat_map(|request| lists(request.get("input"))) {
         let text = list.elements().map(token).collect::<Option<Vec<_>>>()?.concat();
         replace(list, quoted(&String::from_utf8_lossy(&text)), &mut edits);
     }
     // A completion's are in its own model's vocabulary.
-    lists(request.get("prompt")).next().is_none().then_some(edits)
+    requests().all(|request| lists(request.get("prompt")).next().is_none()).then_some(edits)
 }

@@ -265,10 +265,11 @@ fn utf_16_in_base64_and_a_batchs_token_ids_are_read() {
         json!({"content": BASE64.encode(&bytes)})
     };
     assert_eq!(parse(masking().post(SITE, &wide(EMAIL)).sent()), wide(LABEL));
-    let batch = |input: Value| format!("{}\n", json!({"body": {"input": [input]}})).repeat(2);
+    let batch =
+        |input: Value| format!("{}\n", json!({"custom_id": "1", "body": {"model": "m", "input": [input]}})).repeat(2);
     // The first ids are the printable characters.
     let ids = |said: &str| batch(said.bytes().map(|byte| byte - b'!').collect());
-    let send = |body: String| masking().send("POST", SITE, &[BINARY], body).sent();
+    let send = |body: String| masking().send("POST", "https://model.example/v1/files", &[BINARY], body).sent();
     assert_eq!([send(ids(EMAIL)), send(ids("clean"))], [batch(json!(LABEL)), ids("clean")]);
 }
 

@@ -104,14 +104,22 @@ fn a_patch_can_remove_a_comment_that_begins_with_dashes() {
 }
 
 #[test]
-fn a_backslash_is_escaped_in_a_value_that_is_moved_between_double_quotes() {
-    let value = outrider_native::fill_template("xU9k2{a12}", 1) + "\\q";
+fn a_value_that_is_moved_within_a_file_is_escaped_for_its_new_place_or_refused() {
+    let value = outrider_native::fill_template("xU9k2{a12}", 1) + "\\q&$x";
     let rig =
         Setup { specs: vec![json!({})], mounted: vec![("db-password", value.clone())], ..Setup::default() }.build();
-    let written = round_trip(&rig, &format!("x={value}\n"), |seen| {
-        ("save", json!({"path": "f", "content": format!("{seen}y = \"{}\"", placeholder(seen))}))
-    });
-    assert_eq!(written.unwrap()["content"], format!("x={value}\ny = {}", json!(value)));
+    let moved = |from: &str, to: &str| {
+        let call = round_trip(&rig, &from.replace('%', &value), |seen| {
+            ("save", json!({"path": "f", "content": to.replace('%', &placeholder(seen))}))
+        });
+        call.map(|call| call["content"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(moved("x=%", "y = \"%\"").unwrap(), format!("y = {}", json!(value)));
+    assert_eq!(moved("x=%", "<y>%</y>").unwrap(), format!("<y>{}</y>", value.replace('&', "&amp;")));
+    assert!(moved("x=%", "export Y=\"%\"").unwrap_err().contains("a shell would act on"));
+    for line in ["x=%", "export Y='%'", "export Y=\"%\"", "<y>%</y>"] {
+        assert_eq!(moved(line, line).unwrap(), line.replace('%', &value));
+    }
 }
 
 #[test]

@@ -27,6 +27,13 @@ pub(crate) fn names_field(key: &[u8]) -> bool {
     Field::of(key).is_some()
 }
 
+/// Whether a text is nothing but a date, under a key that calls it one of birth.
+pub(crate) fn is_birth_date(key: &[u8], text: &[u8]) -> bool {
+    at(text, 0).is_ascii_digit()
+        && date::at_start(text, 0) == Some(0..text.len())
+        && Field::of(key) == Some(Field::Birth)
+}
+
 pub fn find(text: &[u8], classes: &Classes, job: &Job, out: &mut Vec<Finding>) {
     let mut keep = |finding: Finding| {
         let is_wanted = matches!(finding.kind, Kind::Pii(kind) if job.wanted.contains(Wanted::pii(kind)));

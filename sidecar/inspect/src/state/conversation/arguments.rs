@@ -246,6 +246,12 @@ impl Place {
         if is_file && quotes.contains(b'"') && escaped.is_none() && self.json_strings == 0 {
             value = value.split(|byte| *byte == b'\\').collect::<Vec<_>>().join(&b"\\\\"[..]);
         }
+        if is_file && self.position.in_element && !entry.seen_in_element {
+            let text = String::from_utf8_lossy(&value);
+            if text.contains('<') || quick_xml::escape::unescape(&text).is_err() {
+                value = quick_xml::escape::partial_escape(text).into_owned().into();
+            }
+        }
         let is_safe = |quote: u8| {
             let is_escaped = quote == b'"' && (escaped.is_some() || self.json_strings > 0);
             is_escaped || (is_file && entry.quotes.contains(quote)) || !value.contains(&quote)
@@ -258,6 +264,11 @@ impl Place {
             (false, false) => byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"@%+=:,./_-".contains(byte),
             _ => false,
         };
-        if self.purpose == Purpose::Command && value.iter().any(acts) { Err(Obstacle::Shell) } else { Ok(value) }
+        let is_expanded = match self.purpose {
+            Purpose::Command => value.iter().any(acts),
+            Purpose::File => self.position.in_variable && !entry.quotes.contains(b'"') && value.contains(&b'$'),
+            _ => false,
+        };
+        if is_expanded { Err(Obstacle::Shell) } else { Ok(value) }
     }
 }

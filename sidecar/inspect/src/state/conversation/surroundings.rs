@@ -57,6 +57,10 @@ pub struct InUrl {
 pub struct Position {
     pub quotes: Quotes,
     pub url: Option<InUrl>,
+    /// It is all the text of an element.
+    pub in_element: bool,
+    /// It directly follows `="`, as the value of a shell's variable does.
+    pub in_variable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -132,7 +136,10 @@ impl Surroundings {
         let rest = &rest[..rest.len().min(LOOKAHEAD)];
         let quotes = self.open.iter().filter(|&quote| memchr(quote, rest).is_some()).map(Quotes::of);
         let quotes = quotes.fold(Quotes::default(), Quotes::with);
-        let Some(mut url) = self.url.clone() else { return (Position { quotes, url: None }, true) };
+        let follows = |signs: &[u8]| self.word.is_empty() && self.before_word.ends_with(signs);
+        let (in_element, in_variable) = (follows(b">") && rest.starts_with(b"</"), follows(b"=\""));
+        let position = Position { quotes, url: None, in_element, in_variable };
+        let Some(mut url) = self.url.clone() else { return (position, true) };
         let (mut part, mut has_ended) = (url.part, url.part != UrlPart::Host);
         if part == UrlPart::Host {
             url.step(b'0');
@@ -148,7 +155,7 @@ impl Surroundings {
         let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte) || !byte.is_ascii();
         let mut host: Vec<u8> = url.host.iter().take_while(is_in_name).copied().collect();
         host.pop_if(|last| *last == b'.');
-        (Position { quotes, url: Some(InUrl { part, host }) }, has_ended)
+        (Position { url: Some(InUrl { part, host }), ..position }, has_ended)
     }
 
     fn step(&mut self, mut byte: u8) {

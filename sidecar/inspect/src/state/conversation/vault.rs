@@ -61,6 +61,7 @@ pub struct Entry {
     pub url_hosts: SmallVec<[Box<[u8]>; 1]>,
     pub seen_in_url: bool,
     pub seen_outside_url: bool,
+    pub seen_in_element: bool,
     /// It was a number in JSON, so its placeholder was given quotes.
     pub was_number: bool,
     /// A detector finds it wherever it stands, with no name beside it.
@@ -85,6 +86,7 @@ impl Entry {
         }
         self.quotes = self.quotes.with(position.quotes);
         self.was_number |= is_number;
+        self.seen_in_element |= position.in_element;
         self.seen_in_url |= position.url.is_some();
         self.seen_outside_url |= position.url.is_none();
         if let Some(url) = position.url.as_ref().filter(|_| !by_model)
