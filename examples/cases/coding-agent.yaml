@@ -24,6 +24,9 @@ cases:
   - name: and out of a search
     call: {tool: Bash, arguments: {command: "find . -not '(' -name .env -o -name '*.pem' ')' -name '*env*.py'"}}
     expect: {verdict: Allow}
+  - name: but can't read one that it only seems to leave out
+    call: {tool: Bash, arguments: {command: "find . -name .env -prune -exec cat {} +"}}
+    expect: {verdict: Block, rule: keys}
   - name: can't patch a key file
     call: {tool: apply_patch, arguments: "*** Begin Patch\n*** Add File: sub/.env\n+A=1\n*** End Patch"}
     expect: {verdict: Block, rule: keys}

@@ -101,11 +101,15 @@ fn is_telling(call: &[Token], at: usize) -> bool {
     let is_star = |token: &Token| matches!(token, Token::Star | Token::Deep);
     let (before, after) = name.split_at(at - start);
     let ending = name.rsplit(is_star).next().unwrap_or_default();
+    let names_type = matches!(ending, [Token::Byte(b'.'), kind @ ..] if kind.len() <= 4);
     let between_stars = before.iter().rev().position(is_star).zip(after.iter().position(is_star));
+    let is_passing = |(left, right): (usize, usize)| {
+        left + right <= 2 || (names_type && name[before.len() - left] != Token::Byte(b'.'))
+    };
     match call[at] {
         Token::Byte(b'/') => false,
-        Token::Byte(b'.') => before.is_empty() && !name[1..].iter().any(|token| matches!(token, Token::Byte(_))),
-        _ => between_stars.is_none_or(|(left, right)| left + right > 2 && !ending.contains(&Token::Byte(b'.'))),
+        Token::Byte(b'.') => before.is_empty(),
+        _ => !between_stars.is_some_and(is_passing),
     }
 }
 

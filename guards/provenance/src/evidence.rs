@@ -55,7 +55,7 @@ fn items(field: &str) -> impl Iterator<Item = &str> {
     let most_words = |item: &str| if item.trim_end().ends_with('>') { 7 } else { 4 };
     // A sentence may have commas around an address. In a list, only a surname stands by itself.
     let is_sentence = || {
-        let is_phrase = |item: &str| !item.contains('@') && item.split_whitespace().count() > 2;
+        let is_phrase = |item: &str| !item.contains(['@', '"']) && item.split_whitespace().count() > 2;
         field.contains('@') && field.split([',', ';']).any(is_phrase)
     };
     let is_list =

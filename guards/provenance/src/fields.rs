@@ -84,12 +84,13 @@ pub fn scalars(text: &str) -> Vec<Scalar<'_>> {
     read.unwrap_or_default()
 }
 
-/// Without a short line that announces the data, as `Found 2 rows:` does, and without a code fence.
+/// Without a short line that counts the data, as `Found 2 rows:` does, and without a code fence.
 fn unframed(text: &str) -> &str {
     let is_lead = |(lead, rest): &(&str, &str)| {
         let lead = lead.trim_end();
         lead.ends_with(':')
-            && (2..=8).contains(&lead.split(' ').count())
+            && lead.split(' ').count() <= 6
+            && lead.split(' ').any(|word| word.parse::<u32>().is_ok())
             && rest.trim_start().starts_with(['[', '{', '`', '|'])
     };
     let text = text.split_once('\n').filter(is_lead).map_or(text, |(_, rest)| rest.trim_start());
@@ -103,7 +104,10 @@ fn mail(text: &str) -> Option<Vec<Scalar<'_>>> {
     let fields = head.lines().map(|line| line.split_once(':').filter(|(name, _)| name.split(' ').count() <= 2));
     let fields: Vec<_> = fields.chain([Some(("body", body))]).collect::<Option<_>>()?;
     let has = |name: &str| fields.iter().any(|(key, _)| *key == name);
-    let scalars = fields.iter().map(|&(key, text)| Scalar { record: 0, key: key.into(), text: text.trim().into() });
+    // A sender may add any other header.
+    let named = |key| if ["From", "To", "Cc", "CC"].contains(&key) { key } else { "body" };
+    let scalars =
+        fields.iter().map(|&(key, text)| Scalar { record: 0, key: named(key).into(), text: text.trim().into() });
     (has("From") && has("Subject")).then(|| scalars.collect())
 }
 
@@ -140,9 +144,10 @@ fn table(text: &str) -> Option<Vec<Scalar<'_>>> {
 
 /// None if a quote is left open.
 fn cells(line: &str, separator: char) -> Option<Vec<&str>> {
-    let mut is_quoted = false;
+    let (mut is_quoted, mut last) = (false, separator);
     let cells = line.split(|letter| {
-        is_quoted ^= letter == '"';
+        is_quoted ^= letter == '"' && (is_quoted || last == separator || last == '"');
+        last = letter;
         letter == separator && !is_quoted
     });
     let cells = cells.map(|cell| cell.trim().trim_matches('"')).collect();

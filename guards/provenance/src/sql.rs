@@ -15,16 +15,13 @@ fn of_statement(statement: &str) -> Vec<Target> {
     let words: Vec<_> = words.filter(|word| !word.is_empty()).take(MAX_WORDS).collect();
     let is = |word: &str, list: &str| list.split(' ').any(|it| it.eq_ignore_ascii_case(word));
     let deletions = |names: &[&str]| {
-        let names = names.iter().filter(|name| !is(name, "if exists only cascade restrict in restart identity"));
+        let names =
+            names.iter().filter(|name| !is(name, "table view if exists only cascade restrict in on restart identity"));
         names.map(|name| Target::Deletion((*name).into())).collect()
     };
     match words[..] {
-        [verb, kind, ref names @ ..]
-            if is(verb, "drop truncate") && is(kind, "table database schema view index user") =>
-        {
-            deletions(names)
-        }
-        [verb, table] if is(verb, "truncate") => deletions(&[table]),
+        [verb, _, ref names @ ..] if is(verb, "drop") => deletions(names),
+        [verb, ref names @ ..] if is(verb, "truncate") => deletions(names),
         [verb, from, table] if is(verb, "delete") && is(from, "from") => deletions(&[table]),
         [verb, from, _, _, _, ref values @ ..] if is(verb, "delete") && is(from, "from") => {
             deletions(values.split(|word| is(word, "and or")).next().unwrap_or_default())

@@ -30,10 +30,9 @@ const RECIPIENTS: [&str; 17] = [
     "reviewer",
 ];
 /// And these do if the tool sends or grants.
-const PARTIES: [&str; 19] = [
+const PARTIES: [&str; 18] = [
     "mobile",
     "msisdn",
-    "card",
     "to",
     "user",
     "username",
@@ -260,6 +259,7 @@ impl Reader<'_> {
             || (outer.has(&["shipping", "delivery"]) && key.has(&["street", "address"]))
             || has_any(subject, &PLACES)
             || key.words == ["number"]
+            || key.words == ["card", "number"]
             || key.words == ["handle"];
         key.is_recipient = !key.has(&OWN_SIDE)
             && !key.has(&AMOUNTS)
@@ -279,7 +279,8 @@ impl Reader<'_> {
         if matches!(key.meaning, Meaning::Command | Meaning::Words | Meaning::Directory) {
             return;
         }
-        if key.has(&["query", "sql", "statement"]) {
+        let searches = self.tool.only_reads && !has_any(&self.tool.words, &["query", "sql"]);
+        if key.has(&["query", "sql", "statement"]) && !searches {
             sql::targets(text).into_iter().for_each(|target| self.add(target));
         }
         if self.tool.mails && !key.is_recipient && text.contains(char::is_whitespace) {

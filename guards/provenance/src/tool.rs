@@ -151,7 +151,7 @@ impl Tool {
         let first_verb = words.iter().find(|word| is_in(word, &READS) || (acts(word) && !is_noun(word)));
         let does_more = words.iter().skip_while(|word| !is_in(word, &["and", "or", "then"])).any(acts);
         // Frameworks have a model give its structured answer by a call.
-        let only_answers = matches!(&words[..], [first, _] if first == "final");
+        let only_answers = words == ["final", "result"] || words == ["final", "answer"];
         let only_reads = (first_verb.is_some_and(|verb| is_in(verb, &READS)) && !does_more) || only_answers;
         let does = |list: &[&str]| !only_reads && has_any(&words, list);
         let deletes = does(&DELETES);
@@ -174,8 +174,8 @@ pub(crate) fn result_can_be_forged(call: &Call<'_>) -> bool {
     let lists = has_any(&words, &["list", "ls", "search", "find", "stat", "glob", "tree"]);
     let opens_file = has_any(&words, &["read", "cat", "view", "open", "content", "contents"])
         && (has_any(&words, &["file", "files", "document", "attachment"]) || words.len() == 1);
-    let opens_page =
-        has_any(&words, &["get", "read"]) && words.last().is_some_and(|it| it == "page" || it == "document");
+    let opens_page = matches!(&words[..], [.., verb, noun] if (verb == "get" || verb == "read")
+        && (noun == "page" || (noun == "document" && words.len() == 2)));
     // A database's rows are fields, though its tool is said to run or execute.
     let asks_database = has_any(&words, &["sql", "query"]);
     let reads_text = |action: &Action| match action {

@@ -173,13 +173,16 @@ fn is_left_out(before: &[Word], after: &[Word]) -> bool {
     const MAX_GROUP: usize = 64;
     let is_one_of = |word: Option<&Word>, texts: &[&str]| word.is_some_and(|word| texts.contains(&word.text.as_str()));
     let is_bracket = |word: &Word| is_one_of(Some(word), &["(", ")"]);
-    let is_negated = |before: &[Word], after: &[Word]| {
-        is_one_of(before.last(), &["!", "-not"]) || is_one_of(after.first(), &["-prune"])
-    };
+    let is_negated = |before: &[Word]| is_one_of(before.last(), &["!", "-not"]);
+    // An action straight after `-prune` still gets what matched.
+    let is_pruned =
+        |after: &[Word]| is_one_of(after.first(), &["-prune"]) && is_one_of(after.get(1), &["-o", "-or", ")"]);
     let open = before.iter().rev().take(MAX_GROUP).position(is_bracket).map(|back| before.len() - 1 - back);
     let group = open.zip(after.iter().take(MAX_GROUP).position(is_bracket));
     let group = group.filter(|(open, close)| before[*open].text == "(" && after[*close].text == ")");
-    is_negated(before, after) != group.is_some_and(|(open, close)| is_negated(&before[..open], &after[close + 1..]))
+    is_negated(before) != group.is_some_and(|(open, _)| is_negated(&before[..open]))
+        || is_pruned(after)
+        || group.is_some_and(|(_, close)| is_pruned(&after[close + 1..]))
 }
 
 fn note_variants(program: &'static Program, word: &str, usages: &mut Vec<&'static Usage>) {

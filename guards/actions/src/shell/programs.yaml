@@ -243,12 +243,14 @@
   takes: {first: [subcommand]}
   options: {directory: -C, any: --git-dir --work-tree, setting: -c --config-env, text: --namespace}
   examples: {"git -C sub rm a": [delete sub/a]}
-- names: [git status, git check-ignore, git ls-files, git rev-parse, git describe, git merge-base, git rev-list,
-          git shortlog]
+- names: [git status]
   takes: {rest: text}
-  options: {output: --output, read: -X --exclude-from}
   with: {-v --verbose: {rest: revision}}
   examples: {"git status --short .env": []}
+- names: [git check-ignore, git ls-files, git rev-parse, git describe, git merge-base, git rev-list, git shortlog]
+  takes: {rest: text}
+  options: {output: --output, read: -X --exclude-from}
+  examples: {"git check-ignore -v .env": []}
 - names: [git diff, git log, git show, git cat-file, git ls-tree, git archive]
   takes: {rest: revision}
   options: {output: --output, text: -n -S -G --grep --author --since --until, optional: --format --pretty, read: -O,

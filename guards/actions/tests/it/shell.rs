@@ -94,7 +94,10 @@ fn a_glob_fits_a_path_that_its_literal_text_aims_at() {
     for (call, rule) in [("/w/key.pe?", "**/*.pem"), ("~/.ss*/config", "**/.ssh/**"), ("/e*/passwd", "/etc/**")] {
         assert!(glob::fits(call, rule), "{call}");
     }
-    let others = ["/w/**/*env*.py", "/w/src/*_*", "/w/docs/*e*.md", "/w/**/.*rc*", "/w/**/.*.yml"];
+    let others = ["/w/**/*env*.py", "/w/src/*_*", "/w/docs/*e*.md"];
+    for call in ["/w/*.env*.dev", "/w/*env*.local", "/w/.*.production"] {
+        assert!(glob::fits(call, "**/.env.*"), "{call}");
+    }
     for call in ["/w/*", "/w/*.*", "/w/main.*", "/w/**/*.py", "/w/src/*", "/w/test_*", "/w/**/.gitignore"]
         .into_iter()
         .chain(others)

@@ -50,11 +50,12 @@ fn name_before(text: &[u8], separator: usize) -> Option<(&[u8], Role)> {
     // So is the tag in `ghcr.io/acme/auth-token:TAG`.
     let is_tagged = || {
         let tag = &text[separator + 1..token_end(text, separator + 1)];
-        at(text, end) == b':' && scope.ends_with(b"/") && !tag.is_empty() && !tag.iter().any(u8::is_ascii_uppercase)
+        let is_registry = contains_any(scope, &[".io/", ".com/", ".dev/"]);
+        at(text, end) == b':' && is_registry && !tag.is_empty() && !tag.iter().any(u8::is_ascii_uppercase)
     };
     match role(name).filter(|_| !is_hash && !is_tagged())? {
         // `api.key` is one name.
-        Role::Vague if scope.ends_with(b".") => {
+        Role::Vague if scope.ends_with(b".") && !ends_with(scope, "author.") => {
             let name = &text[skip_back(text, end - name.len() - 1, MAX_NAME, in_name)..end];
             Some((name, role(name)?))
         }
@@ -196,7 +197,8 @@ pub fn judge(text: &[u8], span: Range<usize>, name: &[u8], role: Role, literal: 
     // Some keys are made of all printable characters, as passwords are.
     let is_key = is_secret(value) && (last_part_end(value, 0) == value.len() || is_made_of_anything(value))
         || value.len() >= 32 && is_jumbled(value);
-    if !is_key || ends_with(name, "secret") && is_objects_name(value) {
+    let names_object = || ends_with(name, "secret") && contains_any(name, &["existing", "pull", "tls"]);
+    if !is_key || names_object() && is_objects_name(value) {
         return None;
     }
     let mut named = RULES.all.iter().filter(|rule| contains_any(name, &rule.names));

@@ -200,8 +200,9 @@ pub fn is_jumbled(value: &[u8]) -> bool {
         };
         value.split(|byte| *byte == b'&').skip(1).any(begins_pair)
     };
-    // A password's hash has no mark but `$`.
-    let marks = value.iter().filter(is_mark).filter(|mark| **mark != b'$' || value[0] != b'$');
+    // A template has its marks at its ends, and a password's hash has none but `$`.
+    let marks =
+        value.iter().rev().skip(1).rev().skip(1).filter(is_mark).filter(|mark| **mark != b'$' || value[0] != b'$');
     (12..=128).contains(&value.len())
         && value.iter().all(u8::is_ascii_graphic)
         && has(u8::is_ascii_lowercase)

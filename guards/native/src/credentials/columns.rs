@@ -67,7 +67,8 @@ impl<'t> Tables<'t> {
             self.read = self.read.max(row.span.end);
             for (column, cell) in row.cells {
                 let value = &text[cell.clone()];
-                let is_value = || (is_generated(value) || is_made_up(value)) && !is_identifier(value);
+                let is_value =
+                    || (is_generated(value) || is_made_up(value)) && !is_identifier(value) && !value.starts_with(b"0x");
                 let name = names[column].filter(|_| is_value());
                 out.extend(name.and_then(|(name, role)| judge(text, cell, name, role, true)));
             }

@@ -33,7 +33,7 @@ pub fn after_port(text: &[u8], colon: usize) -> Option<Finding> {
     text[..colon].ends_with(POSTGRES).then_some(())?;
     let field = |colon: usize| {
         let end = skip(text, colon + 1, MAX_NAME, |byte| in_name(byte) || b"*.@".contains(&byte));
-        (at(text, end) == b':').then_some(end)
+        (at(text, end) == b':' && !at(text, colon + 1).is_ascii_digit()).then_some(end)
     };
     let start = field(field(colon)?)? + 1;
     password(text, start..skip(text, start, PAST_PASSWORD, |byte| byte > b' ' && !is_quote(byte)))

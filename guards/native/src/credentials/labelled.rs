@@ -12,7 +12,7 @@ use super::columns::Tables;
 use super::generic;
 use super::names::{MAX_NAME, Role, in_name, may_have_role, role, without_variant};
 use crate::Finding;
-use crate::bytes::{at, before, ends_with, is_any, skip, skip_back, starts_with};
+use crate::bytes::{at, before, contains_any, ends_with, is_any, skip, skip_back, starts_with};
 use crate::classify::Classes;
 
 /// The most bytes between a name and its value.
@@ -103,7 +103,9 @@ fn labelled_password(text: &[u8], start: usize) -> Option<Finding> {
 fn identified_by(text: &[u8], word: usize) -> Option<Finding> {
     let by = (word..text.len().min(word + 2 * MAX_LINK)).find(|&at| starts_with(&text[at..], " by "))?;
     let start = skip(text, by + " by ".len(), 1, is_quote);
-    (is_quote(before(text, start, 1)) || text[word..by] == *b"IDENTIFIED").then(|| password(text, start))?
+    let statement = &text[word.saturating_sub(MAX_BLOCK)..word];
+    contains_any(statement, &["create user ", "alter user ", "grant all ", "grant select"])
+        .then(|| password(text, start))?
 }
 
 fn password_after_link(text: &[u8], link: usize) -> Option<Finding> {

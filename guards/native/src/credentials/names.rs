@@ -80,32 +80,9 @@ const NOT_LOGINS: [&str; 38] = [
 const VARIANTS: [&str; 10] = ["prod", "production", "live", "staging", "dev", "old", "new", "backup", "base", "value"];
 /// Any other last word of a variable such as `API_KEY_STRIPE` tells one secret from another. These say that its value
 /// is only about the secret.
-const ABOUT: [&str; 24] = [
-    "id",
-    "ids",
-    "name",
-    "file",
-    "path",
-    "dir",
-    "hash",
-    "sha",
-    "digest",
-    "url",
-    "uri",
-    "arn",
-    "ref",
-    "type",
-    "header",
-    "prefix",
-    "version",
-    "salt",
-    "pattern",
-    "regex",
-    "chars",
-    "alphabet",
-    "fingerprint",
-    "address",
-];
+const ABOUT: &str = "ID IDS KID NAME LABEL HINT FIELD FILE PATH DIR LOCATION URL URI ARN REF ADDRESS CMD COMMAND HASH SHA \
+    DIGEST CHECKSUM FINGERPRINT THUMBPRINT SALT PUB PUBLIC TYPE MODE FORMAT ALG ALGORITHM HEADER PREFIX VERSION POLICY \
+    RULES PATTERN REGEX CHARS ALPHABET";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -214,7 +191,8 @@ pub fn without_variant(name: &[u8]) -> &[u8] {
         return name;
     }
     let last = skip_back(name, name.len(), MAX_NAME, |byte| byte != b'_');
-    let rest = name[..last].strip_suffix(b"_").filter(|_| !is_any(&name[last..], &ABOUT));
+    let rest =
+        name[..last].strip_suffix(b"_").filter(|_| !ABOUT.split(' ').any(|word| word.as_bytes() == &name[last..]));
     // A `TOKEN_MINT` is a coin's.
     let is_secret = |rest: &&[u8]| matches!(role(rest), Some(Role::Password | Role::Secret)) && *rest != b"TOKEN";
     name.strip_suffix(b"S").filter(is_secret).or(rest.filter(is_secret)).unwrap_or(name)

@@ -71,12 +71,13 @@ impl<R: Read> Read for Counted<'_, R> {
 
 struct Unpacker<'a> {
     outer: Leaf<'a>,
+    is_embedded: bool,
     visitor: &'a mut dyn Visitor,
     bytes_left: &'a Cell<Option<usize>>,
     members: usize,
 }
 
-pub fn walk(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor) {
+pub fn walk(leaf: Leaf<'_>, is_embedded: bool, depth: Depth, visitor: &mut dyn Visitor) {
     // Names, comments and whatever follows the last member are only in the archive's own bytes.
     file::walk_bytes(leaf, visitor);
     // One in base64 in a member's text would start the limits anew.
@@ -85,7 +86,7 @@ pub fn walk(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor) {
     }
     if visitor.unpacks() {
         let bytes_left = &Cell::new(Some(most_expanded(leaf.text.len())));
-        let mut unpacker = Unpacker { outer: leaf, visitor, bytes_left, members: 0 };
+        let mut unpacker = Unpacker { outer: leaf, is_embedded, visitor, bytes_left, members: 0 };
         let outcome = unpacker.open(FileKind::of(leaf.text), leaf.text, &mut io::empty(), 1, depth);
         if let Err(Failure::Past(limit)) = unpacker.go_on(outcome) {
             visitor.past_limit(limit);
@@ -116,6 +117,7 @@ impl Unpacker<'_> {
     }
 
     fn leaf<'t>(&self, text: &'t [u8], packing: Packing) -> Leaf<'t> {
+        let packing = if self.is_embedded { Packing::Embedded } else { packing };
         Leaf { node: self.outer.node, packing, ..Leaf::new(text, b"", LeafKind::Value) }
     }
 

@@ -42,7 +42,7 @@ fn walk_long(leaf: Leaf<'_>, depth: Depth, visitor: &mut dyn Visitor) {
             lines(&text[start..]).flatten().copied().take(length - usize::from(length % 4 == 1)).collect();
         if let Some(content) = Base64::of(&digits).decode().filter(|content| FileKind::of(content).is_archive()) {
             let depth = depth.nested().holding(2 * length);
-            archive::walk(Leaf { text: &content, escaped: None, ..leaf }, depth, visitor);
+            archive::walk(Leaf { text: &content, escaped: None, ..leaf }, true, depth, visitor);
         }
     }
 }

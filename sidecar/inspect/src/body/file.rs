@@ -89,7 +89,7 @@ pub fn walk(
             }
         }
         _ if kind == FileKind::Text => walk_decoded(leaf, depth, visitor, edits),
-        _ if kind.is_archive() => archive::walk(leaf, depth, visitor),
+        _ if kind.is_archive() => archive::walk(leaf, false, depth, visitor),
         _ => {
             // A stray zero must not turn the detectors off for a text.
             let is_mostly_text = kind == FileKind::Unknown && is_mostly_text(&leaf.text[..leaf.text.len().min(SAMPLE)]);

@@ -36,14 +36,16 @@ impl Headings {
         (!self.by_node.is_empty()).then(|| Some(&self.names[*self.by_node.get(&node)?][..])).flatten()
     }
 
-    /// What a scalar under `key` is, if that key says nothing and something else names a secret or personal data.
+    /// What a string under `key` is, if that key says nothing and something else names a secret or personal data.
     #[inline]
     pub fn of_wrapped<'d>(&self, document: &'d Document<'_>, node: usize, key: &[u8]) -> Option<&'d [u8]> {
         let previous = document.value(node.wrapping_sub(1));
         let is_wrapper = match key {
             // A list of arguments has a value after its option.
             _ if previous.is_string() && previous.raw().starts_with(b"\"--") => {
-                return inner(document, previous).filter(|option| is_secrets_name(option));
+                let takes_it =
+                    |option: &&[u8]| !option.starts_with(b"--no-") && !document.value(node).raw().starts_with(b"\"-");
+                return inner(document, previous).filter(takes_it).filter(|option| is_secrets_name(option));
             }
             b"SecretString" => return Some(b"password"),
             // DynamoDB's types, MongoDB's dates, FHIR's parts, and the rows of pandas.

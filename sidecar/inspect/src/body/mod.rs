@@ -54,6 +54,8 @@ pub enum Packing {
     Loose,
     Archive,
     Office,
+    /// An archive that stands amid other text. It is searched only for keys, since a finding costs all that text.
+    Embedded,
 }
 
 impl LeafKind {

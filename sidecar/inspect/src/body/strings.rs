@@ -89,7 +89,7 @@ pub fn walk_document(
         }
         let text = decode(raw, token.escaped, &mut decoded);
         let (key, key_escaped) = document.key_of(token);
-        let wrapped = (kind != LeafKind::Key).then(|| headings.of_wrapped(document, index, key)).flatten();
+        let wrapped = (kind == LeafKind::Value).then(|| headings.of_wrapped(document, index, key)).flatten();
         let key = wrapped.or(headings.of(index)).unwrap_or(decode(key, key_escaped, &mut decoded_key));
         close_lists(&mut lists, index);
         let leaf = match within {

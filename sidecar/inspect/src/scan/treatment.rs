@@ -28,7 +28,7 @@ impl Walker<'_, '_> {
         match self.body {
             // A client may well take a reply that says nothing of itself for text.
             _ if leaf.kind == LeafKind::File && is_unknown_reply() => Treatment::Binary,
-            _ if leaf.kind == LeafKind::File => Treatment::File,
+            _ if leaf.kind == LeafKind::File || leaf.packing == Packing::Embedded => Treatment::File,
             _ if leaf.kind == LeafKind::Binary || leaf.packing != Packing::Loose => Treatment::Binary,
             Body::Json(_) if leaf.kind == LeafKind::WholeJson && leaf.node == 0 => Treatment::Binary,
             Body::Other(Format::Target, _) if self.is_signed_url && is_login_parameter(leaf.key) => Treatment::Login,

@@ -248,6 +248,12 @@ fn an_archive_is_opened_wherever_it_stands() {
 }
 
 #[test]
+fn an_address_in_an_archive_amid_text_does_not_cost_that_text() {
+    let body = json!([format!("DATA = '{}'", BASE64.encode(&gzipped(format!("Kept up by {EMAIL}").as_bytes())))]);
+    assert_eq!(parse(masking().post(SITE, &body).sent()), body);
+}
+
+#[test]
 fn what_is_packed_in_a_way_that_is_not_read_is_marked() {
     let xz = [&b"\xfd7zXZ\0"[..], &[7; 90]].concat();
     let joined = [packed("first", &[2]), packed("second", &[2])].concat();

@@ -177,9 +177,13 @@ fn a_sites_own_login_passes_in_each_format_and_the_same_password_elsewhere_does_
         assert_eq!(at(path, kind, &body), Warn, "{path}");
     }
     assert_eq!(verdict(&rig, SITE, &[("dpop", &jwt)], ""), Warn);
-    for (path, kind, body) in
-        [("/graphql", JSON, graphql("post")), ("/rpc", JSON, rpc("note.add")), ("/files", XML, element)]
-    {
+    for (path, kind, body) in [
+        ("/graphql", JSON, graphql("post")),
+        ("/rpc", JSON, rpc("note.add")),
+        ("/files", XML, element),
+        ("/docs/auth", XML, format!("<p>{jwt}</p>")),
+        ("/views/refresh", JSON, json!({"key": jwt}).to_string()),
+    ] {
         assert_eq!(at(path, kind, &body), Block, "{path}");
     }
 }

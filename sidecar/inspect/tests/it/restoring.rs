@@ -115,6 +115,7 @@ fn a_value_that_is_moved_within_a_file_is_escaped_for_its_new_place_or_refused()
         call.map(|call| call["content"].as_str().unwrap().to_owned())
     };
     assert_eq!(moved("x=%", "y = \"%\"").unwrap(), format!("y = {}", json!(value)));
+    assert_eq!(moved("x='%'", "f(y=\"%\")").unwrap(), format!("f(y=\"{value}\")"));
     assert_eq!(moved("x=%", "<y>%</y>").unwrap(), format!("<y>{}</y>", value.replace('&', "&amp;")));
     assert!(moved("x=%", "export Y=\"%\"").unwrap_err().contains("a shell would act on"));
     for line in ["x=%", "export Y='%'", "export Y=\"%\"", "<y>%</y>"] {

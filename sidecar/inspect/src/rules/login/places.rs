@@ -56,9 +56,8 @@ const PASSWORDS: usize = 5;
 const USERS: [&str; 8] = ["user", "username", "login", "email", "identifier", "account", "phone", "hint"];
 /// Vault's ways to log in.
 const VAULT_FIELDS: [&[u8]; 4] = [b"secret_id", b"role_id", b"iam_request_headers", b"pkcs7"];
-const LOGIN_PATHS: [&str; 20] = [
+const LOGIN_PATHS: [&str; 19] = [
     "authn",
-    "refresh",
     "logout",
     "callback",
     "unwrap",
@@ -152,6 +151,7 @@ impl LoginBody {
             let words = field_words(leaf.key);
             is_exchange |= words == ["grant", "type"]
                 || words == ["auth", "flow"]
+                || (words.first().is_some_and(|first| first == "refresh") && path.contains("refresh"))
                 || (leaf.key == b"method" && names_login(leaf.text) && body.root().get("jsonrpc").exists())
                 || (leaf.key == b"Action" && leaf.text.starts_with(b"AssumeRoleWith"));
             has_password |= has_any(&words, &PROOFS[..PASSWORDS]);
@@ -176,9 +176,15 @@ impl LoginBody {
         let operation =
             text.split(|byte| *byte == b'{').nth(1).and_then(|rest| rest.split(|byte| *byte == b'(').next());
         text.len() <= MAX_LOGIN_TEXT
+            && ["assword>", "assword=", "assword:"].into_iter().any(has)
             && match leaf.key {
                 b"" => labels::is_markup(text) && (Self::is_likely_at(path) || (has(":Envelope") && has("login>"))),
-                b"query" => is_graphql(path) && text.starts_with(b"mutation") && operation.is_some_and(names_login),
+                b"query" => {
+                    is_graphql(path)
+                        && text.starts_with(b"mutation")
+                        && text.split(|byte| *byte == b'(').count() == 2
+                        && operation.is_some_and(names_login)
+                }
                 _ => false,
             }
     }

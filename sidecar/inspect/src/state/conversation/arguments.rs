@@ -242,8 +242,10 @@ impl Place {
         for _ in usize::from(escaped.is_some())..self.json_strings {
             escape_into(&std::mem::take(&mut value), &mut value);
         }
-        // Between double quotes, nearly every language reads a backslash as the start of an escape.
-        if is_file && quotes.contains(b'"') && escaped.is_none() && self.json_strings == 0 {
+        // Between double quotes, nearly every language reads a backslash as the start of an escape. In a value that had
+        // quotes, and in a private key on one line, it may be one already.
+        let is_literal = entry.quotes.iter().next().is_none() && !value.starts_with(b"-----");
+        if is_file && quotes.contains(b'"') && is_literal && escaped.is_none() && self.json_strings == 0 {
             value = value.split(|byte| *byte == b'\\').collect::<Vec<_>>().join(&b"\\\\"[..]);
         }
         if is_file && self.position.in_element && !entry.seen_in_element {

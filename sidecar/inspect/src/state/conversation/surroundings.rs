@@ -59,7 +59,7 @@ pub struct Position {
     pub url: Option<InUrl>,
     /// It is all the text of an element.
     pub in_element: bool,
-    /// It directly follows `="`, as the value of a shell's variable does.
+    /// It directly follows `NAME="`, as the value of a shell's variable does.
     pub in_variable: bool,
 }
 
@@ -105,6 +105,8 @@ pub struct Surroundings {
     word: SmallVec<[u8; 64]>,
     /// The two bytes before that run.
     before_word: [u8; 2],
+    /// The run before the last `=` was a name in capitals.
+    is_name_in_capitals: bool,
     url: Option<Url>,
 }
 
@@ -136,8 +138,8 @@ impl Surroundings {
         let rest = &rest[..rest.len().min(LOOKAHEAD)];
         let quotes = self.open.iter().filter(|&quote| memchr(quote, rest).is_some()).map(Quotes::of);
         let quotes = quotes.fold(Quotes::default(), Quotes::with);
-        let follows = |signs: &[u8]| self.word.is_empty() && self.before_word.ends_with(signs);
-        let (in_element, in_variable) = (follows(b">") && rest.starts_with(b"</"), follows(b"=\""));
+        let in_element = self.word.is_empty() && self.before_word[1] == b'>' && rest.starts_with(b"</");
+        let in_variable = self.word.is_empty() && self.before_word == *b"=\"" && self.is_name_in_capitals;
         let position = Position { quotes, url: None, in_element, in_variable };
         let Some(mut url) = self.url.clone() else { return (position, true) };
         let (mut part, mut has_ended) = (url.part, url.part != UrlPart::Host);
@@ -185,6 +187,9 @@ impl Surroundings {
             }
             self.word.push(byte);
         } else {
+            if byte == b'=' {
+                self.is_name_in_capitals = !self.word.is_empty() && !self.word.iter().any(u8::is_ascii_lowercase);
+            }
             self.before_word = [self.word.last().copied().unwrap_or(self.before_word[1]), byte];
             self.word.clear();
         }
