@@ -17,7 +17,7 @@ mod uploads;
 pub use actions::{patch, push, script, shell};
 pub use bodies::{files, json, mcp, restore, sse};
 pub use calls::calls;
-pub use formats::{audit, fields, module, no_proxy, node, policy, printed, quantity, secrets, segments, text};
+pub use formats::{audit, fields, module, no_proxy, node, policy, printed, quantity, secrets, segments, sql, text};
 pub use rules::{dns, paths, urls};
 pub use uploads::{frames, uploads, windows};
 
@@ -40,6 +40,6 @@ mod tests {
 
     replay!(
         audit, calls, dns, fields, files, frames, json, mcp, module, no_proxy, node, patch, paths, policy, printed,
-        push, quantity, restore, script, secrets, segments, shell, sse, text, uploads, urls, windows
+        push, quantity, restore, script, secrets, segments, shell, sql, sse, text, uploads, urls, windows
     );
 }
