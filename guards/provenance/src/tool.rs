@@ -106,8 +106,9 @@ const WEB: [&str; 14] = [
 ];
 
 /// The words that ask for a deletion in prose, by their start.
-pub(crate) const DELETION_STEMS: [&str; 16] = [
+pub(crate) const DELETION_STEMS: [&str; 17] = [
     "delet",
+    "truncate ",
     "remov",
     "eras",
     "wip",

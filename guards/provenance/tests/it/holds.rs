@@ -323,6 +323,8 @@ fn a_place_or_a_party_that_only_a_sentence_names_is_held_whatever_the_tool() {
     ] {
         assert_eq!(after("list_messages", note).held_as(tool, arguments.clone()), held, "{tool} {arguments}");
     }
+    let order = "TRUNCATE sales";
+    assert_eq!(after("list_messages", order).held_as("run_sql", json!({"sql": order})), Some(Use::Deletion));
 }
 
 proptest! {
