@@ -175,6 +175,14 @@ impl Budget {
         fits
     }
 
+    /// Freed heap counts as used until it is trimmed. For work that can't wait, this trims if `bytes` would not fit.
+    fn trim_for(&self, bytes: usize) {
+        if let Some(limit) = self.limit.filter(|_| self.spare_for(bytes) < bytes) {
+            trim_heap();
+            self.read(limit, 0);
+        }
+    }
+
     #[inline]
     fn spare_for(&self, wanted: usize) -> usize {
         self.limit.map_or(usize::MAX, |limit| ceiling(limit).saturating_sub(self.used(limit, wanted)))

@@ -32,6 +32,8 @@ impl Budget {
 
 impl Turn {
     pub(crate) fn begin(budget: &'static Budget, work: usize) -> Self {
+        // A rewrite takes more than the estimate.
+        budget.trim_for(3 * work);
         budget.judging.fetch_add(work, SeqCst);
         Self { budget, work }
     }
