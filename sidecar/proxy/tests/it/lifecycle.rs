@@ -108,9 +108,10 @@ async fn the_admin_port_answers_probes_and_metrics_and_takes_no_orders() {
 
 #[tokio::test]
 async fn a_lockdown_in_a_policy_file_holds_though_the_rest_of_the_file_is_refused() {
-    let (mut proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
+    let (proxy, upstream) = (Program::proxy(OPEN, &[]).await, Upstream::echo().await);
     proxy.set_policy("mode: Lockdown, newField: 1").await;
-    proxy.wait_for_log("is refused").await;
+    // This edit has a second record, which the next one must not take for its own.
+    proxy.record("was refused").await;
     proxy.client(Wire::Proxied, upstream.port).await.get().await.assert(403, "Lockdown");
     proxy.set_policy(OPEN).await;
     proxy.client(Wire::Proxied, upstream.port).await.post("hello").await.assert(200, "hello");
