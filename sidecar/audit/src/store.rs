@@ -49,7 +49,14 @@ pub(crate) struct Store {
     /// Rotated since the last sync.
     unsynced: Vec<File>,
     first: u64,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Store {
+    /// Closing would not do: a child process that is just being started holds a copy of the descriptor.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
 }
 
 impl Store {
@@ -79,7 +86,7 @@ impl Store {
             synced: head,
             unsynced: Vec::new(),
             first,
-            _lock: lock,
+            lock,
         })
     }
 
@@ -261,4 +268,20 @@ fn last_head(path: &Path, chain: &str) -> Option<Head> {
 pub(crate) fn first_seq(path: &Path, chain: &str) -> Option<u64> {
     let mut lines = BufReader::new(File::open(path).ok()?).split(b'\n').map_while(Result::ok);
     lines.find_map(|line| Link::parse(&line).filter(|link| link.chain == chain).map(|link| link.head.seq))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closed_log_opens_again_though_a_copy_of_its_descriptor_lives_on() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Store::open(&folder.path().join("audit.jsonl"), Rotation { max_bytes: 1 << 20, keep: 1 });
+        let store = open().unwrap();
+        let _inherited = store.lock.try_clone().unwrap();
+        assert!(matches!(open(), Err(OpenError::InUse(_))));
+        drop(store);
+        assert!(open().is_ok());
+    }
 }
