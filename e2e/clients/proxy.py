@@ -5,7 +5,10 @@ import os
 import socket
 import ssl
 import subprocess
+import threading
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +87,8 @@ class Proxy:
         with self._log.open("ab") as log:
             trust = {"OUTRIDER_UPSTREAM_CA_PEM": upstream_ca.read_text()} if upstream_ca else {}
             self.process = subprocess.Popen([*wrapper, *command], stdout=log, stderr=log, env={**trust, **(env or {})})
+        self._most = dict.fromkeys(("VmHWM", "RssFile", "RssAnon"), 0)
+        threading.Thread(target=self._watch_memory, daemon=True).start()
         wait_for_port(self.process, self.port, self._log)
         eventually(self.ca.exists, "the proxy's CA", interval=0.02)
 
@@ -142,7 +147,15 @@ class Proxy:
 
     def peak_memory(self) -> int:
         """Without the program's own pages, whose number depends on the build and on what the kernel reads ahead."""
-        return self.memory("VmHWM") - self.memory("RssFile")
+        resident, file, anonymous = (max(most, self.memory(field)) for field, most in self._most.items())
+        return max(anonymous, resident - file)
+
+    def _watch_memory(self) -> None:
+        """The high-water mark includes the program's pages, and the kernel may take those back at any time."""
+        with suppress(OSError, IndexError):  # The process has ended.
+            while True:
+                self._most = {field: max(most, self.memory(field)) for field, most in self._most.items()}
+                time.sleep(0.1)
 
     def memory(self, field: str) -> int:
         """A field of the process's status, in bytes."""

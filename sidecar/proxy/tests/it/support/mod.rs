@@ -1,6 +1,7 @@
 //! What the tests share: the program under test, an upstream, and clients.
 
 mod client;
+mod memory;
 mod program;
 mod upstream;
 

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::memory::PeakMemory;
 use super::{authority, until};
 
 pub struct Program {
@@ -17,6 +18,7 @@ pub struct Program {
     pub address: SocketAddr,
     command: Command,
     child: Child,
+    peak: PeakMemory,
 }
 
 impl Program {
@@ -48,7 +50,7 @@ impl Program {
         arguments(command.env_clear().current_dir(&folder));
         command.args(["--policy", "policy.yaml", "--state-dir", "state", "--upstream-ca", "upstream.pem"]);
         let child = launch(&mut command, &folder);
-        Self { folder, address: ([127, 0, 0, 1], 17080).into(), command, child }
+        Self { folder, address: ([127, 0, 0, 1], 17080).into(), command, peak: PeakMemory::watch(child.id()), child }
     }
 
     pub async fn find_address(&mut self) {
@@ -106,8 +108,7 @@ impl Program {
 
     /// How far resident memory has risen above that of the program's own code.
     pub fn peak_mebibytes(&self) -> usize {
-        let kibibytes = |field| self.status(field).trim_end_matches(" kB").parse::<usize>().unwrap();
-        kibibytes("VmHWM").saturating_sub(kibibytes("RssFile")) / 1024
+        self.peak.kibibytes() / 1024
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -122,6 +123,7 @@ impl Program {
     /// Starts it again with the same folders, after it has ended.
     pub fn relaunch(&mut self) {
         self.child = launch(&mut self.command, &self.folder);
+        self.peak = PeakMemory::watch(self.child.id());
     }
 
     pub async fn restart_proxy(&mut self) {
