@@ -177,9 +177,8 @@ impl Budget {
 
     /// Freed heap counts as used until it is trimmed. For work that can't wait, this trims if `bytes` would not fit.
     fn trim_for(&self, bytes: usize) {
-        if let Some(limit) = self.limit.filter(|_| self.spare_for(bytes) < bytes) {
-            trim_heap();
-            self.read(limit, 0);
+        if let Some(limit) = self.limit {
+            self.read(limit, bytes + self.reserved.load(Relaxed), Duration::ZERO);
         }
     }
 
@@ -195,7 +194,7 @@ impl Budget {
         let mut used = self.reading.load(Relaxed) + taken + reserved;
         let has_grown = taken.saturating_add(wanted) > limit / 128;
         if has_grown || (used > limit / 2 && self.times.lock().read.elapsed() > FRESH) {
-            used = self.read(limit, wanted.saturating_add(reserved)) + reserved;
+            used = self.read(limit, wanted.saturating_add(reserved), TRIM_IN_NEED_EVERY) + reserved;
         }
         let is_tight = used - reserved + buffers > limit / 2;
         if is_tight != self.is_tight() {
@@ -208,13 +207,13 @@ impl Budget {
     }
 
     #[cold]
-    fn read(&self, limit: usize, wanted: usize) -> usize {
+    fn read(&self, limit: usize, wanted: usize, pause_in_need: Duration) -> usize {
         let mut times = self.times.lock();
         self.taken.store(0, Relaxed);
         let mut reading = (self.gauge)();
         let is_in_need = reading.saturating_add(wanted) > ceiling(limit);
-        let pause = if is_in_need { TRIM_IN_NEED_EVERY } else { TRIM_EVERY };
-        if (is_in_need || reading > limit / 2) && times.trimmed.elapsed() > pause {
+        let pause = if is_in_need { pause_in_need } else { TRIM_EVERY };
+        if (is_in_need || reading > limit / 2) && times.trimmed.elapsed() >= pause {
             trim_heap();
             (reading, times.trimmed) = ((self.gauge)(), Instant::now());
         }
