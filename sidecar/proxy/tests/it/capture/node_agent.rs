@@ -1,7 +1,7 @@
 //! What is particular to capture by the node agent: its absence, its limits, and pods that misbehave towards it.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -252,14 +252,11 @@ async fn the_node_agent_has_one_capability_idles_under_16_mebibytes_and_ends_whe
     let Some(mut network) = Network::captured(By::NodeAgent) else { return };
     let _sidecar = network.sidecar(ONLY_API).await;
     let agent = network.node.agent.as_mut().unwrap();
-    let status = fs::read_to_string(format!("/proc/{}/status", agent.id())).unwrap();
-    let field = |name| status.split_once(name).unwrap().1.split_whitespace().next().unwrap();
-    assert_eq!(u64::from_str_radix(field("CapEff:"), 16), Ok(CapabilitySet::NET_ADMIN.bits()));
+    let field = |name| process_status(agent.id(), name).unwrap();
+    assert_eq!(u64::from_str_radix(&field("CapEff"), 16), Ok(CapabilitySet::NET_ADMIN.bits()));
     // Unoptimised code is several times the size, so there only the heap and the stacks count.
-    assert!(
-        field(if cfg!(debug_assertions) { "RssAnon:" } else { "VmRSS:" }).parse::<usize>().unwrap() < 16 * 1024,
-        "{status}"
-    );
+    let memory = field(if cfg!(debug_assertions) { "RssAnon" } else { "VmRSS" });
+    assert!(memory.trim_end_matches(" kB").parse::<usize>().unwrap() < 16 * 1024, "{memory}");
     kill_process(Pid::from_child(agent), Signal::TERM).unwrap();
     assert!(agent.wait().unwrap().success());
 }

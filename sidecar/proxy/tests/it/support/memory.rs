@@ -3,10 +3,12 @@
 //! The kernel's high-water mark includes those pages, and it may take them back at any time. So their number is sampled.
 
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-const FIELDS: [&str; 3] = ["VmHWM:", "RssFile:", "RssAnon:"];
+use super::process_status;
+
+const FIELDS: [&str; 3] = ["VmHWM", "RssFile", "RssAnon"];
 
 pub struct PeakMemory(Arc<Samples>);
 
@@ -36,10 +38,9 @@ impl PeakMemory {
 
 impl Samples {
     fn take(&self) -> Option<[usize; 3]> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process)).ok()?;
         let mut most = self.most.lock().unwrap();
         for (most, field) in most.iter_mut().zip(FIELDS) {
-            *most = status.split_once(field)?.1.split_whitespace().next()?.parse::<usize>().ok()?.max(*most);
+            *most = process_status(self.process, field)?.trim_end_matches(" kB").parse::<usize>().ok()?.max(*most);
         }
         Some(*most)
     }

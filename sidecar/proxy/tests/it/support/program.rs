@@ -96,10 +96,8 @@ impl Program {
         until(|| changes() > before).await;
     }
 
-    /// A line of `/proc/PID/status`.
     pub fn status(&self, field: &str) -> String {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
+        process_status(self.child.id(), field).unwrap()
     }
 
     pub fn descriptors(&self) -> usize {
@@ -144,6 +142,12 @@ impl Drop for Program {
             eprintln!("--- log\n{}--- last records\n{}", self.log(), last.join("\n"));
         }
     }
+}
+
+/// A line of `/proc/PID/status`, while the process has it.
+pub fn process_status(process: u32, field: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.trim().to_owned())
 }
 
 fn launch(command: &mut Command, folder: &TempDir) -> Child {
